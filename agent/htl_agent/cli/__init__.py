@@ -1,0 +1,1 @@
+"""The `htl-agent` commands."""

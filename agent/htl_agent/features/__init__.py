@@ -1,0 +1,1 @@
+"""Model inputs, defined once for both training and scoring."""

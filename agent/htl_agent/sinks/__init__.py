@@ -1,0 +1,1 @@
+"""Where records go: Prometheus, the journal and Kafka."""

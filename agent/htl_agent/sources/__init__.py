@@ -1,0 +1,1 @@
+"""Where rows come from: the kernel, saved text, and labels."""

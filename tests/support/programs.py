@@ -1,0 +1,32 @@
+"""Running the installed commands as a user would."""
+
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+BIN = Path(sys.executable).parent
+
+
+def run(program, *args, stdin=None, timeout=240, **options):
+    command = [BIN / program, *map(str, args)]
+    return subprocess.run(
+        command, input=stdin, capture_output=True, text=True, timeout=timeout, **options
+    )
+
+
+def assert_refused(result, *words):
+    """Exit 2 with one line on standard error that holds every word."""
+    assert result.returncode == 2, result.stderr
+    assert len(result.stderr.splitlines()) == 1, result.stderr
+    for word in words:
+        assert str(word) in result.stderr
+
+
+def wait_for(condition, what, seconds=60):
+    """Poll until `condition` gives something true, and return that."""
+    deadline = time.monotonic() + seconds
+    while not (outcome := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.05)
+    return outcome

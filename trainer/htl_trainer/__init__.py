@@ -1,0 +1,1 @@
+"""Training for the agent's models. It imports the agent, never the reverse."""

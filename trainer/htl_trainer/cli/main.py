@@ -1,0 +1,30 @@
+"""`htl-trainer`."""
+
+import click
+
+from htl_agent import __version__
+from htl_agent.cli.group import LazyGroup, refuse, run
+
+COMMANDS = {
+    "train": ("htl_trainer.cli.train:train", "Train a latency model from counters and labels."),
+    "transfer": ("htl_trainer.cli.train:transfer", "Carry a model over to a new feature set."),
+    "predict": ("htl_trainer.cli.predict:predict", "Score files of counters with a model."),
+    "evaluate": ("htl_trainer.cli.evaluate:evaluate", "Measure a model against labels."),
+    "models": ("htl_trainer.cli.models:models", "List, show, promote and roll back models."),
+    "study": ("htl_trainer.cli.study:study", "Repeat the transfer-learning paper's experiments."),
+    "diagnosis": ("htl_trainer.cli.diagnosis:diagnosis", "Train a TCP diagnosis model."),
+    "lab": ("htl_trainer.cli.lab:lab", "Record labelled TCP transfers on this kernel."),
+}
+
+
+@click.group(cls=LazyGroup, lazy=COMMANDS)
+@click.version_option(__version__)
+def trainer() -> None:
+    """Train, transfer and manage the models that htl-agent serves."""
+
+
+def main() -> None:
+    try:
+        run(trainer, "htl-trainer")
+    except ModuleNotFoundError as error:
+        refuse("htl-trainer", f"{error.name} is missing: in a clone, run pip install '.[trainer]'")
