@@ -1,0 +1,1 @@
+"""Latency models: training them, and transferring them to a new feature set."""
