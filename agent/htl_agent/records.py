@@ -1,0 +1,95 @@
+"""The records that the journal keeps, and the JSON that they become on the wire."""
+
+import inspect
+from math import isfinite
+from typing import Annotated, Any, Literal
+
+import msgspec
+
+WIRE_VERSION = 1
+
+FlowEvent = Literal["start", "ongoing", "end", "verdict"]
+
+
+class Record(msgspec.Struct, tag_field="kind"):
+    time: Annotated[float, msgspec.Meta(description="Seconds since the epoch, by the host's clock")]
+
+
+class HostRecord(Record, tag="host"):
+    """One second of a host's counters. A feature without a value is left out."""
+
+    features: dict[str, float]
+
+
+class FlowRecord(Record, tag="flow"):
+    """A verdict on one TCP flow. A measure without a value is left out."""
+
+    event: FlowEvent
+    local: str
+    peer: str
+    diagnosis: str
+    confidence: float
+    limited_by: str | None
+    evidence: str
+    previous: str | None
+    measures: dict[str, float]
+
+    def __post_init__(self) -> None:
+        self.measures = {name: value for name, value in self.measures.items() if isfinite(value)}
+
+
+class Driver(msgspec.Struct):
+    """How far one feature moves a prediction, in the prediction's unit."""
+
+    feature: str
+    effect: float
+
+
+class PredictionRecord(Record, tag="prediction"):
+    """A model's prediction and its interval or, in `withheld`, why there is none."""
+
+    model: str
+    model_version: int
+    target: str
+    unit: str | None
+    prediction: float | None
+    lower: float | None
+    upper: float | None
+    withheld: str | None
+    drivers: list[Driver]
+
+
+class LabelRecord(Record, tag="label"):
+    """A measured value of a service's metric, for models to learn from."""
+
+    service: str
+    value: float
+
+
+class Envelope(msgspec.Struct):
+    """The keys that every record gains on the wire."""
+
+    version: int
+    id: Annotated[str, msgspec.Meta(description="The same in every copy, and never reused")]
+    host: str
+
+
+def wire_json(record_id: str, host: str, record_json: bytes) -> bytes:
+    """One flat object, from a record that is already JSON."""
+    envelope = msgspec.json.encode(Envelope(WIRE_VERSION, record_id, host))
+    return envelope[:-1] + b"," + record_json[1:]
+
+
+def wire_schema() -> dict[str, Any]:
+    """The JSON Schema that is published as docs/record.schema.json."""
+    kinds = (HostRecord, FlowRecord, PredictionRecord, LabelRecord)
+    (envelope, *references), definitions = msgspec.json.schema_components((Envelope, *kinds))
+    definitions["Envelope"]["properties"]["version"] = {"const": WIRE_VERSION}
+    for kind in kinds:
+        definitions[kind.__name__]["description"] = inspect.getdoc(kind)
+    return {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        "title": "htl-agent record",
+        "allOf": [envelope, {"oneOf": references}],
+        "$defs": definitions,
+    }

@@ -1,0 +1,317 @@
+"""The journal as the daemon sees it: `append` queues records, and a thread writes them."""
+
+import errno
+import fcntl
+import logging
+import os
+import sqlite3
+import threading
+import time
+from collections import deque
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from htl_agent.errors import InputError
+from htl_agent.sinks.journal.database import (
+    Lane,
+    check_format,
+    connect,
+    error_code,
+    is_damage,
+    journal_path,
+)
+from htl_agent.sinks.journal.entries import LANE_OF, LANE_SHARES, Appendable, Entry, make_entry
+from htl_agent.sinks.journal.salvage import (
+    SIDE_FILES,
+    damaged_path,
+    finish_salvage,
+    remove,
+    salvage,
+)
+from htl_agent.sinks.journal.settings import JournalSettings
+from htl_agent.sinks.journal.store import STORE_ERRORS, TRANSACTION_BYTES, Store
+
+log = logging.getLogger(__name__)
+
+MAX_RECORD_BYTES = 256_000
+QUEUE_BYTES = 8_000_000  # for each lane
+DROP_REASONS = ("damaged", "disk_error", "disk_full", "invalid", "queue_full", "too_large")
+_TIDY_SECONDS = 5.0
+_RETRY_SECONDS = (0.25, 30.0)
+
+
+@dataclass(frozen=True, slots=True)
+class JournalHealth:
+    """Counts are since the start of the process."""
+
+    writable: bool
+    bytes: int
+    written: int
+    pending: int
+    dropped: dict[str, int]  # every reason is always there
+    damaged_files: int
+    last_error: str | None
+
+
+class Journal:
+    """Raises InputError if another agent has the directory or the file's format is newer.
+
+    Any other trouble with the disk shows in `health`, and the journal keeps trying.
+    """
+
+    def __init__(self, state_dir: Path, host: str, settings: JournalSettings) -> None:
+        self.path = journal_path(state_dir)
+        self.settings = settings  # may be replaced at any time, as on a reload
+        self.grown = threading.Event()  # set after every write, for the outbox's reader to clear
+        self._host = host.encode(errors="backslashreplace")
+        self._lock_file: int | None = None
+
+        self._store: Store | None = None
+        self._store_lock = threading.Lock()  # held across disk access, so a poll never takes it
+        self._damage: Exception | None = None
+        self._tidy_at = 0.0
+
+        self._changed = threading.Condition()  # guards the queues and the counts
+        self._queues: dict[str, deque[Entry]] = {name: deque() for name in LANE_SHARES}
+        self._queued_bytes = dict.fromkeys(LANE_SHARES, 0)
+        self._dropped = dict.fromkeys(DROP_REASONS, 0)
+        self._pending = self._written = self._damaged_files = self._bytes = 0
+        self._trouble: str | None = None  # the drop reason, while writes fail
+        self._last_error: str | None = None
+        self._closing = threading.Event()
+
+        try:
+            self._open()
+        except InputError:
+            self._release()
+            raise
+        except STORE_ERRORS as error:
+            self._note_failure(error)
+        self._thread = threading.Thread(target=self._run, name="journal", daemon=True)
+        self._thread.start()
+
+    def append(self, records: Iterable[Appendable]) -> None:
+        """Never raises, and never touches the disk."""
+        with self._changed:
+            for record in records:
+                try:
+                    self._enqueue(make_entry(record))
+                except (ValueError, TypeError) as error:
+                    self._drop("invalid", f"{type(record).__name__}: {error}")
+            self._changed.notify_all()
+
+    def _enqueue(self, entry: Entry) -> None:
+        lane = LANE_OF[entry.kind]
+        if max(entry.size, len(entry.layout.packed) if entry.layout else 0) > MAX_RECORD_BYTES:
+            self._drop("too_large", f"a record is over {MAX_RECORD_BYTES} bytes")
+        elif self._queued_bytes[lane] + entry.size > QUEUE_BYTES or self._closing.is_set():
+            self._drop(self._trouble or "queue_full", "records come faster than they are written")
+        else:
+            self._queues[lane].append(entry)
+            self._queued_bytes[lane] += entry.size
+            self._pending += 1
+
+    def _drop(self, reason: str, cause: str) -> None:
+        if not self._trouble:
+            self._last_error = cause
+        if not self._dropped[reason]:
+            log.warning("the journal is dropping records (%s): %s", reason, self._last_error)
+        self._dropped[reason] += 1
+
+    def flush(self, timeout: float) -> bool:
+        """Wait until all that was appended is safe from `kill -9`. Returns whether it is."""
+        with self._changed:
+            return self._changed.wait_for(lambda: not self._pending, timeout)
+
+    def close(self, timeout: float = 0.8) -> None:
+        """Write what is queued. A disk that takes longer is left behind, as in a crash."""
+        self._closing.set()
+        with self._changed:
+            self._changed.notify_all()
+        self._thread.join(timeout)
+        if self._pending:
+            log.warning("%s: closed with %d records unwritten", self.path, self._pending)
+
+    def health(self) -> JournalHealth:
+        with self._changed:
+            return JournalHealth(
+                writable=self._trouble is None,
+                bytes=self._bytes,
+                written=self._written,
+                pending=self._pending,
+                dropped=dict(self._dropped),
+                damaged_files=self._damaged_files,
+                last_error=self._last_error,
+            )
+
+    def lanes(self) -> dict[str, Lane]:
+        """The lanes' live positions, without waiting for the disk."""
+        store = self._store
+        return store.lanes if store else {}
+
+    @contextmanager
+    def borrow(self) -> Iterator[Store | None]:
+        """The open file, if there is one, for the outbox. Damage found in it starts a repair."""
+        with self._store_lock:
+            try:
+                yield None if self._damage else self._store
+            except STORE_ERRORS as error:
+                if is_damage(error):
+                    self._damage = error
+                    with self._changed:
+                        self._changed.notify_all()
+                raise
+
+    def _run(self) -> None:
+        pause = _RETRY_SECONDS[0]
+        while True:
+            is_last = self._closing.is_set()
+            try:
+                self._work()
+            except (*STORE_ERRORS, InputError) as error:
+                self._note_failure(error)
+                self._closing.wait(pause)
+                pause = min(2 * pause, _RETRY_SECONDS[1])
+            else:
+                pause = _RETRY_SECONDS[0]
+                if not is_last:
+                    self._wait_for_work()
+            if is_last:
+                break
+        with self._store_lock:
+            self._close_store()
+        self._release()
+
+    def _wait_for_work(self) -> None:
+        with self._changed:
+            if not (self._pending or self._damage or self._closing.is_set()):
+                self._changed.wait(_TIDY_SECONDS)
+
+    def _work(self) -> None:
+        with self._store_lock:
+            store = self._ready_store()
+            for name, queue in self._queues.items():
+                if queue:
+                    self._write(store, name)
+            if time.monotonic() >= self._tidy_at or self._closing.is_set():
+                while self._closing.is_set() and self._pending:
+                    self._write(store, next(name for name in self._queues if self._queues[name]))
+                store.save_cursors()
+                store.tidy(self.settings)
+                self._bytes = self._measure()
+                self._tidy_at = time.monotonic() + _TIDY_SECONDS
+
+    def _write(self, store: Store, name: str) -> None:
+        """One transaction. Records leave the queue only once they are on the disk."""
+        queue = self._queues[name]
+        entries: list[Entry] = []
+        size = 0
+        with self._changed:
+            for entry in queue:
+                if entry.layout and (not entries or entry.layout is not entries[-1].layout):
+                    size += len(entry.layout.packed)
+                entries.append(entry)
+                size += entry.size
+                if size >= TRANSACTION_BYTES:
+                    break
+        store.append(name, self._host, entries)
+        with self._changed:
+            for _ in entries:
+                self._queued_bytes[name] -= queue.popleft().size
+            self._pending -= len(entries)
+            self._written += len(entries)
+            if self._trouble:
+                log.info("%s: writing again", self.path)
+                self._trouble = None
+            self._changed.notify_all()
+        self.grown.set()
+        store.trim(name, self.settings)
+
+    def _ready_store(self) -> Store:
+        if self._store and self._store.is_unlinked():
+            log.warning("%s was deleted or replaced; opening it afresh", self.path)
+            # Closing deletes the side files by name, so it must come before the new opening.
+            self._close_store()
+            self._release()
+            self._damage = None
+        if self._damage:
+            self._repair()
+        return self._store or self._open()
+
+    def _repair(self) -> None:
+        self._close_store()
+        kept, lost = salvage(self.path) if self.path.exists() else (0, 0)
+        message = (
+            f"{self.path}: {self._damage}; set aside as {damaged_path(self.path).name},"
+            f" {kept} records salvaged, at least {lost} lost"
+        )
+        log.warning("%s", message)
+        with self._changed:
+            self._damaged_files += 1
+            self._dropped["damaged"] += lost
+            self._last_error = message
+            self._damage = self._trouble = None
+        self.grown.set()
+
+    def _open(self) -> Store:
+        self._claim()
+        finish_salvage(self.path)
+        if not self.path.exists():
+            remove(self.path)  # side files of a deleted journal
+        elif not Path(f"{self.path}-journal").exists():
+            # Only a read-only look leaves a newer format untouched.
+            with closing(connect(self.path, "ro")) as database:
+                check_format(database, self.path)
+        self._store = Store(self.path)
+        self._tidy_at = 0.0
+        return self._store
+
+    def _close_store(self) -> None:
+        if self._store:
+            self._store.close()
+            self._store = None
+
+    def _claim(self) -> None:
+        if self._lock_file is not None:
+            return
+        self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        descriptor = os.open(self.path.with_suffix(".lock"), os.O_RDWR | os.O_CREAT, 0o600)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError as error:
+            os.close(descriptor)
+            if isinstance(error, BlockingIOError):
+                raise InputError(
+                    f"{self.path.parent}: another htl-agent is using this state directory;"
+                    " stop it, or choose another with --state-dir"
+                ) from None
+            raise
+        self._lock_file = descriptor
+
+    def _release(self) -> None:
+        if self._lock_file is not None:
+            os.close(self._lock_file)
+            self._lock_file = None
+
+    def _measure(self) -> int:
+        total = 0
+        for suffix in ("", *SIDE_FILES):
+            with suppress(FileNotFoundError):
+                total += Path(f"{self.path}{suffix}").stat().st_size
+        return total
+
+    def _note_failure(self, error: Exception) -> None:
+        if is_damage(error):
+            self._damage = error
+            return
+        is_full = error_code(error) == sqlite3.SQLITE_FULL or (
+            isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+        )
+        message = f"{self.path}: {error}"
+        if message != self._last_error or not self._trouble:
+            log.warning("cannot write the journal, will keep trying: %s", message)
+        with self._changed:
+            self._trouble = "disk_full" if is_full else "disk_error"
+            self._last_error = message
