@@ -1,0 +1,251 @@
+"""Named latency models with numbered versions, lineage, and the decisions that were made.
+
+STATE_DIR/models/NAME/ holds a file for each version and one index. A version's file is in place
+before the index names it, and the index is replaced by a rename, so readers need no lock and a
+writer may die at any point.
+"""
+
+import re
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from math import isfinite
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from htl_agent.errors import InputError
+from htl_agent.models.file import ModelFile, read_model
+from htl_agent.models.latency import LatencyModel
+from htl_agent.models.registry_folder import MODELS, LockedFolder, locked_folder
+
+FORMAT = 1
+INDEX = "index.json"
+_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
+
+Action = Literal["add", "promote", "reject", "rollback"]
+
+
+class Version(msgspec.Struct, frozen=True, kw_only=True):
+    number: int
+    id: str
+    parent: str | None  # the id of the model that it was transferred from
+    added: float
+    method: str
+    target: str
+    unit: str | None
+    inputs: int
+    rows: int
+    scores: dict[str, float]
+
+
+class Decision(msgspec.Struct, frozen=True):
+    time: float
+    action: Action
+    version: int  # after a rollback, the version that serves again
+    reason: str
+
+
+class Index(msgspec.Struct, kw_only=True):
+    format: int = FORMAT
+    serving: int | None = None
+    previous: list[int] = []  # what rollbacks return to, the next one last
+    versions: list[Version] = []
+    history: list[Decision] = []
+
+    def state(self, number: int) -> str:
+        if number == self.serving:
+            return "serving"
+        if number in self.previous:
+            return "previous"
+        last = next((d.action for d in reversed(self.history) if d.version == number), "add")
+        return {"add": "candidate", "reject": "rejected"}.get(last, "rolled back")
+
+    def lineage(self, number: int) -> list[Version]:
+        """The version's ancestors in this registry, its parent first."""
+        by_id = {version.id: version for version in self.versions}
+        parent = next(version.parent for version in self.versions if version.number == number)
+        ancestors = []
+        while parent in by_id:
+            ancestors.append(by_id.pop(parent))
+            parent = ancestors[-1].parent
+        return ancestors
+
+
+class _Versioned(msgspec.Struct):
+    format: int
+
+
+def is_model_name(name: str) -> bool:
+    return _NAME.fullmatch(name) is not None
+
+
+class Registry:
+    def __init__(self, state_dir: Path) -> None:
+        self.state_dir = state_dir
+
+    def names(self) -> list[str]:
+        root = self.state_dir / MODELS
+        try:
+            found = [entry.name for entry in root.iterdir() if is_model_name(entry.name)]
+        except FileNotFoundError:
+            return []
+        except OSError as error:
+            raise InputError(f"{root}: cannot read the registry: {error.strerror}") from error
+        return sorted(name for name in found if _may_hold_index(root / name))
+
+    def index_path(self, name: str) -> Path:
+        if not is_model_name(name):
+            raise InputError(
+                f"{name!r} cannot name a model: use up to 64 letters, digits, '_', '-' and '.', "
+                "starting with a letter or digit"
+            )
+        return self.state_dir / MODELS / name / INDEX
+
+    def model_path(self, name: str, number: int) -> Path:
+        return self.index_path(name).with_name(_file_name(number))
+
+    def index(self, name: str) -> Index:
+        index = _read_index(self.index_path(name))
+        if index is None:
+            known = ", ".join(self.names()) or "none"
+            raise InputError(f"{self.state_dir}: no model is named {name!r}; there are: {known}")
+        return index
+
+    def load(self, name: str, number: int | None = None, *, attachments: bool = False) -> ModelFile:
+        """A version, by default the serving one, checked against the digest in the index."""
+        return self._load(name, self.index(name), number, attachments=attachments)
+
+    def add(self, name: str, model: ModelFile, reason: str, *, promote: bool = False) -> int:
+        """Store a model and return its number. A model that is already there keeps its own."""
+        LatencyModel(model, name)
+        with self._editing(name) as (index, folder):
+            number = next((v.number for v in index.versions if v.id == model.id), None)
+            if number is None:
+                # Counting files too keeps the versions of an index that was lost.
+                stored = [int(p.stem) for p in folder.path.glob("*.htl") if p.stem.isdecimal()]
+                number = max([0, *stored, *(v.number for v in index.versions)]) + 1
+                index.versions.append(_describe(number, model))
+                index.history.append(Decision(time.time(), "add", number, reason))
+                folder.put_model(_file_name(number), model)
+            elif self._damage(name, index, number):
+                folder.put_model(_file_name(number), model)
+            if promote:
+                _promote(index, number, reason)
+        return number
+
+    def promote(self, name: str, number: int, reason: str) -> None:
+        self.index(name)
+        with self._editing(name) as (index, _):
+            if damage := self._damage(name, index, number):
+                raise damage
+            _promote(index, number, reason)
+
+    def reject(self, name: str, number: int, reason: str) -> None:
+        """Record that a candidate will not serve."""
+        self._version(name, self.index(name), number)
+        with self._editing(name) as (index, _):
+            if number == index.serving:
+                raise InputError(f"{name}: version {number} is serving; roll it back instead")
+            index.previous = [earlier for earlier in index.previous if earlier != number]
+            index.history.append(Decision(time.time(), "reject", number, reason))
+
+    def rollback(self, name: str, reason: str) -> int:
+        """Serve the last intact version that served before this one, and return its number."""
+        self.index(name)
+        with self._editing(name) as (index, _):
+            damage = None
+            while index.previous:
+                number = index.previous.pop()
+                if not (damage := self._damage(name, index, number)):
+                    index.serving = number
+                    index.history.append(Decision(time.time(), "rollback", number, reason))
+                    return number
+            cause = damage or "no earlier version has served"
+            raise InputError(f"{name}: nothing to roll back to: {cause}")
+
+    @contextmanager
+    def _editing(self, name: str) -> Iterator[tuple[Index, LockedFolder]]:
+        path = self.index_path(name)
+        with locked_folder(self.state_dir, name) as folder:
+            index = _read_index(path) or Index()
+            yield index, folder
+            folder.put_bytes(INDEX, msgspec.json.format(msgspec.json.encode(index)) + b"\n")
+
+    def _version(self, name: str, index: Index, number: int | None) -> Version:
+        wanted = index.serving if number is None else number
+        for version in index.versions:
+            if version.number == wanted:
+                return version
+        known = ", ".join(str(version.number) for version in index.versions[-10:])
+        lacking = "serving version" if wanted is None else f"version {wanted}"
+        raise InputError(f"{name}: there is no {lacking}; the latest are {known}")
+
+    def _load(self, name: str, index: Index, number: int | None, *, attachments: bool) -> ModelFile:
+        version = self._version(name, index, number)
+        path = self.model_path(name, version.number)
+        model = read_model(path, "latency", attachments=attachments)
+        if model.id != version.id:
+            raise InputError(f"{path}: damaged: it is not the model that was stored here")
+        return model
+
+    def _damage(self, name: str, index: Index, number: int) -> InputError | None:
+        try:
+            LatencyModel(self._load(name, index, number, attachments=True), f"{name}@{number}")
+        except InputError as error:
+            return error
+        return None
+
+
+def _file_name(number: int) -> str:
+    return f"{number}.htl"
+
+
+def _may_hold_index(folder: Path) -> bool:
+    try:
+        return (folder / INDEX).exists()
+    except PermissionError:
+        return True  # so that reading it reports the cause
+
+
+def _read_index(path: Path) -> Index | None:
+    try:
+        text = path.read_bytes()
+        version = msgspec.json.decode(text, type=_Versioned).format
+        if version != FORMAT:
+            raise InputError(f"{path}: registry format {version}; this release reads {FORMAT}")
+        return msgspec.json.decode(text, type=Index)
+    except FileNotFoundError:
+        return None
+    except OSError as error:
+        raise InputError(f"{path}: cannot read the registry: {error.strerror}") from error
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise InputError(f"{path}: the index is damaged: {error}") from error
+
+
+def _describe(number: int, model: ModelFile) -> Version:
+    manifest = model.manifest
+    return Version(
+        number=number,
+        id=model.id,
+        parent=manifest.parent,
+        added=time.time(),
+        method=manifest.method,
+        target=manifest.target,
+        unit=manifest.unit,
+        inputs=len(manifest.inputs),
+        rows=manifest.rows,
+        # JSON has no NaN, and an index that cannot be read back would take every version with it.
+        scores={name: score for name, score in manifest.scores.items() if isfinite(score)},
+    )
+
+
+def _promote(index: Index, number: int, reason: str) -> None:
+    if index.serving == number:
+        return
+    if index.serving is not None:
+        index.previous.append(index.serving)
+    index.previous = [earlier for earlier in index.previous if earlier != number]
+    index.serving = number
+    index.history.append(Decision(time.time(), "promote", number, reason))
