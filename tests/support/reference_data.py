@@ -1,4 +1,4 @@
-"""Public data sets that some tests and benchmarks compare with. They are not part of the project."""
+"""Public data sets that some tests compare with. They are not part of the project."""
 
 import os
 from pathlib import Path

@@ -1,0 +1,1 @@
+"""TCP sockets as numpy columns, from the kernel or from saved `ss` text."""

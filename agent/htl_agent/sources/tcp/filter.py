@@ -1,0 +1,81 @@
+"""The `[tcp]` config table, and choosing sockets by port and network."""
+
+import ipaddress
+from typing import Annotated
+
+import numpy as np
+from msgspec import Meta
+from numpy.typing import NDArray
+
+from htl_agent.settings import Section
+from htl_agent.sources.tcp.sockets import Ends, Sockets, pack
+
+Ports = tuple[Annotated[int, Meta(ge=1, le=65535)], ...]
+Networks = Annotated[tuple[str, ...], Meta(max_length=1000)]
+
+
+class TcpSettings(Section, frozen=True):
+    enabled: bool = True
+    ports: Ports = ()  # at either end
+    exclude_ports: Ports = ()
+    networks: Networks = ()  # of the peer
+    exclude_networks: Networks = ()
+
+    def __post_init__(self) -> None:
+        for key in "networks", "exclude_networks":
+            for network in getattr(self, key):
+                try:
+                    ipaddress.ip_network(network, strict=False)
+                except ValueError:
+                    raise ValueError(f"{key}: {network!r} is not like 10.0.0.0/8") from None
+
+
+class SocketFilter:
+    def __init__(self, settings: TcpSettings) -> None:
+        self._rules = [
+            (match(values), wanted)
+            for match, values, wanted in [
+                (_Ports, settings.ports, True),
+                (_Ports, settings.exclude_ports, False),
+                (_Networks, settings.networks, True),
+                (_Networks, settings.exclude_networks, False),
+            ]
+            if values
+        ]
+
+    def keeps(self, ends: Ends) -> NDArray[np.bool_]:
+        kept = np.ones(len(ends), np.bool_)
+        for rule, wanted in self._rules:
+            kept &= rule.matches(ends) == wanted
+        return kept
+
+    def apply(self, sockets: Sockets) -> Sockets:
+        return sockets[self.keeps(sockets.ends)] if self._rules else sockets
+
+
+class _Ports:
+    def __init__(self, ports: tuple[int, ...]) -> None:
+        self._listed = np.zeros(1 << 16, np.bool_)
+        self._listed[list(ports)] = True
+
+    def matches(self, ends: Ends) -> NDArray[np.bool_]:
+        return self._listed[ends["local_port"]] | self._listed[ends["peer_port"]]
+
+
+class _Networks:
+    def __init__(self, networks: tuple[str, ...]) -> None:
+        self._prefixes = []
+        for text in networks:
+            network = ipaddress.ip_network(text, strict=False)
+            mask = network.netmask.packed.rjust(16, b"\xff")
+            address = pack(network.network_address)
+            self._prefixes.append(
+                (np.frombuffer(address, np.uint64), np.frombuffer(mask, np.uint64))
+            )
+
+    def matches(self, ends: Ends) -> NDArray[np.bool_]:
+        high, low = np.ascontiguousarray(ends["peer"]).view(np.uint64).T
+        inside = np.zeros(len(ends), np.bool_)
+        for address, mask in self._prefixes:
+            inside |= (high & mask[0] == address[0]) & (low & mask[1] == address[1])
+        return inside

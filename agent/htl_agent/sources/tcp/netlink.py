@@ -1,0 +1,78 @@
+"""Asking the kernel for every TCP socket of this network namespace. It takes no privilege."""
+
+import errno
+import os
+import socket
+import struct
+from collections.abc import Iterator
+
+import numpy as np
+
+from htl_agent.sources.tcp.decode import INET_DIAG_INFO, decode
+from htl_agent.sources.tcp.sockets import ESTABLISHED, Sockets
+
+_NETLINK_SOCK_DIAG = 4
+# Unlike SOCK_DIAG_BY_FAMILY, this request dumps both families in one walk of the kernel's
+# table, and on a quiet host the walk is most of the cost.
+_TCPDIAG_GETSOCK = 18
+_NLM_F_REQUEST_DUMP = 0x301
+_NLMSG_ERROR, _NLMSG_DONE = 2, 3
+_REQUEST = struct.Struct("=IHHII BBBB 48x II")  # nlmsghdr, inet_diag_req
+_LAST_MESSAGE = struct.Struct("=IHH8xi")  # nlmsghdr, status
+_DATAGRAM_BYTES = 64 << 10  # the kernel fills 32 KB at most
+_BATCH_BYTES = 1 << 20  # decoded while still in the CPU's cache
+_TIMEOUT_S = 1
+
+
+class SocketDumper:
+    def __init__(self, states: int = 1 << ESTABLISHED) -> None:
+        """`states` has a bit for each TCP state to dump."""
+        self._request = _REQUEST.pack(
+            *(_REQUEST.size, _TCPDIAG_GETSOCK, _NLM_F_REQUEST_DUMP, 0, 0),
+            *(socket.AF_UNSPEC, 0, 0, 1 << (INET_DIAG_INFO - 1), states, 0),
+        )
+        self._buffer = memoryview(np.empty(_BATCH_BYTES, np.uint8).data)
+
+    def dump(self) -> Sockets:
+        """Raises OSError where the kernel lacks sock_diag, as under gVisor and WSL 1."""
+        try:
+            batches = [decode(replies) for replies in self._replies()]
+        except ValueError as error:
+            raise OSError(errno.EBADMSG, str(error)) from error
+        if len(batches) == 1:
+            return batches[0]
+        return Sockets(
+            np.concatenate([batch.ends for batch in batches]),
+            np.concatenate([batch.stats for batch in batches]),
+        )
+
+    def _replies(self) -> Iterator[memoryview]:
+        # A new socket each time: one that was left in the middle of a dump stays busy.
+        with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, _NETLINK_SOCK_DIAG) as kernel:
+            timeout = struct.pack("ll", _TIMEOUT_S, 0)  # settimeout would add a poll to each read
+            kernel.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, timeout)
+            kernel.send(self._request)
+            filled = 0
+            while True:
+                if filled > _BATCH_BYTES - _DATAGRAM_BYTES:
+                    yield self._buffer[:filled]
+                    filled = 0
+                datagram = self._buffer[filled : filled + _DATAGRAM_BYTES]
+                size = kernel.recv_into(datagram)
+                filled += size
+                if _ends_the_dump(datagram[:size]):
+                    yield self._buffer[:filled]
+                    return
+
+
+def _ends_the_dump(datagram: memoryview) -> bool:
+    """The closing message comes alone or, from some kernels, behind the last sockets."""
+    for offset in 0, len(datagram) - _LAST_MESSAGE.size:
+        length, kind, _, status = _LAST_MESSAGE.unpack_from(datagram, offset)
+        closes = kind in (_NLMSG_ERROR, _NLMSG_DONE) and offset + length == len(datagram)
+        # The port id tells a header from a socket's counters that happen to look like one.
+        if closes and datagram[offset + 8 : offset + 16] == datagram[8:16]:
+            if status < 0:
+                raise OSError(-status, os.strerror(-status))
+            return True
+    return False

@@ -1,0 +1,80 @@
+"""One socket's `ss -i` fields, in the kernel's units."""
+
+import re
+
+import numpy as np
+
+from htl_agent.rows import Floats
+from htl_agent.tcp_stats import UNSET_SSTHRESH, Stat
+
+_NUMBER = r"\d{1,20}(?:[.,]\d{1,20})?(?:e[+-]\d\d)?"
+_MS = 1000
+_RATE = re.compile(rf"({_NUMBER})([kKMGT]?)bps(?:/\S+)?")  # the pacing rate may carry its maximum
+_PREFIXES = {"": 1, "k": 1e3, "K": 1e3, "M": 1e6, "G": 1e9, "T": 1e12}
+_RATES = {stat.name: stat for stat in (Stat.pacing_rate, Stat.delivery_rate)}
+
+# The pattern of each `name:value`, the columns that its groups fill, and their scale.
+_FIELDS: dict[str, tuple[re.Pattern[str], tuple[Stat, ...], float]] = {
+    **{stat.name: (re.compile(r"(\d{1,20})"), (stat,), 1) for stat in Stat},
+    **{
+        stat.name: (re.compile(r"(\d{1,20})ms(?:\(\S+%\))?"), (stat,), _MS)
+        for stat in (Stat.busy, Stat.rwnd_limited, Stat.sndbuf_limited)
+    },
+    "rtt": (re.compile(f"({_NUMBER})/({_NUMBER})"), (Stat.rtt, Stat.rttvar), _MS),
+    "minrtt": (re.compile(f"({_NUMBER})"), (Stat.minrtt,), _MS),
+    "retrans": (re.compile(r"\d+/(\d{1,20})"), (Stat.retrans,), 1),
+}
+
+# What a field that `ss` leaves out stands for.
+_DEFAULTS = np.zeros(len(Stat))
+_DEFAULTS[Stat.reordering] = 3
+_DEFAULTS[[Stat.ssthresh, Stat.minrtt, Stat.pacing_rate]] = np.nan
+_SINCE_4_19 = [Stat.bytes_sent, Stat.dsack_dups, Stat.reord_seen]
+
+_WHOLE_WORD = re.compile(
+    r"[a-z_]+:[\d.,/]+(?:ms(?:\([\d.,]+%\))?)?|[\d.,/]+[kKMGT]?bps|pacing_rate|delivery_rate"
+)
+_FLAGS = ("app_limited", "fastopen")
+
+
+def has_fields(text: str) -> bool:
+    return " cwnd:" in text or " rto:" in text
+
+
+def is_whole(text: str) -> bool:
+    """Omitted means zero only in a line that runs to its last fields."""
+    return "minrtt:" in text or ("rcv_space:" in text and "bytes_sent:" not in text)
+
+
+def rejoin(text: str, continuation: str) -> str:
+    """Mend a line that a terminal or a mail program wrapped, between words or inside one."""
+    head, tail = text.rpartition(" ")[2], continuation.partition(" ")[0]
+    inside_word = head not in _FLAGS and _WHOLE_WORD.fullmatch(head + tail)
+    return text + continuation if inside_word else f"{text} {continuation}"
+
+
+def parse_fields(text: str) -> Floats:
+    """Raises ValueError, naming the field, when a value is not one that `ss` prints."""
+    stats = _DEFAULTS.copy()
+    words = text.split()
+    for word, following in zip(words, [*words[1:], ""], strict=True):
+        name, colon, value = word.partition(":")
+        if word in _RATES:
+            if not (rate := _RATE.fullmatch(following)):
+                raise ValueError(f"{following[:40]!r} is not a rate that {word} can have")
+            stats[_RATES[word]] = _number(rate[1]) * _PREFIXES[rate[2]] / 8
+        elif colon and name in _FIELDS:
+            pattern, columns, scale = _FIELDS[name]
+            if not (match := pattern.fullmatch(value)):
+                raise ValueError(f"{value[:40]!r} is not a value that {name} can have")
+            for column, number in zip(columns, match.groups(), strict=True):
+                stats[column] = round(_number(number) * scale)
+    if stats[Stat.ssthresh] >= UNSET_SSTHRESH:
+        stats[Stat.ssthresh] = np.nan
+    if not stats[Stat.bytes_sent] and (stats[Stat.data_segs_out] or "segs_out:" not in text):
+        stats[_SINCE_4_19] = np.nan  # the kernel or `ss` is too old to have them
+    return stats
+
+
+def _number(text: str) -> float:
+    return float(text.replace(",", "."))

@@ -1,0 +1,172 @@
+"""Reading saved `ss -ti` text, in any of its layouts, into each flow's last snapshots."""
+
+import ipaddress
+import re
+import socket
+from collections import deque
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import lru_cache
+
+import numpy as np
+
+from htl_agent.errors import InputError
+from htl_agent.rows import Floats
+from htl_agent.sources.tcp.sockets import endpoint, pack, unpack
+from htl_agent.sources.tcp.ss_clock import Clock
+from htl_agent.sources.tcp.ss_fields import has_fields, is_whole, parse_fields, rejoin
+from htl_agent.tcp_stats import WINDOW_SNAPSHOTS, Stat
+
+MAX_LINE_CHARS = 1 << 20
+MAX_FLOWS = 500_000
+_MIN_STEP_S = 0.75  # faster snapshots are thinned to about one a second, as the model learned
+
+_SOCKET = re.compile(
+    r"[ >]*(?:(?P<netid>[a-z_?0-9]+) )?(?:(?P<state>[A-Z][A-Z0-9-]+) )?\d+ \d+ "
+    r"(?P<local>\S+) (?P<peer>\S+)(?P<rest>.*)"
+)
+_ENDPOINT = re.compile(r"(?P<host>\S+):(?P<port>[\w*+.-]+)")
+_HEADER = re.compile(r"Recv-Q ?Send-Q", re.IGNORECASE)
+_PROCESSES = re.compile(r'users:\(\(".*\)\)')  # a process may name itself anything
+_FIELD = re.compile(r"[a-z]:\d|bps")
+
+
+@dataclass(slots=True)
+class Sighting:
+    """One established socket in one snapshot."""
+
+    line: int
+    time: float | None
+    local: str
+    peer: str
+    fields: str
+
+
+@dataclass(slots=True)
+class SavedFlow:
+    local: str
+    peer: str
+    times: Floats
+    stats: Floats  # snapshot, Stat
+
+
+@dataclass(slots=True)
+class _Trail:
+    kept: deque[tuple[float, Sighting]] = field(
+        default_factory=lambda: deque(maxlen=WINDOW_SNAPSHOTS + 1)
+    )
+
+    def add(self, sighting: Sighting) -> None:
+        if not self.kept:
+            self.kept.append((sighting.time or 0.0, sighting))
+            return
+        time, previous = self.kept[-1]
+        step = 1.0  # also where the clock was set back
+        if sighting.time is not None and previous.time is not None:
+            step = sighting.time - previous.time if sighting.time >= previous.time else step
+        if len(self.kept) > 1 and time - self.kept[-2][0] < _MIN_STEP_S:
+            self.kept.pop()
+        self.kept.append((time + step, sighting))
+
+
+def read_flows(lines: Iterable[str], origin: str) -> list[SavedFlow]:
+    """Every flow that was seen established, with its last snapshots."""
+    trails: dict[tuple[str, str], _Trail] = {}
+    damaged: Sighting | None = None
+    for sighting in sightings(lines, origin):
+        if damaged:
+            raise _incomplete(damaged, origin)
+        if not is_whole(sighting.fields):
+            damaged = sighting  # forgiven as the last one: Ctrl-C cuts a recording anywhere
+            continue
+        trails.setdefault((sighting.local, sighting.peer), _Trail()).add(sighting)
+        if len(trails) > MAX_FLOWS:
+            raise InputError(f"{origin}: line {sighting.line}: more than {MAX_FLOWS:,} flows")
+    if damaged and (damaged.local, damaged.peer) not in trails and not _several_snapshots(trails):
+        raise _incomplete(damaged, origin)
+    return [_saved_flow(trail, origin) for trail in trails.values()]
+
+
+def _several_snapshots(trails: dict[tuple[str, str], _Trail]) -> bool:
+    return any(len(trail.kept) > 1 for trail in trails.values())
+
+
+def _incomplete(sighting: Sighting, origin: str) -> InputError:
+    cause = "are cut off" if has_fields(sighting.fields) else "are missing: run ss with -i"
+    return InputError(f"{origin}: line {sighting.line}: the socket's statistics {cause}")
+
+
+def _saved_flow(trail: _Trail, origin: str) -> SavedFlow:
+    kept = list(trail.kept)
+    if len(kept) > 1 and kept[-1][0] - kept[-2][0] < _MIN_STEP_S:
+        del kept[-2]
+    kept = kept[-WINDOW_SNAPSHOTS:]
+    stats = np.array([parse_sighting(sighting, origin) for _, sighting in kept])
+    # A 64-bit counter only falls when a new connection has taken the same ports.
+    first = np.flatnonzero(np.diff(stats[:, Stat.bytes_sent]) < 0).max(initial=-1) + 1
+    times = np.array([time for time, _ in kept])
+    return SavedFlow(kept[-1][1].local, kept[-1][1].peer, times[first:], stats[first:])
+
+
+def parse_sighting(sighting: Sighting, origin: str) -> Floats:
+    try:
+        return parse_fields(sighting.fields)
+    except ValueError as error:
+        raise InputError(f"{origin}: socket at line {sighting.line}: {error}") from None
+
+
+def sightings(lines: Iterable[str], origin: str) -> Iterator[Sighting]:
+    """The established TCP sockets, in order. Titles, prompts and other sockets are skipped."""
+    clock = Clock()
+    time: float | None = None
+    current: Sighting | None = None
+    is_ss = False
+    for number, raw in enumerate(lines, 1):
+        if len(raw) + len(current.fields if current else "") >= MAX_LINE_CHARS:
+            raise InputError(f"{origin}: line {number}: over {MAX_LINE_CHARS:,} characters")
+        if "\0" in raw:
+            raise InputError(f"{origin}: line {number}: binary or UTF-16, not UTF-8 text")
+        line = " ".join(_PROCESSES.sub("", raw).split())
+        if match := _SOCKET.fullmatch(line):
+            is_ss = True
+            if current:
+                yield current
+            current = _established(match, number, time)
+        elif _HEADER.search(line):
+            is_ss = True
+        elif (stamp := None if _FIELD.search(line) else clock.read(line)) is not None:
+            time = stamp
+        elif current and line:
+            current.fields = rejoin(current.fields, line)
+        elif not is_ss and has_fields(line) and is_whole(line):
+            raise InputError(f"{origin}: line {number}: statistics without their socket's line")
+    if current:
+        yield current
+    if not is_ss:
+        raise InputError(f"{origin}: no sockets found: expected the output of `ss -ti`")
+
+
+def _established(match: re.Match[str], line: int, time: float | None) -> Sighting | None:
+    if match["netid"] not in (None, "tcp") or match["state"] not in (None, "ESTAB"):
+        return None
+    local, peer = _canonical(match["local"]), _canonical(match["peer"])
+    return Sighting(line, time, local, peer, match["rest"]) if local and peer else None
+
+
+@lru_cache(maxsize=1 << 16)
+def _canonical(text: str) -> str | None:
+    """`address:port` as the live collector spells it. None for a listener's `*`."""
+    if not (match := _ENDPOINT.fullmatch(text)) or match["port"] == "*":
+        return None
+    host = match["host"].partition("%")[0].strip("[]")
+    try:
+        return endpoint(unpack(pack(ipaddress.ip_address(host))), _port(match["port"]))
+    except ValueError:  # a name, from `ss -r`
+        return endpoint(host, _port(match["port"]))
+
+
+def _port(service: str) -> str:
+    try:
+        return service if service.isdigit() else str(socket.getservbyname(service, "tcp"))
+    except OSError:  # known only to the machine that saved the text
+        return service
