@@ -1,0 +1,1 @@
+"""Real TCP transfers between private network namespaces, with a known fault or none."""
