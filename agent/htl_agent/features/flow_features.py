@@ -1,0 +1,119 @@
+"""The diagnosis model's inputs. Most are ratios, so that they mean the same on any path."""
+
+import numpy as np
+
+from htl_agent.features.flow_activity import Activity
+from htl_agent.features.flow_ratios import RATIOS, paper_ratios
+from htl_agent.rows import Floats
+from htl_agent.tcp_stats import Stat
+
+# Below this, a round trip's changes are the hosts' scheduling and not the path's.
+_RTT_NOISE_US = 500
+_RECENT_STEPS = 4
+
+
+def flow_features(activity: Activity) -> dict[str, Floats]:
+    """Named columns, one value a flow. NaN is missing."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        features = {
+            **dict(zip(RATIOS, paper_ratios(activity.total.T).T, strict=True)),
+            "steps": np.where(activity.lifetime, 0.0, activity.real.sum(axis=0)),
+            **_delivery(activity),
+            **_delay(activity),
+            **_sending(activity),
+        }
+    return features
+
+
+def _delivery(activity: Activity) -> dict[str, Floats]:
+    """How much was lost, copied or overtaken, and how evenly."""
+    total, steps, segments = activity.total, activity.steps, activity.segments
+    sent = steps[Stat.data_segs_out]
+    lost = np.maximum(steps[Stat.retrans] - steps[Stat.dsack_dups], 0)
+    loss = activity.lost / segments
+    recent = steps[:, -_RECENT_STEPS:].sum(axis=1)
+    recent_sent = np.maximum(recent[Stat.data_segs_out], 1)
+    expected = sent * (lost.sum(axis=0) / segments)
+    return {
+        "loss": loss,
+        "recent_loss": lost[-_RECENT_STEPS:].sum(axis=0) / recent_sent,
+        "least_loss": np.fmin.reduce(lost / sent),
+        "lossy_steps": _mean(activity, lost > 0),
+        # Random loss scatters like a Poisson count. A full queue drops like clockwork or in heaps.
+        "loss_dispersion": _over_steps(
+            activity, _mean(activity, (lost - expected) ** 2 / (expected + 0.1))
+        ),
+        "loss_per_rtt": loss * total[Stat.cwnd],
+        "loss_by_cwnd_squared": loss * total[Stat.cwnd] ** 2,
+        "duplication": activity.duplicated / segments,
+        "needless_share": (total[Stat.dsack_dups] + 1) / (total[Stat.retrans] + 1),
+        "recent_reordering": recent[Stat.reord_seen] / recent_sent,
+        "acks_per_segment": (total[Stat.segs_in] - total[Stat.data_segs_in]) / segments,
+        "sacked_share": total[Stat.sacked] / (total[Stat.unacked] + 1),
+    }
+
+
+def _delay(activity: Activity) -> dict[str, Floats]:
+    """Whether a queue stands on the path, and how the round trip moves."""
+    total, steps = activity.total, activity.steps
+    floor = total[Stat.minrtt] + _RTT_NOISE_US
+    rtt = np.where(activity.real, steps[Stat.rtt], np.nan)
+    swing = np.where(activity.real, steps[Stat.rttvar] / (rtt + _RTT_NOISE_US), np.nan)
+    least, most = np.fmin.reduce(rtt), np.fmax.reduce(rtt)
+    segments_per_us = activity.segments / activity.seconds / 1e6
+    return {
+        "minrtt": total[Stat.minrtt],
+        "queue": activity.queue / floor,
+        "least_queue": (least - total[Stat.minrtt]) / floor,
+        "most_queue": (most - total[Stat.minrtt]) / floor,
+        "queue_us": activity.queue,
+        "queue_segments": activity.queue * segments_per_us,
+        "rtt_range": _over_steps(activity, (most - least) / (most + _RTT_NOISE_US)),
+        "rttvar_us": total[Stat.rttvar],
+        "least_rttvar": np.fmin.reduce(swing),
+        "most_rttvar": np.fmax.reduce(swing),
+        "rttvar_by_queue": total[Stat.rttvar] / (activity.queue + _RTT_NOISE_US),
+        "rttvar_segments": total[Stat.rttvar] * segments_per_us,
+    }
+
+
+def _sending(activity: Activity) -> dict[str, Floats]:
+    """How steadily the flow ran, and how much of its window it used."""
+    total, steps = activity.total, activity.steps
+    recent = slice(-_RECENT_STEPS, None)
+    goodput = steps[Stat.delivered] / activity.step_seconds
+    window_rate = steps[Stat.cwnd] * steps[Stat.mss] / steps[Stat.rtt] * 1e6
+    rate = total[Stat.bytes_sent] / activity.seconds
+    busy = total[Stat.busy] + 1
+    return {
+        "goodput_spread": _over_steps(activity, _spread(goodput)),
+        "recent_goodput_spread": _over_steps(activity, _spread(goodput[recent])),
+        "cwnd": total[Stat.cwnd],
+        "cwnd_spread": _over_steps(
+            activity, _spread(np.where(activity.real, steps[Stat.cwnd], np.nan))
+        ),
+        "cwnd_used": total[Stat.unacked] / total[Stat.cwnd],
+        "rate_by_window": rate / _mean(activity, window_rate),
+        "rate_by_delivery": rate / (total[Stat.delivery_rate] + 1),
+        # Loss-based senders pace at 1.2 or 2 windows a round trip, BBR at about half of one.
+        "pacing_by_window": _mean(activity, steps[Stat.pacing_rate] / window_rate),
+        "backlog": total[Stat.notsent] / (total[Stat.cwnd] * total[Stat.mss]),
+        "busy": _over_steps(activity, busy / activity.seconds / 1e6),
+        "rwnd_limited": total[Stat.rwnd_limited] / busy,
+    }
+
+
+def _mean(activity: Activity, per_step: Floats) -> Floats:
+    mean: Floats = np.where(activity.real, per_step, 0).sum(axis=0) / activity.real.sum(axis=0)
+    return mean
+
+
+def _spread(per_step: Floats) -> Floats:
+    most = np.fmax.reduce(per_step)
+    spread: Floats = (most - np.fmin.reduce(per_step)) / most
+    return spread
+
+
+def _over_steps(activity: Activity, values: Floats) -> Floats:
+    """Missing for a flow with too few steps to compare."""
+    return np.where(activity.real[-3], values, np.nan)
