@@ -1,5 +1,6 @@
 """What a collector is, and the parsing and arithmetic that collectors share."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from math import nan
@@ -80,15 +81,30 @@ def integers(words: Iterable[bytes], at_least: int, place: str, base: int = 10) 
     return numbers
 
 
-def parse_pairs(text: bytes, required: bytes) -> dict[bytes, bytes]:
-    """A file of `key value` lines."""
-    words = text.split()
-    pairs = dict(zip(words[::2], words[1::2], strict=False))
-    if required not in pairs:
-        raise FormatError(f"no {required.decode().rstrip(':')} line")
-    if len(words) % 2:
-        raise FormatError("a line is not a name and a number")
-    return pairs
+class KeyedFile:
+    """Parses `key value` lines, and remembers where the few wanted ones stand among hundreds."""
+
+    def __init__(self, wanted: Iterable[bytes], required: bytes) -> None:
+        self._wanted = re.compile(b"|".join([required, *wanted]))
+        self._required = required
+        self._length = -1
+        self._places: list[tuple[bytes, int]] = []
+
+    def parse(self, text: bytes) -> dict[bytes, bytes]:
+        words = text.split()
+        if len(words) == self._length:
+            pairs = {key: words[place + 1] for key, place in self._places if words[place] == key}
+            if pairs and len(pairs) == len(self._places):
+                return pairs
+        self._length = len(words)
+        self._places = [
+            (word, place) for place, word in enumerate(words[:-1]) if self._wanted.fullmatch(word)
+        ]
+        pairs = {key: words[place + 1] for key, place in self._places}
+        if self._required not in pairs:
+            self._length = -1
+            raise FormatError(f"no {self._required.decode().rstrip(':')} line")
+        return pairs
 
 
 def pick(pairs: dict[bytes, bytes], keys: Iterable[bytes]) -> list[float]:

@@ -50,7 +50,7 @@ class Diskstats(NamedTuple):
     counts_discards: bool
 
 
-def parse_diskstats(text: bytes) -> Diskstats:
+def parse_diskstats(text: bytes, devices: DeviceFilter) -> Diskstats:
     disks = {}
     counts_discards = False
     for number, line in enumerate(text.split(b"\n"), 1):
@@ -59,13 +59,16 @@ def parse_diskstats(text: bytes) -> Diskstats:
             continue
         if len(words) < 14:
             raise FormatError(f"line {number} has {len(words)} of at least 14 fields")
+        name = device_name(words[2])
+        if not devices.keeps(name):
+            continue
         # Linux 4.18 added four discard fields. What lxcfs prints past 14 is something else.
         has_discards = len(words) >= 18
         counts_discards |= has_discards
         field = integers(words[3:18] if has_discards else words[3:14], 11, f"line {number}")
         reads, _, read, read_ms, writes, _, written, write_ms, _, busy_ms, queue_ms = field[:11]
         discards, _, discarded, discard_ms = field[11:] or (0, 0, 0, 0)
-        disks[device_name(words[2])] = Io(
+        disks[name] = Io(
             *(reads, writes, discards, read, written, discarded),
             *(read_ms, write_ms, discard_ms, busy_ms, queue_ms),
         )
@@ -104,15 +107,15 @@ class Disks(Collector[Diskstats]):
         self._lay_out([])
 
     def read(self, proc: ProcFiles) -> Diskstats:
-        return parse_diskstats(proc.read("diskstats"))
+        return parse_diskstats(proc.read("diskstats"), self._devices)
 
     def compute(self, old: Diskstats | None, new: Diskstats, seconds: float) -> Numbers:
         # As in sar, the empty slots (nbd, sr, ram) that have never been used are no disks.
-        in_use = [name for name, counters in new.disks.items() if any(counters[:3])]
+        in_use = sorted([name for name, counters in new.disks.items() if any(counters[:3])])
         if in_use != self._in_use:
             self._lay_out(in_use)
         before = old.disks if old else {}
-        rate = {name: Io(*rates(before.get(name), new.disks[name], seconds)) for name in self._kept}
+        rate = {name: Io(*rates(before.get(name), new.disks[name], seconds)) for name in in_use}
         drives = [rate[name] for name in self._drives if name in before]
         total = Io(*column_sums(drives, len(Io._fields)))
         total = total._replace(busy_ms=highest([drive.busy_ms for drive in drives]))
@@ -131,7 +134,6 @@ class Disks(Collector[Diskstats]):
 
     def _lay_out(self, in_use: list[str]) -> None:
         self._in_use = in_use
-        self._kept = sorted(filter(self._devices.keeps, in_use))
         others = set(in_use)
-        self._drives = [name for name in self._kept if is_drive(name, others)]
-        self.names = _HOST_COLUMNS + instance_names(["all", *self._kept], _COLUMNS)
+        self._drives = [name for name in in_use if is_drive(name, others)]
+        self.names = _HOST_COLUMNS + instance_names(["all", *in_use], _COLUMNS)

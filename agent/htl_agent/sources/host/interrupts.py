@@ -16,15 +16,19 @@ def parse_interrupts(text: bytes) -> dict[int, int]:
     if not cpus:
         raise FormatError("line 1 names no CPU")
     width = len(cpus)
+    sources = (line.partition(b":")[2].split(None, width)[:width] for line in lines)
     totals = [0] * width
-    for line in lines:
-        counts = line.partition(b":")[2].split(None, width)[:width]
+    found = False
+    for counts in sources:
         # ERR and MIS have one count, which belongs to no CPU.
         if len(counts) == width:
+            found = True
             for column, count in enumerate(counts):
                 # A device interrupts one CPU or a few, so on a big host nearly all are zero.
                 if count != b"0":
                     totals[column] += int(count)
+    if not found:
+        raise FormatError("no line has a count for each CPU")
     return dict(zip(cpus, totals, strict=True))
 
 

@@ -4,7 +4,7 @@ import re
 from functools import lru_cache
 from math import nan
 
-from htl_agent.sources.host.collector import Gauges, Numbers, Rates, parse_pairs, pick
+from htl_agent.sources.host.collector import Gauges, KeyedFile, Numbers, Rates, pick
 from htl_agent.sources.host.procfs import ProcFiles
 
 _AS_PRINTED = {
@@ -53,8 +53,7 @@ def _percent(part: float, whole: float) -> float:
     return 100 * part / whole if whole else 0.0
 
 
-def parse_meminfo(text: bytes) -> list[float]:
-    pairs = parse_pairs(text.replace(b" kB", b""), required=b"MemTotal:")
+def memory_columns(pairs: dict[bytes, bytes]) -> list[float]:
     total, available, committed, swap, swap_free, swap_cached = pick(pairs, _FORMULA_INPUTS)
     swap_used = swap - swap_free
     return [
@@ -79,20 +78,25 @@ def _paging_keys(keys: tuple[bytes, ...]) -> list[list[bytes]]:
     return list(columns.values())
 
 
-def parse_vmstat(text: bytes) -> list[float]:
-    pairs = parse_pairs(text, required=b"pgfault")
+def paging_counters(pairs: dict[bytes, bytes]) -> list[float]:
     return [sum(pick(pairs, keys)) if keys else nan for keys in _paging_keys(tuple(pairs))]
 
 
 class Memory(Gauges):
     names = ("kbmemused", "%memused", "%commit", "kbswpused", "%swpused", "%swpcad", *_AS_PRINTED)
 
+    def __init__(self) -> None:
+        self._meminfo = KeyedFile([*_FORMULA_INPUTS, *_AS_PRINTED.values()], required=b"MemTotal:")
+
     def read(self, proc: ProcFiles) -> Numbers:
-        return parse_meminfo(proc.read("meminfo"))
+        return memory_columns(self._meminfo.parse(proc.read("meminfo")))
 
 
 class Paging(Rates):
     names = tuple(_PAGING)
 
+    def __init__(self) -> None:
+        self._vmstat = KeyedFile(_PAGING.values(), required=b"pgfault")
+
     def read(self, proc: ProcFiles) -> Numbers:
-        return parse_vmstat(proc.read("vmstat"))
+        return paging_counters(self._vmstat.parse(proc.read("vmstat")))

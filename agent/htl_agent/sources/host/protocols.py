@@ -7,9 +7,9 @@ from htl_agent.sources.host.collector import (
     Collector,
     FormatError,
     Gauges,
+    KeyedFile,
     Numbers,
     Rates,
-    parse_pairs,
     pick,
     rates,
 )
@@ -143,9 +143,12 @@ class Ipv6(Collector[tuple[Numbers, Numbers]]):
     names = (*_SOCKETS6, *_SNMP6)
     optional = True
 
+    def __init__(self) -> None:
+        self._snmp6 = KeyedFile(_SNMP6.values(), required=b"Ip6InReceives")
+
     def read(self, proc: ProcFiles) -> tuple[Numbers, Numbers]:
         sockets = parse_sockstat(proc.read("net/sockstat6"), _SOCKETS6)
-        counters = parse_pairs(proc.read("net/snmp6"), required=b"Ip6InReceives")
+        counters = self._snmp6.parse(proc.read("net/snmp6"))
         return sockets, pick(counters, _SNMP6.values())
 
     def compute(
