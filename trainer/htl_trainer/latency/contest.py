@@ -1,0 +1,102 @@
+"""Validating candidates on blocks of time, and weighing them."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from htl_agent.rows import Floats
+from htl_trainer.latency.blend import Blend
+from htl_trainer.latency.learners import Sample
+from htl_trainer.latency.statistics import independent_rows
+
+FOLDS = 5
+_LEAST_WEIGHT = 0.04  # below this a candidate is not worth its time in every prediction
+_PRIOR_STRENGTH = 1.0
+_MOST_ROWS = 5000
+
+
+@dataclass(frozen=True)
+class Entrant:
+    name: str
+    prior: float  # its weight, relative to the others, before any label is seen; 0 only to compare
+    fit: Callable[[Sample], Blend]
+    costly: bool = False  # to score; a blend takes only the best of these
+
+
+@dataclass(frozen=True)
+class Result:
+    entrants: Sequence[Entrant]
+    held_out: Floats  # rows x entrants, each from a fit without the row's block
+    weights: Floats
+    blended: Floats  # each block under weights that were chosen without it
+    blend: Blend
+
+
+def compete(
+    entrants: Sequence[Entrant],
+    sample: Sample,
+    folds: int = FOLDS,
+    progress: Callable[[str, float], None] | None = None,
+) -> Result:
+    """Rows are never shuffled: a row's neighbours would give its label away."""
+    blocks = np.array_split(np.arange(len(sample.rows)), folds)
+    held_out = np.empty((len(sample.rows), len(entrants)))
+    for number, entrant in enumerate(entrants):
+        if progress:
+            progress(entrant.name, number / len(entrants))
+        for block in blocks:
+            rest = Sample(sample.table, sample.all_labels, np.delete(sample.rows, block))
+            held_out[block, number] = entrant.fit(rest).predict(sample.table, sample.rows[block])
+
+    labels = sample.labels
+    blended = np.empty(len(labels))
+    for block in blocks:
+        weights = weigh(entrants, np.delete(held_out, block, axis=0), np.delete(labels, block))
+        blended[block] = held_out[block] @ weights
+    weights = weigh(entrants, held_out, labels)
+    chosen = zip(entrants, weights.tolist(), strict=True)
+    blend = sum((entrant.fit(sample) * weight for entrant, weight in chosen if weight), Blend())
+    return Result(entrants, held_out, weights, blended, blend)
+
+
+def weigh(entrants: Sequence[Entrant], held_out: Floats, labels: Floats) -> Floats:
+    """Minimise (independent rows) x log(mean absolute error) + divergence from the priors.
+
+    The first term is the likelihood under Laplace noise. So a few rows barely move the weights
+    from the priors unless the errors differ widely, and many rows decide alone.
+    """
+    errors = held_out - labels[:, np.newaxis]
+    # A label that every candidate misses by far, such as a time-out, would drown their differences.
+    nearest = np.abs(errors).min(axis=1)
+    limit = 5 * np.quantile(np.abs(errors), 0.75)
+    errors *= np.divide(limit, nearest, out=np.ones_like(nearest), where=nearest > limit)[:, None]
+    alone = np.abs(errors).mean(axis=0)
+
+    priors = np.array([entrant.prior for entrant in entrants])
+    costly = np.flatnonzero([entrant.costly and entrant.prior > 0 for entrant in entrants])
+    if len(costly):
+        priors[np.delete(costly, alone[costly].argmin())] = 0
+    evidence = independent_rows(errors[:, np.where(priors > 0, alone, np.inf).argmin()])
+    errors = errors[:: -(-len(errors) // _MOST_ROWS)]
+    weights = _descend(errors, priors, evidence / _PRIOR_STRENGTH)
+    return _descend(errors, priors * (weights >= _LEAST_WEIGHT), evidence / _PRIOR_STRENGTH)
+
+
+def _descend(errors: Floats, priors: Floats, evidence: float) -> Floats:
+    """Exponentiated gradient descent, in steps that shrink."""
+    running = priors > 0
+    errors, prior_logs = errors[:, running], np.log(priors[running])
+    logs = prior_logs.copy()
+    for step in range(200):
+        shares = np.exp(logs - logs.max())
+        shares /= shares.sum()
+        missed = errors @ shares
+        size = np.abs(missed).mean() + 1e-9
+        slope = (missed / np.hypot(missed, size / 10)) @ errors / (len(errors) * size)
+        pull = evidence * slope + logs - prior_logs
+        pull -= shares @ pull
+        logs -= np.clip(pull / (1 + evidence / 3), -1, 1) / (1 + step / 100)
+    weights = np.zeros(len(priors))
+    weights[running] = shares
+    return weights

@@ -1,0 +1,209 @@
+"""Finding the source feature that each new feature inherits from."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+
+from htl_agent.errors import InputError
+from htl_agent.features.names import feature_key, split_host
+from htl_agent.rows import Floats
+from htl_trainer.latency.statistics import Table, column_quantiles, evenly
+from htl_trainer.latency.types import FeatureMapping
+
+_Group = dict[str, int]  # a host's or a device's features: key -> column
+_PROFILE_ROWS = 1000
+_NO_MATCH = 1e6
+_LEAST_SHARED = 0.5  # of the smaller device's counters
+_TOTAL = "all"
+
+
+class _Side:
+    """One feature set, grouped by host. Features without a host belong to the host ""."""
+
+    def __init__(self, names: Sequence[str], rows: Table) -> None:
+        self.names = names
+        self.profile = column_quantiles(rows[evenly(len(rows), _PROFILE_ROWS)], [0.1, 0.5, 0.9])
+        self.hosts: dict[str, _Group] = defaultdict(dict)
+        self.spelling: dict[str, str] = {}
+        for column, name in enumerate(names):
+            host, feature = split_host(name)
+            self.hosts[(host or "").casefold()][feature_key(feature)] = column
+            self.spelling[(host or "").casefold()] = host or ""
+
+    def devices(self, host: str) -> dict[str, _Group]:
+        devices: dict[str, _Group] = defaultdict(dict)
+        for column in self.hosts[host].values():
+            device, _, counter = split_host(self.names[column])[1].rpartition("_")
+            if device and device.casefold() != _TOTAL:
+                devices[device.casefold()][feature_key(counter)] = column
+        return devices
+
+    def has(self, name: str, kind: str) -> bool:
+        """Whether a host, device or feature of that name exists; the last two on any host."""
+        if kind == "host":
+            return name.casefold() in self.hosts
+        host, rest = split_host(name)
+        hosts = [each for each in self.hosts if host is None or each == host.casefold()]
+        if kind == "device":
+            return any(rest.casefold() in self.devices(each) for each in hosts)
+        return any(feature_key(rest) in self.hosts[each] for each in hosts)
+
+
+@dataclass(frozen=True)
+class _Wishes:
+    """The user's overrides, by kind."""
+
+    hosts: dict[str, str]
+    devices: dict[str, str]
+    features: dict[str, str]
+
+    @classmethod
+    def of(cls, overrides: Mapping[str, str], new: _Side, old: _Side) -> "_Wishes":
+        sorted_out: dict[str, dict[str, str]] = {"host": {}, "feature": {}, "device": {}}
+        for name, origin in overrides.items():
+            kind = next((kind for kind in sorted_out if new.has(name, kind)), None)
+            if kind is None:
+                raise InputError(
+                    f"mapping {name}={origin}: the new data has no host, device or feature {name}"
+                )
+            if origin and not old.has(origin, kind):
+                raise InputError(f"mapping {name}={origin}: the source has no {kind} {origin}")
+            sorted_out[kind][name.casefold()] = origin.casefold()
+        return cls(sorted_out["host"], sorted_out["device"], sorted_out["feature"])
+
+
+def match(
+    names: Sequence[str],
+    rows: Table,
+    source_names: Sequence[str],
+    source_rows: Table,
+    overrides: Mapping[str, str],
+) -> tuple[dict[str, str], FeatureMapping]:
+    """New name -> source name for each feature that inherits, and the same for the user to see.
+
+    Hosts and devices that kept their names keep their features. Each one that has gone passes its
+    features to the most similar newcomer. Newcomers beyond those inherit nothing by name, and
+    count through the pools.
+    """
+    new, old = _Side(names, rows), _Side(source_names, source_rows)
+    wishes = _Wishes.of(overrides, new, old)
+
+    def distance(ours: _Group, theirs: _Group, least_shared: float) -> float:
+        shared = [key for key in ours if key in theirs]
+        if not shared or len(shared) < least_shared * min(len(ours), len(theirs)):
+            return _NO_MATCH
+        now = new.profile[:, [ours[key] for key in shared]]
+        then = old.profile[:, [theirs[key] for key in shared]]
+        return 1 - len(shared) / (len(ours) + len(theirs) - len(shared)) + _unlike(now, then)
+
+    hosts = _pair(new.hosts, old.hosts, wishes.hosts, lambda a, b: distance(a, b, 0))
+    columns: dict[int, int] = {}
+    renamed: dict[str, str] = {}
+    for host, group in new.hosts.items():
+        origin = hosts.get(host)
+        theirs = old.hosts[origin] if origin is not None else {}
+        columns.update({column: theirs[key] for key, column in group.items() if key in theirs})
+        devices = new.devices(host)
+        wished = {}
+        for device, other in _on_host(wishes.devices, host, origin, str.casefold).items():
+            if device in devices:
+                for column in devices[device].values():
+                    columns.pop(column, None)
+                wished[device] = other
+        before = old.devices(origin) if origin is not None else {}
+        here = {name: old_name for name, (where, old_name) in wished.items() if where == origin}
+        unclaimed = {
+            name: group for name, group in devices.items() if name in here or name not in wished
+        }
+        found = _pair(unclaimed, before, here, lambda a, b: distance(a, b, _LEAST_SHARED))
+        pairs = {device: (origin, other) for device, other in found.items()} | wished
+        for device, (where, other) in pairs.items():
+            if where is None or (device, origin) == (other, where) and device not in wished:
+                continue
+            counters = (before if where == origin else old.devices(where)).get(other, {})
+            heirs = {at: counters[key] for key, at in devices[device].items() if key in counters}
+            if heirs := {at: was for at, was in heirs.items() if at not in columns}:
+                columns.update(heirs)
+                at, was = next(iter(heirs.items()))
+                renamed[names[at].rpartition("_")[0]] = source_names[was].rpartition("_")[0]
+        for key, (where, other) in _on_host(wishes.features, host, origin, feature_key).items():
+            if key in group:
+                columns.pop(group[key], None)
+                if where is not None and other in old.hosts[where]:
+                    columns[group[key]] = old.hosts[where][other]
+
+    inherited = {names[at]: source_names[was] for at, was in sorted(columns.items())}
+    moved = {new.spelling[a]: old.spelling[b] for a, b in hosts.items() if a != b}
+    return inherited, _summary(names, source_names, inherited, moved, renamed)
+
+
+def _on_host(
+    wishes: Mapping[str, str], host: str, origin: str | None, key: Callable[[str], str]
+) -> dict[str, tuple[str | None, str]]:
+    """The wishes that bear on a host: name -> (source host, name there). Named hosts go last."""
+    found: dict[str, tuple[str | None, str]] = {}
+    for name in sorted(wishes, key=lambda name: split_host(name)[0] is not None):
+        ours, rest = split_host(name)
+        theirs, other = split_host(wishes[name])
+        if ours in (None, host):
+            found[key(rest)] = (theirs or origin, key(other))
+    return found
+
+
+def _pair(
+    new: Mapping[str, _Group],
+    old: Mapping[str, _Group],
+    wishes: Mapping[str, str],
+    distance: Callable[[_Group, _Group], float],
+) -> dict[str, str]:
+    pairs = {name: name for name in new if name in old and name not in wishes}
+    pairs |= {name: origin for name, origin in wishes.items() if origin and origin in old}
+    arrived = sorted(new.keys() - pairs.keys() - wishes.keys(), key=_natural)
+    gone = sorted(old.keys() - set(pairs.values()), key=_natural)
+    costs = np.empty((len(arrived), len(gone)))
+    for row, name in enumerate(arrived):
+        for column, origin in enumerate(gone):
+            # Names that differ only in their numbers suggest one role. Order breaks ties.
+            other_role = re.sub(r"\d+", "", name) != re.sub(r"\d+", "", origin)
+            costs[row, column] = distance(new[name], old[origin]) + 0.25 * other_role
+            costs[row, column] += 1e-3 * abs(row - column) / (len(arrived) + len(gone))
+    for row, column in zip(*linear_sum_assignment(costs), strict=True):
+        if costs[row, column] < _NO_MATCH:
+            pairs[arrived[row]] = gone[column]
+    return pairs
+
+
+def _unlike(now: Floats, then: Floats) -> float:
+    """How far apart two sets of counters run, from 0 to 1."""
+    size = np.abs(now).max(axis=0) + np.abs(then).max(axis=0)
+    active = size > 0
+    if not active.any():
+        return 0.0
+    return float((np.abs(now - then)[:, active] / size[active]).mean())
+
+
+def _natural(name: str) -> list[str]:
+    return [piece.zfill(20) if piece.isdigit() else piece for piece in re.split(r"(\d+)", name)]
+
+
+def _summary(
+    names: Sequence[str],
+    source_names: Sequence[str],
+    inherited: Mapping[str, str],
+    hosts: Mapping[str, str],
+    devices: Mapping[str, str],
+) -> FeatureMapping:
+    same = {name for name, origin in inherited.items() if feature_key(name) == feature_key(origin)}
+    taken = set(inherited.values())
+    return FeatureMapping(
+        kept=tuple(name for name in names if name in same),
+        mapped={name: origin for name, origin in inherited.items() if name not in same},
+        added=tuple(name for name in names if name not in inherited),
+        dropped=tuple(name for name in source_names if name not in taken),
+        hosts=hosts,
+        devices=devices,
+    )

@@ -1,0 +1,78 @@
+"""What a model keeps so that it can be the source of a transfer: rows, and a network."""
+
+import io
+import zipfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import msgspec
+import numpy as np
+
+from htl_agent.errors import InputError
+from htl_agent.models.file import ModelFile
+from htl_agent.rows import Floats
+from htl_trainer.latency.link import Link
+from htl_trainer.latency.statistics import Indices, Table
+from htl_trainer.networks.network import Network
+
+FORMAT = 1
+_ROWS, _NETWORK = "source/rows.npz", "source/network.npz"
+_MOST_ROWS, _FEWEST_ROWS, _MOST_CELLS = 3000, 100, 4_000_000
+
+
+def capacity(features: int) -> int:
+    """How many rows a model keeps."""
+    return max(_FEWEST_ROWS, min(_MOST_ROWS, _MOST_CELLS // features))
+
+
+@dataclass(frozen=True, eq=False)
+class Memory:
+    names: tuple[str, ...]  # every feature, whether or not the model uses it
+    values: Table  # in time order
+    labels: Floats
+    inherited: int  # how many of the first rows came from earlier feature sets
+    network: Network
+    link: Link  # the scale that the network answers on
+
+    def attachments(self) -> dict[str, bytes]:
+        packed = io.BytesIO()
+        np.savez(
+            packed,
+            format=FORMAT,
+            names=np.frombuffer(msgspec.json.encode(self.names), np.uint8),
+            values=self.values,
+            labels=self.labels,
+            inherited=self.inherited,
+            link=self.link.scale,
+        )
+        return {_ROWS: packed.getvalue(), _NETWORK: self.network.to_bytes()}
+
+    @classmethod
+    def of(cls, model: ModelFile) -> "Memory":
+        origin = f"source model {model.id}"
+        if model.manifest.task != "latency":
+            raise InputError(
+                f"{origin}: this is a {model.manifest.task} model, not a latency model"
+            )
+        if not {_ROWS, _NETWORK} <= model.attachments.keys():
+            raise InputError(f"{origin}: it lacks the rows and network that a transfer starts from")
+        try:
+            with np.lib.npyio.NpzFile(io.BytesIO(model.attachments[_ROWS])) as stored:
+                if (version := int(stored["format"])) != FORMAT:
+                    raise InputError(
+                        f"{origin}: rows in format {version}; this release reads format {FORMAT}"
+                    )
+                names = msgspec.json.decode(stored["names"].tobytes(), type=tuple[str, ...])
+                labels = stored["labels"].astype(float).ravel()
+                values = stored["values"].astype(np.float32).reshape(len(labels), len(names))
+                inherited, link = int(stored["inherited"]), Link(float(stored["link"]))
+        except (zipfile.BadZipFile, EOFError, KeyError, TypeError, ValueError) as error:
+            raise InputError(f"{origin}: its rows are damaged: {error}") from error
+        network = Network.from_bytes(model.attachments[_NETWORK], origin)
+        return cls(names, values, labels, inherited, network, link)
+
+    def under(self, names: Sequence[str], inherited: Mapping[str, str], rows: Indices) -> Table:
+        """Some rows with a column for each of `names`; NaN where one inherits nothing."""
+        places = {name: at for at, name in enumerate(self.names)}
+        columns = np.array([places.get(inherited.get(name, ""), -1) for name in names])
+        return np.where(columns >= 0, self.values[np.ix_(rows, columns)], np.float32(np.nan))

@@ -1,0 +1,91 @@
+"""The source's curve of latency against load, slid and stretched to fit new labels.
+
+A faster link, a bigger host or one more shard moves the knee of that curve and keeps its shape.
+Counters that follow load do so on any host, so their weighted sum is a measure of load there too,
+with another zero and unit. Those two, and the curve's level and height, are all that is fitted.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from htl_agent.rows import Floats
+from htl_trainer.latency.blend import Blend, Curve
+from htl_trainer.latency.learners import Sample, correlations, median
+from htl_trainer.latency.statistics import Indices, evenly
+
+_COUNTERS = 16
+_BINS = 14
+_KNOTS = 24
+_MOST_ROWS = 500
+_STRETCH_LOGS = np.linspace(-1.4, 1.4, 15)
+_HEIGHT_LOGS = np.linspace(-1, 1, 5)
+_PLACES = 31
+
+
+@dataclass(frozen=True, eq=False)
+class LoadCurve:
+    columns: Indices
+    weights: Floats  # their sum has a standard deviation of one on the source's rows
+    influence: Floats
+    loads: Floats
+    levels: Floats
+
+    @classmethod
+    def of(cls, source: Sample, columns: Indices) -> "LoadCurve | None":
+        """None if no column follows the labels."""
+        following = correlations(source, columns)
+        best = np.argsort(-np.abs(following), kind="stable")[:_COUNTERS]
+        best = best[np.abs(following[best]) > 0.8 * np.abs(following).max(initial=0)]
+        if not len(best):
+            return None
+        values, labels = source.values(columns[best]).astype(float), source.labels
+        # No weight offsets another, as in a regression: that balance would not survive the change.
+        weights = following[best] ** 3 / values.std(axis=0)
+        weights /= (values @ weights).std()
+        load = values @ weights
+        edges = np.unique(np.quantile(load, [0.02, *np.linspace(0, 1, _BINS)[1:-1], 0.98]))
+        bins = np.searchsorted(edges, load)
+        groups = [bins == number for number in np.unique(bins)]
+        if len(groups) < 2:
+            return None
+        loads = np.array([np.median(load[group]) for group in groups])
+        levels = np.array([np.median(labels[group]) for group in groups])
+        influence = np.full(len(best), levels.std() / len(best))
+        return cls(columns[best], weights, influence, loads, levels)
+
+    def fit(self, sample: Sample, seen: Floats) -> Blend:
+        """The mean of all slides and stretches, each by its posterior probability.
+
+        `seen` holds the load on all of the new rows, those without a label included.
+        """
+        rows = evenly(len(sample.rows), _MOST_ROWS)
+        load, labels = sample.values(self.columns)[rows] @ self.weights, sample.labels[rows]
+        middle = float(np.median(load))
+        ends = self.loads[0] - 1, self.loads[-1] + 0.5
+        places = np.append(np.linspace(*ends, _PLACES), middle)
+        grids = np.meshgrid(_STRETCH_LOGS, _HEIGHT_LOGS, places)
+        stretch_log, height_log, place = (grid.reshape(-1, 1) for grid in grids)
+
+        def curves(at: Floats) -> Floats:
+            moved = place + np.exp(stretch_log) * (at - middle)
+            shapes: Floats = np.exp(height_log) * np.interp(moved, self.loads, self.levels)
+            return shapes
+
+        left = labels - curves(load)
+        level = np.median(left, axis=1, keepdims=True)
+        error = np.abs(left - level).mean(axis=1, keepdims=True) + 1e-9
+        nearby = np.log(np.exp(-2 * (place - middle) ** 2) + 0.05)
+        prior = nearby - 2 * stretch_log**2 - 2 * height_log**2
+        belief = prior - len(labels) / 2 * np.log(error)
+        belief = np.exp(belief - belief.max())
+
+        low, high = np.quantile(seen, [0.01, 0.99])
+        reach = np.ptp(self.loads)
+        wide = np.linspace(min(low, middle - reach), max(high, middle + reach), _KNOTS)
+        knots = np.unique(np.append(wide, np.linspace(low, high, _KNOTS)).astype(np.float32))
+        values = (belief * (curves(knots.astype(float)) + level)).sum(axis=0) / belief.sum()
+        if len(knots) < 2:
+            return median(sample)
+        curve = Curve(self.columns, self.influence, self.weights, knots.astype(float), values)
+        return Blend({curve: 1.0})
