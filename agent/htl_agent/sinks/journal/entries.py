@@ -66,8 +66,8 @@ class Stored(NamedTuple):
 
 def verified(row: tuple[Any, ...]) -> Stored | None:
     """The record in a fetched row, or None if the row is damaged."""
-    stored = Stored(*row[:-1])
     try:
+        stored = Stored(*row[:-1])
         return stored if stored.checksum() == row[-1] else None
     except (struct.error, TypeError):
         return None
@@ -93,7 +93,7 @@ def make_entry(record: Appendable) -> Entry:
 def _pack_values(values: Floats) -> bytes:
     """A bit for each value, then those that are not zero. Most counters are zero most seconds."""
     used = values != 0
-    return np.packbits(used).tobytes() + values[used].astype("<f8", copy=False).tobytes()
+    return b"".join((np.packbits(used).data, values[used].astype("<f8", copy=False).data))
 
 
 def unpack_values(body: bytes, count: int) -> Floats:

@@ -31,7 +31,7 @@ def damaged_path(path: Path) -> Path:
 def salvage(path: Path) -> tuple[int, int]:
     """Returns how many records were kept, and how many are known to be lost."""
     draft = path.with_suffix(".draft")
-    remove(draft)
+    _remove(draft)
     try:
         with closing(connect(path, "ro")) as source, closing(Store(draft)) as target:
             # Without this SQLite refuses a truncated file outright.
@@ -39,9 +39,9 @@ def salvage(path: Path) -> tuple[int, int]:
             counts = [_copy_lane(source, target, name) for name in LANE_SHARES]
             target.checkpoint()
     except BaseException:
-        remove(draft)
+        _remove(draft)
         raise
-    remove(damaged_path(path))
+    _remove(damaged_path(path))
     path.replace(damaged_path(path))
     finish_salvage(path)
     return sum(kept for kept, _ in counts), sum(lost for _, lost in counts)
@@ -53,12 +53,17 @@ def finish_salvage(path: Path) -> None:
     if draft.exists() and not path.exists():
         if (log := Path(f"{path}-wal")).exists():
             log.replace(f"{damaged_path(path)}-wal")
-        remove(path)
+        remove_side_files(path)
         draft.replace(path)
 
 
-def remove(path: Path) -> None:
-    for suffix in ("", *SIDE_FILES):
+def _remove(path: Path) -> None:
+    path.unlink(missing_ok=True)
+    remove_side_files(path)
+
+
+def remove_side_files(path: Path) -> None:
+    for suffix in SIDE_FILES:
         Path(f"{path}{suffix}").unlink(missing_ok=True)
 
 

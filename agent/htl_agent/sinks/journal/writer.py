@@ -27,7 +27,7 @@ from htl_agent.sinks.journal.salvage import (
     SIDE_FILES,
     damaged_path,
     finish_salvage,
-    remove,
+    remove_side_files,
     salvage,
 )
 from htl_agent.sinks.journal.settings import JournalSettings
@@ -170,7 +170,7 @@ class Journal:
             is_last = self._closing.is_set()
             try:
                 self._work()
-            except (*STORE_ERRORS, InputError) as error:
+            except Exception as error:  # whatever it is, it must show in `health`
                 self._note_failure(error)
                 self._closing.wait(pause)
                 pause = min(2 * pause, _RETRY_SECONDS[1])
@@ -232,10 +232,11 @@ class Journal:
     def _ready_store(self) -> Store:
         if self._store and self._store.is_unlinked():
             log.warning("%s was deleted or replaced; opening it afresh", self.path)
-            # Closing deletes the side files by name, so it must come before the new opening.
             self._close_store()
             self._release()
             self._damage = None
+            self._claim()
+            remove_side_files(self.path)  # the old file's log would corrupt its successor
         if self._damage:
             self._repair()
         return self._store or self._open()
@@ -259,7 +260,7 @@ class Journal:
         self._claim()
         finish_salvage(self.path)
         if not self.path.exists():
-            remove(self.path)  # side files of a deleted journal
+            remove_side_files(self.path)
         elif not Path(f"{self.path}-journal").exists():
             # Only a read-only look leaves a newer format untouched.
             with closing(connect(self.path, "ro")) as database:

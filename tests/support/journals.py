@@ -1,0 +1,57 @@
+"""Records and journals for tests."""
+
+from contextlib import closing
+
+import numpy as np
+
+from htl_agent.records import Driver, FlowRecord, PredictionRecord
+from htl_agent.rows import HostRow
+from htl_agent.sinks.journal import Journal, JournalSettings, read_host_rows
+from htl_agent.sinks.journal.outbox import Outbox
+
+
+def opened(state_dir, host="web1", **settings):
+    return closing(PatientJournal(state_dir, host, JournalSettings(**settings)))
+
+
+class PatientJournal(Journal):
+    def write(self, records):
+        self.append(records)
+        assert self.flush(60), self.health()
+
+    def close(self, timeout=60):
+        super().close(timeout)
+
+
+def host_rows(times, width=50):
+    """Every value of a row follows from its time, so a reader can tell that it is intact."""
+    names = tuple(f"feature{column}" for column in range(width))
+    return [HostRow(float(time), names, time + np.arange(width) / 7) for time in times]
+
+
+def intact_times(state_dir, **span):
+    times = []
+    for block in read_host_rows(state_dir, **span):
+        assert (block.values == block.times[:, None] + np.arange(len(block.names)) / 7).all()
+        times += block.times.tolist()
+    return times
+
+
+def flow(time, evidence="1.9% of 45,000 segments retransmitted in 6 s", **measures):
+    ends = ("192.0.2.1:443", "[2001:db8::7]:50412")
+    return FlowRecord(time, "start", *ends, "loss", 0.9, "network", evidence, "normal", measures)
+
+
+def prediction(time, drivers=1):
+    effects = [Driver("kv3:file-nr", 0.001)] * drivers
+    return PredictionRecord(time, "kv", 3, "read", "s", 0.004, 0.003, 0.006, None, effects)
+
+
+def drain(outbox: Outbox):
+    """Acknowledge all that waits, and return its JSON."""
+    values = []
+    while messages := outbox.peek():
+        for message in messages:
+            assert outbox.acknowledge(message)
+            values.append(message.value)
+    return values

@@ -1,0 +1,1 @@
+"""Real services and stand-ins to run the agent against."""
