@@ -7,9 +7,10 @@ from pathlib import Path
 import click
 from rich.table import Table
 
+from htl_agent.cli.options import chosen_config, config_option
 from htl_agent.cli.output import console, json_option, plain, print_json, table
 from htl_agent.errors import InputError
-from htl_agent.sources.host import HostSettings, Step, compare_trees, watch_host
+from htl_agent.sources.host import Step, compare_trees, watch_host
 
 _LIVE_SECONDS = 1.0
 _PAGE_WIDTH = 100
@@ -26,16 +27,18 @@ _INSTANCE_AND_COLUMN = re.compile(r"^(?:(.+?)_)?(rx_rps/s|flw_lim/s|blg_len|[^_]
     metavar="DIR",
     help="A saved copy of /proc. Give two, the older first, to read them in place of this host.",
 )
+@config_option
 @json_option
 def sample(trees: tuple[Path, ...], as_json: bool) -> None:
     """Print one row of host counters, under sar's names, measured over one second."""
     if len(trees) not in (0, 2):
         raise click.UsageError("rates take two trees: --procfs OLD --procfs NEW")
-    settings = HostSettings()
+    settings = chosen_config().host
     step = compare_trees(settings, *trees) if trees else watch_host(settings, _LIVE_SECONDS)
     features = step.row.present()
     if not features:
-        raise InputError(f"no counter could be read: {next(iter(step.failures.values()))}")
+        cause = next(iter(step.failures.values()), "host.disable leaves none that this host has")
+        raise InputError(f"no counter could be read: {cause}")
     for collector, reason in step.failures.items():
         click.echo(f"htl-agent: the {collector} collector failed: {plain(reason)}", err=True)
     if as_json:

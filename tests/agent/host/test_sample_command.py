@@ -3,6 +3,7 @@ import os
 
 import pytest
 
+from htl_agent.sources.host.settings import COLLECTORS
 from tests.support.programs import assert_refused, run
 
 
@@ -74,3 +75,13 @@ def test_bad_trees_are_refused_in_one_line(host, trees, words):
     (host.root / "bare").mkdir()
     (host.root / "bare/uptime").write_text("200.00 1.00\n")
     assert_refused(sample(*(host.root / tree for tree in trees)), *words)
+
+
+def test_the_config_chooses_the_features(host, tmp_path):
+    trees = host.save("old", 100), host.save("new", 104)
+    config = tmp_path / "agent.toml"
+    config.write_text('[host]\nexclude_disks = ["sdb"]\n')
+    features = json.loads(sample(*trees, options=("--json", "--config", config)).stdout)["features"]
+    assert "sda_tps" in features and "sdb_tps" not in features
+    config.write_text(f"[host]\ndisable = {json.dumps(COLLECTORS)}\n")
+    assert_refused(sample(*trees, options=("--config", config)), "host.disable")
