@@ -1,0 +1,60 @@
+"""Naming a model on the command line: a file, or NAME or NAME@VERSION in the registry."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import click
+
+from htl_agent.errors import InputError
+from htl_agent.models.file import ModelFile, read_model
+from htl_agent.models.latency import LatencyModel
+from htl_agent.models.registry import Registry, is_model_name
+from htl_agent.state import default_state_dir
+
+registry_option = click.option(
+    "--state-dir",
+    "registry",
+    metavar="DIR",
+    type=click.Path(path_type=Path, file_okay=False, readable=False),
+    callback=lambda _, __, path: Registry(path or default_state_dir()),
+    help="The agent's state directory, which holds the registry.  [default: the agent's own]",
+)
+
+
+@dataclass(frozen=True)
+class FoundModel:
+    file: ModelFile
+    scorer: LatencyModel
+    path: Path
+    name: str | None = None  # set, with the version, for a model from the registry
+    version: int | None = None
+
+
+def find_model(reference: str, registry: Registry, *, attachments: bool = False) -> FoundModel:
+    """A file of that name comes first."""
+    path = Path(reference)
+    name, at, text = reference.partition("@")
+    number = version_number(text)
+    if path.is_file() or not is_model_name(name) or (at and number is None):
+        model = read_model(path, "latency", attachments=attachments)
+        return FoundModel(model, LatencyModel(model, reference), path)
+    try:
+        known = registry.names()
+    except InputError as error:
+        raise InputError(f"{reference}: no such model file, and {error}") from error
+    if name not in known:
+        listed = f" (it has {', '.join(known)})" if known else ""
+        raise InputError(
+            f"{reference}: no such model file, and no such name in the registry "
+            f"in {registry.state_dir}{listed}"
+        )
+    number = registry.index(name).serving if number is None else number
+    model = registry.load(name, number, attachments=attachments)
+    assert number is not None  # or load would have refused
+    scorer = LatencyModel(model, reference)
+    return FoundModel(model, scorer, registry.model_path(name, number), name, number)
+
+
+def version_number(text: str) -> int | None:
+    digits = text.removeprefix("v")
+    return int(digits) if digits.isdecimal() and len(digits) < 10 else None

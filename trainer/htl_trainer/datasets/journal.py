@@ -1,0 +1,77 @@
+"""Reading host rows and labels from the agent's journal."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from htl_agent.errors import InputError
+from htl_agent.rows import Floats
+from htl_agent.sinks.journal import read_host_rows, read_labels
+from htl_trainer.datasets.table import Table, check_size, some_of, to_float32
+from htl_trainer.datasets.times import format_time
+
+_SQLITE = b"SQLite format 3\0"
+
+
+class _Block(NamedTuple):
+    names: tuple[str, ...]
+    times: Floats
+    values: NDArray[np.float32]
+
+
+def is_journal(path: Path) -> bool:
+    """A state directory stands for its journal."""
+    if path.is_dir():
+        return True
+    with path.open("rb") as file:
+        return file.read(len(_SQLITE)) == _SQLITE
+
+
+def read_journal(path: Path) -> dict[str, Table]:
+    """Each host's rows."""
+    blocks: dict[str, list[_Block]] = {}
+    rows = cells = 0
+    for block in read_host_rows(path):
+        narrow = _Block(block.names, block.times, to_float32(block.values))
+        blocks.setdefault(block.host, []).append(narrow)
+        rows += len(block.times)
+        cells += block.values.size
+        check_size(str(path), rows, cells // rows)
+    if not blocks:
+        raise InputError(f"{path}: the journal holds no host rows")
+    return {host: _host_table(str(path), own) for host, own in blocks.items()}
+
+
+def _host_table(origin: str, blocks: list[_Block]) -> Table:
+    names = tuple(dict.fromkeys(name for block in blocks for name in block.names))
+    columns = {name: column for column, name in enumerate(names)}
+    times = np.concatenate([block.times for block in blocks])
+    check_size(origin, len(times), len(names))
+    values = np.empty((len(times), len(names)), np.float32)
+    end = len(times)
+    while blocks:  # each block is freed as the table fills
+        block = blocks.pop()
+        part = values[end - len(block.times) : end]
+        part[:] = np.nan
+        part[:, [columns[name] for name in block.names]] = block.values
+        end -= len(part)
+    keys = [format_time(time) for time in times.tolist()]
+    return Table(origin, "time", keys, times, True, names, values)
+
+
+def read_journal_labels(path: Path, service: str) -> Table:
+    """The measured values of one service."""
+    services = set()
+    found = []
+    for label in read_labels(path):
+        services.add(label.service)
+        if label.service == service:
+            found.append((label.time, label.value))
+    if not found:
+        known = f"it has {some_of(sorted(services))}" if services else "it has no labels at all"
+        raise InputError(f"{path}: the journal has no labels for the target {service!r}; {known}")
+    pairs = np.array(found)
+    keys = [format_time(time) for time, _ in found]
+    return Table(str(path), "time", keys, pairs[:, 0], True, (service,), pairs[:, 1:])
