@@ -63,4 +63,4 @@ class TargetScaling:
         return ((labels - self.centre) / (self.spread or 1.0)).astype(np.float32)
 
     def undo(self, outputs: Floats) -> NDArray[np.float64]:
-        return outputs.astype(float) * self.spread + self.centre
+        return outputs.astype(np.float64) * self.spread + self.centre

@@ -1,0 +1,1 @@
+"""Published experiments, repeated: one subpackage for each paper."""

@@ -1,0 +1,1 @@
+"""The experiments of García Sanz, Ebrahimi and Johnsson on heterogeneous transfer learning."""
