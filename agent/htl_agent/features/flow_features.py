@@ -1,11 +1,14 @@
 """The diagnosis model's inputs. Most are ratios, so that they mean the same on any path."""
 
-import numpy as np
+from collections.abc import Sequence
 
-from htl_agent.features.flow_activity import Activity
+import numpy as np
+from numpy.typing import NDArray
+
+from htl_agent.features.flow_activity import Activity, activity_of
 from htl_agent.features.flow_ratios import RATIOS, paper_ratios
 from htl_agent.rows import Floats
-from htl_agent.tcp_stats import Stat
+from htl_agent.tcp_stats import Stat, stack_windows
 
 # Below this, a round trip's changes are the hosts' scheduling and not the path's.
 _RTT_NOISE_US = 500
@@ -15,14 +18,26 @@ _RECENT_STEPS = 4
 def flow_features(activity: Activity) -> dict[str, Floats]:
     """Named columns, one value a flow. NaN is missing."""
     with np.errstate(divide="ignore", invalid="ignore"):
-        features = {
+        return {
             **dict(zip(RATIOS, paper_ratios(activity.total.T).T, strict=True)),
             "steps": np.where(activity.lifetime, 0.0, activity.real.sum(axis=0)),
             **_delivery(activity),
             **_delay(activity),
             **_sending(activity),
         }
-    return features
+
+
+def feature_matrix(activity: Activity, names: Sequence[str]) -> NDArray[np.float32]:
+    """The rows that a model takes, in training and in scoring alike."""
+    features = flow_features(activity)
+    with np.errstate(over="ignore"):
+        rows = np.array([features[name] for name in names], np.float32).T.copy()
+    rows[np.isinf(rows)] = np.nan
+    return rows
+
+
+def feature_names() -> tuple[str, ...]:
+    return tuple(flow_features(activity_of(stack_windows([]))))
 
 
 def _delivery(activity: Activity) -> dict[str, Floats]:

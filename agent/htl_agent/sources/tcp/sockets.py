@@ -58,3 +58,17 @@ def endpoints(ends: np.void) -> tuple[str, str]:
         endpoint(unpack(ends["local"].tobytes()), int(ends["local_port"])),
         endpoint(unpack(ends["peer"].tobytes()), int(ends["peer_port"])),
     )
+
+
+def peer_networks(ends: Ends) -> tuple[NDArray[np.void], NDArray[np.intp]]:
+    """The distinct networks of the peers, /24 or /64, and the one that each socket belongs to."""
+    addresses = ends["peer"].copy()
+    is_ipv4 = (addresses[:, :12] == np.frombuffer(MAPPED_PREFIX, np.uint8)).all(axis=1)
+    addresses[:, 15] = 0
+    addresses[~is_ipv4, 8:] = 0
+    return np.unique(addresses.view("V16")[:, 0], return_inverse=True)
+
+
+def network_name(packed: bytes) -> str:
+    address = unpack(packed)
+    return f"{address}/{24 if address.version == 4 else 64}"

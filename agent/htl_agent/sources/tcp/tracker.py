@@ -26,7 +26,8 @@ class FlowTracker:
     Each poll builds its state from the sockets present, so a closed one leaves nothing behind.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, *, keep_idle: bool = False) -> None:
+        self._keep_idle = keep_idle
         self._times = np.zeros(WINDOW_SNAPSHOTS)
         self._remember(
             Sockets(np.empty(0, ENDS), np.empty((0, len(Stat)))),
@@ -60,7 +61,8 @@ class FlowTracker:
         before[self._cookies[before] != cookies] = -1
         ages = np.minimum(self._ages[before] + 1, WINDOW_SNAPSHOTS)
         sent = sockets.stats[:, Stat.data_segs_out][order] - self._baseline[before]
-        sending = np.flatnonzero(np.abs(sent) > 0)  # negative after a wrap; NaN when new
+        # Negative after a wrap, and NaN for a socket that is new.
+        sending = np.flatnonzero((np.abs(sent) > 0) | self._keep_idle)
 
         before = before[sending]
         slots = self._slots[before]
@@ -69,7 +71,9 @@ class FlowTracker:
         continuing = slots >= 0
         history[continuing, :-1] = self._history[slots[continuing], 1:]
         # A socket that was idle until now had these same counters all along.
-        history[~continuing, :-1] = self._stats[self._order[before[~continuing]], None]
+        woken = ~continuing & (before >= 0)
+        history[woken, :-1] = self._stats[self._order[before[woken]], None]
+        history[before < 0, :-1] = history[before < 0, -1:]
 
         self._times = np.append(self._times[1:], time)
         snapshots = ages[sending]

@@ -1,0 +1,93 @@
+"""A verdict in words and numbers, for a person and for the records."""
+
+from math import isfinite, isnan
+
+import msgspec
+
+from htl_agent.models.diagnosis.decision import MIN_SEGMENTS
+from htl_agent.verdicts import Diagnosis, Limit, Measure, Verdicts
+
+_NAMES = [measure.name for measure in Measure]
+_QUEUE_FLOOR_S = 0.001
+_QUEUE_SHARE = 0.15
+
+
+class Explained(msgspec.Struct):
+    local: str
+    peer: str
+    diagnosis: str
+    confidence: float
+    limited_by: str
+    evidence: str
+    measures: dict[str, float]
+
+
+def explain(verdicts: Verdicts, flow: int, local: str, peer: str) -> Explained:
+    diagnosis = Diagnosis(verdicts.diagnosis[flow])
+    measures = dict(zip(_NAMES, verdicts.measures[flow].tolist(), strict=True))
+    return Explained(
+        local,
+        peer,
+        diagnosis.name,
+        round(float(verdicts.confidence[flow]), 3),
+        Limit(verdicts.limit[flow]).name,
+        _evidence(diagnosis, measures),
+        {name: round(value, 6) for name, value in measures.items() if isfinite(value)},
+    )
+
+
+def _evidence(diagnosis: Diagnosis, measures: dict[str, float]) -> str:
+    single = measures["snapshots"] == 1
+    span = "over its lifetime" if single else f"in {measures['seconds']:,.0f} s"
+    words = (_reason if diagnosis is Diagnosis.unknown else _finding)(diagnosis, measures, span)
+    return f"{words} (a single snapshot: judged on lifetime ratios)" if single else words
+
+
+def _reason(_: Diagnosis, measures: dict[str, float], span: str) -> str:
+    segments, resent = measures["segments"], measures["retransmitted"]
+    if isnan(measures["reordered"]):
+        return "no verdict: the counters that Linux and ss 4.19 added are missing"
+    if segments >= MIN_SEGMENTS and isnan(measures["min_rtt_seconds"]):
+        return "no verdict: no round trip has been measured"
+    if segments >= MIN_SEGMENTS:
+        return f"no verdict yet: {segments:,.0f} segments {span}, too short a time to be sure"
+    stalled = f", {resent:,.0f} of them retransmitted" if resent else ""
+    return (
+        f"sent too little: {segments:,.0f} segments {span}{stalled}; a verdict takes {MIN_SEGMENTS}"
+    )
+
+
+def _finding(diagnosis: Diagnosis, measures: dict[str, float], span: str) -> str:
+    def share(name: str) -> str:
+        return f"{_percent(measures[name] / measures['segments'])} of {measures['segments']:,.0f} segments"
+
+    resent, twice = measures["retransmitted"], measures["duplicated"]
+    rtt, best = measures["rtt_seconds"], measures["min_rtt_seconds"]
+    if diagnosis is Diagnosis.duplicate:
+        return f"{share('duplicated')} arrived twice {span}; {resent:,.0f} were sent twice"
+    if diagnosis is Diagnosis.reorder:
+        return (
+            f"{share('reordered')} arrived out of order {span}, "
+            f"causing {min(resent, twice):,.0f} needless retransmissions"
+        )
+    if diagnosis is Diagnosis.jitter:
+        return (
+            f"round trips averaged {_ms(rtt)} ± {_ms(measures['rtt_variation_seconds'])} against "
+            f"a best of {_ms(best)} {span}; {share('reordered')} arrived out of order"
+        )
+    queueing = rtt - best > max(_QUEUE_FLOOR_S, _QUEUE_SHARE * best)
+    queue = (
+        f"{_ms(rtt - best)} of queueing on a {_ms(best)} path" if queueing else "no queue building"
+    )
+    words = f"{share('retransmitted')} retransmitted {span}, with {queue}"
+    if diagnosis is Diagnosis.normal and resent > twice:
+        return f"{words}: no more than congestion can explain"
+    return words
+
+
+def _percent(ratio: float) -> str:
+    return f"{float(f'{min(ratio, 1) * 100:.2g}'):f}".rstrip("0").rstrip(".") + "%"
+
+
+def _ms(seconds: float) -> str:
+    return f"{seconds * 1000:,.0f} ms" if seconds >= 0.01 else f"{seconds * 1000:.2g} ms"

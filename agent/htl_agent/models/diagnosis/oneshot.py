@@ -1,0 +1,52 @@
+"""A verdict for every flow at once: from saved text, or from watching the kernel for a while."""
+
+import time
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from htl_agent.errors import InputError
+from htl_agent.models.diagnosis.classifier import Classifier
+from htl_agent.models.diagnosis.decision import MIN_SEGMENTS
+from htl_agent.models.diagnosis.evidence import Explained, explain
+from htl_agent.rows import Floats
+from htl_agent.sources.tcp.filter import SocketFilter
+from htl_agent.sources.tcp.netlink import SocketDumper
+from htl_agent.sources.tcp.sockets import endpoints
+from htl_agent.sources.tcp.ss_text import SavedFlow, read_flows
+from htl_agent.sources.tcp.tracker import FlowTracker
+from htl_agent.tcp_stats import WRAP, Stat, stack_windows
+
+_HORIZON_SECONDS = 10
+_BATCH = 4096
+
+
+def judge_text(classifier: Classifier, lines: Iterable[str], origin: str) -> Iterator[Explained]:
+    flows = read_flows(lines, origin)
+    for start in range(0, len(flows), _BATCH):
+        batch = flows[start : start + _BATCH]
+        verdicts = classifier.judge(stack_windows([_last_seconds(flow) for flow in batch]))
+        for index, flow in enumerate(batch):
+            yield explain(verdicts, index, flow.local, flow.peer)
+
+
+def _last_seconds(flow: SavedFlow) -> tuple[Floats, Floats]:
+    """Snapshots far apart reach back only as far as a verdict needs."""
+    sent = (flow.stats[-1, Stat.data_segs_out] - flow.stats[:, Stat.data_segs_out]) % WRAP
+    recent = np.flatnonzero(flow.times >= flow.times[-1] - _HORIZON_SECONDS)[0]
+    first = min(recent, np.flatnonzero(sent >= MIN_SEGMENTS).max(initial=0))
+    return flow.times[first:], flow.stats[first:]
+
+
+def judge_live(classifier: Classifier, sockets: SocketFilter, seconds: int) -> Iterator[Explained]:
+    dumper, tracker = SocketDumper(), FlowTracker(keep_idle=True)
+    started = time.monotonic()
+    for second in range(seconds + 1):
+        time.sleep(max(0, started + second - time.monotonic()))
+        try:
+            flows = tracker.update(sockets.apply(dumper.dump()), time.monotonic())
+        except OSError as error:
+            raise InputError(f"cannot list sockets: sock_diag: {error.strerror}") from error
+    verdicts = classifier.judge(flows.windows)
+    for index, ends in enumerate(flows.ends):
+        yield explain(verdicts, index, *endpoints(ends))
