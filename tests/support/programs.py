@@ -1,5 +1,6 @@
 """Running the installed commands as a user would."""
 
+import socket
 import subprocess
 import sys
 import time
@@ -30,3 +31,9 @@ def wait_for(condition, what, seconds=60):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
         time.sleep(0.05)
     return outcome
+
+
+def free_port():
+    """For programs that cannot be given port 0, and for an address where nothing answers."""
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]

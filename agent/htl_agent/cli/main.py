@@ -1,20 +1,43 @@
 """`htl-agent`."""
 
+import logging
+import os
+
 import click
 
 from htl_agent import __version__
 from htl_agent.cli.group import LazyGroup, run
+from htl_agent.cli.options import agent_options, chosen_config
+from htl_agent.signals import Signals
 
 COMMANDS = {
+    "check": ("htl_agent.cli.check:check", "Check the config, collectors, models and sinks."),
     "sample": ("htl_agent.cli.sample:sample", "Print one row of host counters."),
+    "diagnose": ("htl_agent.cli.diagnose:diagnose", "Judge live flows, or saved `ss -ti` text."),
+    "top": ("htl_agent.cli.top:top", "Watch a running agent."),
 }
 
 
-@click.group(cls=LazyGroup, lazy=COMMANDS)
+@click.group(cls=LazyGroup, lazy=COMMANDS, invoke_without_command=True)
+@agent_options
 @click.version_option(__version__)
-def agent() -> None:
-    """Watch this host's counters and TCP flows."""
+@click.pass_context
+def agent(context: click.Context) -> None:
+    """Say why this host's TCP flows are slow, and what latency its clients see.
+
+    Without a command, run the daemon. SIGHUP reloads its config; SIGTERM stops it.
+    """
+    if context.invoked_subcommand:
+        return
+    signals = Signals()  # before the slow imports, during which a SIGHUP would be fatal
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", datefmt="%F %T")
+    logging.getLogger("htl_agent").setLevel(logging.INFO)
+    from htl_agent.daemon import loop
+
+    loop.run(chosen_config, signals)
 
 
 def main() -> None:
+    # numpy would start a thread for each CPU, and the agent has no use for any.
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
     run(agent, "htl-agent")

@@ -1,0 +1,3 @@
+from htl_agent.cli.main import main
+
+main()

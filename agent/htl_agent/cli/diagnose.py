@@ -1,0 +1,74 @@
+"""`htl-agent diagnose`."""
+
+from collections import Counter
+from collections.abc import Iterable
+from pathlib import Path
+
+import click
+
+from htl_agent.cli.flow_table import flow_lines, summary
+from htl_agent.cli.options import chosen_config, config_option
+from htl_agent.cli.output import console, json_option, print_json
+from htl_agent.models.diagnosis.classifier import Classifier
+from htl_agent.models.diagnosis.evidence import Explained
+from htl_agent.models.diagnosis.oneshot import judge_live, judge_text
+from htl_agent.sources.tcp.filter import SocketFilter
+from htl_agent.sources.tcp.ss_text import MAX_LINE_CHARS
+from htl_agent.tcp_stats import WINDOW_SNAPSHOTS
+
+_UNKNOWN_SHOWN = 10
+
+
+@click.command()
+@click.argument("file", required=False, type=click.Path(allow_dash=True))
+@click.option(
+    "--seconds",
+    type=click.IntRange(0, 86400),
+    help=f"How long to watch live flows.  [default: {WINDOW_SNAPSHOTS - 1}]",
+)
+@click.option("--model", type=Path, metavar="FILE", help="A diagnosis model of your own.")
+@config_option
+@json_option
+def diagnose(file: str | None, seconds: int | None, model: Path | None, as_json: bool) -> None:
+    """Say why each established TCP flow is slow.
+
+    FILE holds the output of `ss -ti`: one snapshot, or several appended. Use - for standard
+    input. Without FILE, watch this host's flows.
+    """
+    config = chosen_config()
+    classifier = Classifier.load(model or config.diagnosis.model)
+    show = _print_json if as_json else _print_report
+    if file is None:
+        seconds = WINDOW_SNAPSHOTS - 1 if seconds is None else seconds
+        click.echo(f"Watching this host's flows for {seconds} s...", err=True)
+        show(judge_live(classifier, SocketFilter(config.tcp), seconds))
+    elif seconds is not None:
+        raise click.UsageError("--seconds is for live flows, and cannot go with a FILE")
+    else:
+        with click.open_file(file, encoding="utf-8-sig", errors="replace") as text:
+            lines = iter(lambda: text.readline(MAX_LINE_CHARS), "")
+            show(judge_text(classifier, lines, "standard input" if file == "-" else file))
+
+
+def _print_json(flows: Iterable[Explained]) -> None:
+    for flow in flows:
+        print_json(flow)
+
+
+def _print_report(flows: Iterable[Explained]) -> None:
+    ordered = sorted(
+        flows,
+        key=lambda flow: (
+            flow.diagnosis == "unknown",
+            flow.diagnosis == "normal",
+            -flow.measures.get("segments", 0),
+        ),
+    )
+    counts = Counter(flow.diagnosis for flow in ordered)
+    hidden = max(counts["unknown"] - _UNKNOWN_SHOWN, 0)
+    screen = console()
+    screen.print(summary(counts))
+    for line in flow_lines(ordered[: len(ordered) - hidden]):
+        screen.print(line, soft_wrap=True)
+    if hidden:
+        screen.print(f"... and {hidden:,} more without a verdict; --json lists them all")

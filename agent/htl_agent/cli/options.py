@@ -1,0 +1,39 @@
+"""The options that say which agent is meant. They work before or after a command's name."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+if TYPE_CHECKING:
+    from htl_agent.config import Config
+
+_Command = TypeVar("_Command")
+_KEY = "htl_agent.options"
+
+
+def _keep(context: click.Context, option: click.Parameter, value: object) -> None:
+    if value is not None:
+        context.meta.setdefault(_KEY, {})[option.name] = value
+
+
+def _option(*names: str, **details: Any) -> Any:
+    return click.option(*names, expose_value=False, callback=_keep, **details)
+
+
+config_option = _option("--config", "path", type=Path, metavar="FILE", help="A TOML config.")
+listen_option = _option("--listen", metavar="ADDR:PORT", help="Default: 127.0.0.1:19847.")
+state_dir_option = _option(
+    "--state-dir", type=Path, metavar="DIR", help="Where the journal and the models are kept."
+)
+
+
+def agent_options(command: _Command) -> _Command:
+    decorated: _Command = config_option(listen_option(state_dir_option(command)))
+    return decorated
+
+
+def chosen_config() -> "Config":
+    from htl_agent.config import load_config  # brings in numpy, which --help can do without
+
+    return load_config(**{"path": None, **click.get_current_context().meta.get(_KEY, {})})

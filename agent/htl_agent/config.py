@@ -1,0 +1,112 @@
+"""The TOML config. Every key has a default, and a key or value that is wrong is refused by name."""
+
+import difflib
+import re
+import socket
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, field
+
+from htl_agent.address import DEFAULT_LISTEN, Address
+from htl_agent.errors import InputError
+from htl_agent.settings import Section
+from htl_agent.sinks.journal import JournalSettings
+from htl_agent.sinks.kafka import KafkaSettings
+from htl_agent.sources.host import HostSettings
+from htl_agent.sources.tcp.filter import TcpSettings
+from htl_agent.state import default_state_dir
+
+MAX_CONFIG_BYTES = 1 << 20
+
+
+class DiagnosisSettings(Section, frozen=True):
+    model: Path | None = None  # in place of the bundled one
+    record_every_verdict: bool = False
+    max_peer_networks: Annotated[int, Meta(ge=0, le=1000)] = 20
+
+
+class Config(Section, frozen=True):
+    listen: str = DEFAULT_LISTEN
+    state_dir: Path = field(default_factory=default_state_dir)
+    hostname: Annotated[str, Meta(pattern=r"\A[\w.-]{1,253}\Z")] = field(
+        default_factory=socket.gethostname
+    )
+    poll_seconds: Annotated[float, Meta(ge=0.05, le=60)] = 1.0
+    host: HostSettings = HostSettings()
+    tcp: TcpSettings = TcpSettings()
+    diagnosis: DiagnosisSettings = DiagnosisSettings()
+    journal: JournalSettings = JournalSettings()
+    kafka: KafkaSettings = KafkaSettings()
+
+    def __post_init__(self) -> None:
+        try:
+            Address.parse(self.listen)
+        except ValueError as error:
+            raise ValueError(f"listen: {error}") from None
+
+    @property
+    def address(self) -> Address:
+        return Address.parse(self.listen)
+
+
+def load_config(path: Path | None, **overrides: object) -> Config:
+    """`overrides` come from the command line, and win unless they are None."""
+    config = _read(path) if path else Config()
+    given = {key: value for key, value in overrides.items() if value is not None}
+    try:
+        return msgspec.structs.replace(config, **given)
+    except ValueError as error:
+        raise InputError(f"--{error}") from None
+
+
+def _read(path: Path) -> Config:
+    def relative_to_the_file(kind: type, value: object) -> Path:
+        if kind is not Path or not isinstance(value, str) or not value or "\0" in value:
+            raise ValueError("Expected a path in quotes")
+        return path.absolute().parent / Path(value).expanduser()
+
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_CONFIG_BYTES + 1)
+        if len(content) > MAX_CONFIG_BYTES:
+            raise InputError(f"{path}: a config may be {MAX_CONFIG_BYTES >> 20} MB at most")
+        tables = tomllib.loads(content.decode("utf-8-sig"))
+        return msgspec.convert(tables, Config, dec_hook=relative_to_the_file)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from error
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path}: not UTF-8 text, at byte {error.start}") from error
+    except msgspec.ValidationError as error:
+        raise InputError(f"{path}: {_by_key(str(error))}") from error
+    except (ValueError, RuntimeError) as error:  # also: nested too deep, or ~ of an unknown user
+        raise InputError(f"{path}: not valid TOML: {error}") from error
+
+
+def _by_key(message: str) -> str:
+    """Put the key first in msgspec's message, and suggest the one that was meant."""
+    cause, _, place = message.partition(" - at `$")
+    place = place.strip("`.")
+    if unknown := re.fullmatch(r"Object contains unknown field `(.*)`", cause, re.DOTALL):
+        key = f"{place}.{unknown[1]}".removeprefix(".")
+        keys = config_keys()
+        misplaced = [known for known in keys if known.rpartition(".")[2] == unknown[1].lower()]
+        meant = misplaced or difflib.get_close_matches(key.lower(), keys, 1)
+        return f"unknown key {key}" + (f"; did you mean {meant[0]}?" if meant else "")
+    cause = cause[0].lower() + cause[1:]
+    return f"{place}: {cause}" if place else cause
+
+
+def config_keys(section: Any = None, prefix: str = "") -> list[str]:
+    """Every table and key, dotted."""
+    keys = []
+    for entry in (section or msgspec.inspect.type_info(Config)).fields:
+        keys.append(prefix + entry.encode_name)
+        inner = [entry.type, *getattr(entry.type, "types", ())]
+        inner += [kind.item_type for kind in inner if hasattr(kind, "item_type")]
+        for kind in inner:
+            if isinstance(kind, msgspec.inspect.StructType):
+                keys += config_keys(kind, f"{prefix}{entry.encode_name}.")
+    return keys

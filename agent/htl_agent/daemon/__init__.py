@@ -1,0 +1,1 @@
+"""The running agent: its poll loop and the parts that the loop drives."""

@@ -1,0 +1,134 @@
+"""Trying each part that the daemon would use, without disturbing one that runs."""
+
+import http.client
+import os
+import time
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from htl_agent.address import Address
+from htl_agent.config import Config
+from htl_agent.errors import InputError
+from htl_agent.models.diagnosis.classifier import Classifier
+from htl_agent.models.serving import ServedModels
+from htl_agent.rows import HostRow
+from htl_agent.sinks.journal import journal_path, read_host_rows
+from htl_agent.sinks.kafka import probe
+from htl_agent.sinks.web.server import WebServer
+from htl_agent.sources.host import HostSampler
+from htl_agent.sources.tcp.filter import SocketFilter
+from htl_agent.sources.tcp.netlink import SocketDumper
+from htl_agent.tcp_stats import Stat
+
+_KAFKA_SECONDS = 5
+_SAMPLE_SECONDS = 0.5
+
+
+@dataclass(frozen=True)
+class Finding:
+    check: str
+    status: Literal["ok", "note", "fail"]
+    detail: str
+
+
+def findings(config: Config) -> Iterator[Finding]:
+    with closing(HostSampler(config.host)) as sampler:
+        sampler.sample(time.monotonic(), time.time())
+        time.sleep(_SAMPLE_SECONDS)
+        row = sampler.sample(time.monotonic(), time.time())
+        assert row is not None
+        yield from _host(sampler, row)
+    yield _sockets(config)
+    yield from _models(config, row)
+    yield _listener(config.address)
+    yield _journal(config)
+    yield _kafka(config)
+
+
+def _host(sampler: HostSampler, row: HostRow) -> Iterator[Finding]:
+    working = sum(error is None for error in sampler.status.values())
+    yield Finding("host", "ok", f"{len(row.present())} counters from {working} collectors")
+    for name, error in sampler.status.items():
+        if error:
+            yield Finding(name, "fail", f"{error}; make it readable, or list it in host.disable")
+    for name, reason in sampler.absent.items():
+        yield Finding(name, "note", f"this kernel does not have it: {reason}")
+
+
+def _sockets(config: Config) -> Finding:
+    if not config.tcp.enabled:
+        return Finding("tcp", "note", "switched off by tcp.enabled")
+    try:
+        sockets = SocketDumper().dump()
+    except OSError as error:
+        mend = "load the tcp_diag module and allow AF_NETLINK, or set tcp.enabled = false"
+        return Finding("tcp", "fail", f"sock_diag: {error.strerror}; {mend}")
+    if len(sockets) and np.isnan(sockets.stats[:, Stat.reord_seen]).all():
+        return Finding("tcp", "note", "this kernel lacks counters that Linux 4.19 added")
+    kept = len(SocketFilter(config.tcp).apply(sockets))
+    return Finding("tcp", "ok", f"{len(sockets):,} established flows, {kept:,} pass the filters")
+
+
+def _models(config: Config, row: HostRow) -> Iterator[Finding]:
+    try:
+        classifier = Classifier.load(config.diagnosis.model)
+        yield Finding(
+            "diagnosis model", "ok", f"{config.diagnosis.model or 'bundled'}, id {classifier.id}"
+        )
+    except InputError as error:
+        yield Finding("diagnosis model", "fail", f"{error}; mend or remove diagnosis.model")
+    with closing(ServedModels(config.state_dir, config.hostname)) as models:
+        withheld = {record.model: record.withheld for record in models.score(row)}
+        for model in models.status():
+            check = f"model {model.name}"
+            if model.error:
+                yield Finding(check, "fail", f"{model.error}; see `htl-trainer models rollback`")
+            elif reason := withheld.get(model.name):
+                mend = "`htl-trainer transfer` fits it to this host"
+                yield Finding(check, "note", f"no prediction: {reason.replace('_', ' ')}; {mend}")
+            elif model.version:
+                yield Finding(check, "ok", f"version {model.version} scores this host")
+
+
+def _listener(address: Address) -> Finding:
+    try:
+        WebServer(address, {}).close()
+    except InputError as error:
+        if _agent_answers(address.reachable()):
+            return Finding("listen", "ok", f"an agent is already serving {address}")
+        return Finding("listen", "fail", f"{error}; choose another with --listen")
+    return Finding("listen", "ok", f"{address} is free")
+
+
+def _agent_answers(address: Address) -> bool:
+    try:
+        with closing(http.client.HTTPConnection(*address, timeout=2)) as connection:
+            connection.request("GET", "/metrics")
+            return b"htl_build_info" in connection.getresponse().read(1 << 20)
+    except (OSError, UnicodeError, http.client.HTTPException):
+        return False
+
+
+def _journal(config: Config) -> Finding:
+    path = journal_path(config.state_dir).absolute()
+    nearest = next(place for place in (path, *path.parents) if os.access(place, os.F_OK))
+    if not os.access(nearest, os.W_OK) or (nearest != path and not nearest.is_dir()):
+        return Finding("journal", "fail", f"cannot write in {nearest}; choose another --state-dir")
+    if nearest == path:
+        try:
+            next(iter(read_host_rows(path)), None)
+        except InputError as error:
+            return Finding("journal", "fail", str(error))
+    return Finding("journal", "ok", f"{path}, up to {config.journal.max_megabytes} MB")
+
+
+def _kafka(config: Config) -> Finding:
+    if not config.kafka.brokers:
+        return Finding("kafka", "ok", "not configured")
+    if problem := probe(config.kafka, _KAFKA_SECONDS):
+        return Finding("kafka", "fail", f"{problem}; see the [kafka] table")
+    return Finding("kafka", "ok", f"topic {config.kafka.topic} is reachable")

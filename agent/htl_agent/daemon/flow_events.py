@@ -1,0 +1,85 @@
+"""Deciding which verdicts become records."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from htl_agent.models.diagnosis.evidence import Explained
+from htl_agent.records import FlowEvent, FlowRecord
+from htl_agent.sinks.flow_report import FlowReport
+from htl_agent.verdicts import Diagnosis
+
+REMINDER_SECONDS = 60
+
+
+@dataclass(slots=True)
+class _Fault:
+    code: int
+    told: Explained
+    told_at: float
+
+
+class FlowEvents:
+    """A record when a fault starts, once a minute while it lasts, and when it ends."""
+
+    def __init__(self) -> None:
+        self._faults: dict[int, _Fault] = {}
+
+    def records(
+        self, report: FlowReport, monotonic: float, wall: float, *, every_verdict: bool = False
+    ) -> list[FlowRecord]:
+        codes = report.verdicts.diagnosis
+        if not (self._faults or every_verdict or codes.max(initial=0) > Diagnosis.normal):
+            return []
+        cookies = report.ends["cookie"]
+        least = Diagnosis.normal if every_verdict else Diagnosis.normal + 1
+        rows = np.flatnonzero((codes >= least) | self._was_faulty(cookies))
+        earlier, self._faults = self._faults, {}
+        records = []
+        for row, cookie, code in zip(
+            rows.tolist(), cookies[rows].tolist(), codes[rows].tolist(), strict=True
+        ):
+            fault = earlier.pop(cookie, None)
+            events = _events(fault, code, monotonic)
+            if events or every_verdict:
+                (flow,) = report.explained([row])
+                previous = fault.told.diagnosis if fault else None
+                records += [_record(wall, event, flow, previous) for event in events or ["verdict"]]
+                if events:
+                    fault = _Fault(code, flow, monotonic)
+            if fault and code > Diagnosis.normal:
+                self._faults[cookie] = fault
+        return records + [_vanished(wall, fault.told) for fault in earlier.values()]
+
+    def _was_faulty(self, cookies: NDArray[np.uint64]) -> NDArray[np.bool_]:
+        return np.isin(cookies, np.fromiter(self._faults, np.uint64))
+
+
+def _events(fault: _Fault | None, code: int, monotonic: float) -> list[FlowEvent]:
+    if fault and fault.code == code:
+        return ["ongoing"] if monotonic - fault.told_at >= REMINDER_SECONDS else []
+    ended: list[FlowEvent] = ["end"] if fault else []
+    return [*ended, "start"] if code > Diagnosis.normal else ended
+
+
+def _record(time: float, event: FlowEvent, flow: Explained, previous: str | None) -> FlowRecord:
+    return FlowRecord(
+        time,
+        event,
+        flow.local,
+        flow.peer,
+        flow.diagnosis,
+        flow.confidence,
+        flow.limited_by,
+        flow.evidence,
+        previous,
+        flow.measures,
+    )
+
+
+def _vanished(time: float, last: Explained) -> FlowRecord:
+    gone = Explained(
+        last.local, last.peer, "unknown", 0.0, "unknown", "the flow closed or stopped sending", {}
+    )
+    return _record(time, "end", gone, last.diagnosis)

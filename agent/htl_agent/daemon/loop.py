@@ -1,0 +1,51 @@
+"""The cadence of polls, on the monotonic clock."""
+
+import logging
+import signal
+import time
+from collections.abc import Callable
+from contextlib import closing
+
+from htl_agent.config import Config
+from htl_agent.daemon.agent import Agent
+from htl_agent.errors import InputError
+from htl_agent.signals import Signals
+
+log = logging.getLogger(__name__)
+
+
+def run(read_config: Callable[[], Config], signals: Signals) -> None:
+    with closing(Agent(read_config())) as agent:
+        log.info("state is in %s; `htl-agent top` shows the flows", agent.config.state_dir)
+        due = time.monotonic() + agent.config.poll_seconds
+        while True:
+            received = signals.wait(due - time.monotonic())
+            if received == signal.SIGHUP:
+                _reload(agent, read_config)
+            elif received:
+                log.info("stopping")
+                return
+            if (now := time.monotonic()) >= due:
+                due, missed = next_poll(due, now, agent.config.poll_seconds)
+                agent.polls_missed += missed
+                agent.poll()
+
+
+def next_poll(due: float, now: float, period: float) -> tuple[float, int]:
+    """When to poll after this one, and how many polls were missed before it.
+
+    Late polls are not made up for: rates over a few milliseconds would be noise.
+    """
+    late = now - due
+    return (due if late < period / 2 else now) + period, int(late / period)
+
+
+def _reload(agent: Agent, read_config: Callable[[], Config]) -> None:
+    try:
+        agent.reconfigure(read_config())
+    except InputError as error:
+        agent.config_error = str(error)
+        log.error("reload refused, the old config stays: %s", error)
+    else:
+        agent.config_error = None
+        log.info("reloaded")

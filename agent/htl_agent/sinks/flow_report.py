@@ -1,0 +1,66 @@
+"""One poll's verdicts, and the summaries that the sinks draw from them."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from htl_agent.models.diagnosis.evidence import Explained, explain
+from htl_agent.sources.tcp.sockets import ENDS, Ends, endpoints, network_name, peer_networks
+from htl_agent.verdicts import FAULTS, Diagnosis, Measure, Verdicts
+
+
+@dataclass(frozen=True, slots=True)
+class PeerNetwork:
+    network: str
+    flows: dict[str, int]  # by diagnosis, of the flows that have a verdict
+    retransmit_ratio: float
+
+
+@dataclass(frozen=True, slots=True)
+class FlowReport:
+    established: int
+    ends: Ends  # of the flows that sent within their window; the rest are `unknown`
+    verdicts: Verdicts
+
+    @classmethod
+    def empty(cls) -> "FlowReport":
+        return cls(0, np.empty(0, ENDS), Verdicts.unknown(0))
+
+    def counts(self) -> dict[str, int]:
+        counts = np.bincount(self.verdicts.diagnosis, minlength=len(Diagnosis))
+        counts[Diagnosis.unknown] += self.established - len(self.verdicts)
+        return {diagnosis.name: int(counts[diagnosis]) for diagnosis in Diagnosis}
+
+    def explained(self, flows: Iterable[int]) -> list[Explained]:
+        return [explain(self.verdicts, flow, *endpoints(self.ends[flow])) for flow in flows]
+
+    def by_urgency(self) -> NDArray[np.intp]:
+        """Faults first, then the other verdicts; within each, those that sent most."""
+        rank = np.minimum(self.verdicts.diagnosis, FAULTS[0])
+        return np.lexsort((-self.verdicts.measures[:, Measure.segments], -rank))
+
+    def worst_networks(self, limit: int) -> list[PeerNetwork]:
+        """The peer networks with the most faulty flows."""
+        if self.verdicts.diagnosis.max(initial=0) <= Diagnosis.normal:
+            return []
+        judged = self.verdicts.diagnosis != Diagnosis.unknown
+        verdicts = self.verdicts[judged]
+        networks, network_of = peer_networks(self.ends[judged])
+        flows = np.zeros((len(networks), len(Diagnosis)), np.intp)
+        np.add.at(flows, (network_of, verdicts.diagnosis), 1)
+        faulty = flows[:, FAULTS[0] :].sum(axis=1)
+        resent, sent = (
+            np.bincount(network_of, verdicts.measures[:, measure])
+            for measure in (Measure.retransmitted, Measure.segments)
+        )
+        return [
+            PeerNetwork(
+                network_name(networks[index].tobytes()),
+                {name.name: int(flows[index, name]) for name in (Diagnosis.normal, *FAULTS)},
+                float(resent[index] / sent[index]),
+            )
+            for index in np.argsort(-faulty, kind="stable")[:limit]
+            if faulty[index]
+        ]

@@ -1,0 +1,61 @@
+"""Every metric that the agent exports: its name, labels and meaning."""
+
+from typing import Literal, NamedTuple
+
+
+class Metric(NamedTuple):
+    name: str
+    labels: tuple[str, ...]
+    meaning: str
+
+    @property
+    def kind(self) -> Literal["counter", "gauge"]:
+        return "counter" if self.name.endswith("_total") else "gauge"
+
+
+def _table(*rows: tuple[str, str]) -> dict[str, Metric]:
+    metrics = {}
+    for series, meaning in rows:
+        name, _, labels = series.removesuffix("}").partition("{")
+        metrics[name] = Metric(f"htl_{name}", tuple(filter(None, labels.split(","))), meaning)
+    return metrics
+
+
+METRICS = _table(
+    ("tcp_flows{diagnosis}", "Established TCP flows."),
+    ("tcp_flows_limited{limited_by}", "Flows with a verdict, by what holds them back."),
+    ("peer_network_flows{network,diagnosis}", "Flows with a verdict, in the worst peer networks."),
+    ("peer_network_retransmit_ratio{network}", "Share of their segments that were retransmitted."),
+    ("tcp_checksum_errors_total", "TCP segments that reached this host with a bad checksum."),
+    ("interface_crc_errors_total{interface}", "Frames that reached this host with a bad CRC."),
+    ("predicted_latency_seconds{model}", "The latency that the service's clients should see now."),
+    ("predicted_latency_lower_seconds{model}", "The low end of its 90% interval."),
+    ("predicted_latency_upper_seconds{model}", "The high end of its 90% interval."),
+    ("predicted_value{model}", "The prediction, in the labels' unit, where that is not a time."),
+    ("predicted_value_lower{model}", "The low end of its 90% interval."),
+    ("predicted_value_upper{model}", "The high end of its 90% interval."),
+    (
+        "prediction_withheld{model,reason}",
+        "1 while the model gives no prediction, with the reason.",
+    ),
+    ("model_version{model}", "The registry version that is being scored."),
+    ("model_load_success{model}", "0 while the promoted version cannot be loaded or scored."),
+    ("collector_success{collector}", "1 if the collector's last poll worked."),
+    ("polls_total{collector}", "Polls of the collector."),
+    ("poll_failures_total{collector}", "Polls of the collector that failed."),
+    ("polls_missed_total", "Polls that were skipped because the agent ran late."),
+    ("poll_duration_seconds", "How long the last poll of all collectors took."),
+    ("last_poll_timestamp_seconds", "When the last poll ran."),
+    ("config_last_reload_successful", "0 if the last reload was refused."),
+    ("journal_writable", "0 while the journal cannot be written."),
+    ("journal_size_bytes", "The journal's size on disk."),
+    ("journal_records_total", "Records written to the journal."),
+    ("journal_dropped_records_total{reason}", "Records that the journal could not keep."),
+    ("kafka_connected", "1 while the brokers acknowledge records."),
+    ("kafka_backlog_records", "Records in the journal that Kafka has not acknowledged."),
+    ("kafka_sent_records_total", "Records that Kafka acknowledged."),
+    ("kafka_dropped_records_total{reason}", "Records that will never reach Kafka."),
+    ("process_cpu_seconds_total", "CPU time that the agent has used."),
+    ("process_resident_memory_bytes", "The agent's resident memory."),
+    ("build_info{version,diagnosis_model}", "1, with the release and the diagnosis model's id."),
+)

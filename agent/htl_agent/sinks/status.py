@@ -1,0 +1,35 @@
+"""The agent's state after a poll. It is replaced whole, so readers in other threads need no lock."""
+
+from dataclasses import dataclass
+
+from htl_agent.models.serving import ModelStatus
+from htl_agent.records import PredictionRecord
+from htl_agent.sinks.flow_report import FlowReport
+from htl_agent.sinks.journal import JournalHealth
+from htl_agent.sinks.kafka import KafkaHealth
+from htl_agent.sources.host import ReceiveErrors
+
+
+@dataclass(frozen=True, slots=True)
+class CollectorHealth:
+    polls: int = 0
+    failures: int = 0
+    error: str | None = None  # of the last poll
+
+
+@dataclass(frozen=True, slots=True)
+class Status:
+    hostname: str
+    diagnosis_model: str
+    polled_at: float  # seconds since the epoch
+    poll_seconds: float
+    polls_missed: int
+    config_error: str | None  # why the last reload was refused
+    collectors: dict[str, CollectorHealth]
+    flows: FlowReport | None  # None while the tcp collector is down or switched off
+    max_peer_networks: int
+    receive_errors: ReceiveErrors
+    predictions: list[PredictionRecord]
+    models: list[ModelStatus]
+    journal: JournalHealth
+    kafka: KafkaHealth | None
