@@ -1,0 +1,46 @@
+# Each target sets up .venv by itself. Pass options with ARGS, as in: make run ARGS="--listen :9100"
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+AGENT := .venv/agent-installed
+EVERYTHING := .venv/everything-installed
+
+# Public data sets for some tests and benchmarks, which are skipped without them: docs/development.md
+export HTL_REFERENCE_DATA ?= $(abspath ../shared/data)
+
+.PHONY: run test lint bench model lock
+
+run: $(AGENT)
+	@exec $(BIN)/htl-agent $(ARGS)
+
+test: $(EVERYTHING)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+
+lint: $(EVERYTHING)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: $(EVERYTHING)
+	$(BIN)/python -m benchmarks $(ARGS)
+
+model: $(EVERYTHING)
+	$(BIN)/htl-trainer diagnosis data/captures/train --test data/captures/test \
+		--out agent/htl_agent/models/diagnosis/bundled.htl
+
+lock: $(EVERYTHING)
+	$(BIN)/python -m pip list --format freeze --exclude htl-agent --exclude pip \
+		--exclude setuptools > constraints.txt
+
+$(BIN)/pip:
+	$(PYTHON) -m venv --clear .venv
+
+$(AGENT): pyproject.toml constraints.txt | $(BIN)/pip
+	@echo "Installing the agent into .venv"
+	@$(INSTALL) .
+	@touch $@
+
+$(EVERYTHING): pyproject.toml constraints.txt | $(BIN)/pip
+	@echo "Installing the agent, the trainer and the test tools into .venv"
+	@$(INSTALL) '.[trainer,dev]'
+	@touch $@ $(AGENT)
