@@ -33,6 +33,9 @@ class BlockedError(Exception):
     """Another program's long read keeps the write-ahead log from being emptied."""
 
 
+STORE_ERRORS = (OSError, sqlite3.Error, UnicodeDecodeError, DamageError, BlockedError)
+
+
 class Store:
     """One opening of the file. Not safe for two threads at once."""
 
@@ -45,6 +48,7 @@ class Store:
         self._leases: dict[int, int] = {}
         try:
             self._inode = path.stat().st_ino
+            self._used_pages = self._count_used_pages()
             latest = max(self._load(name) for name in LANE_SHARES)
         except BaseException:
             self.database.close()
@@ -127,6 +131,7 @@ class Store:
             for _ in range(0, excess, step):
                 self._limit_log()
                 self.database.executescript(f"PRAGMA incremental_vacuum({step})")
+            self._used_pages = self._count_used_pages()
             self.checkpoint()
 
     def _evict(self, name: str, older_than: float) -> bool:
@@ -157,9 +162,9 @@ class Store:
         draft = Lane(lane.pages, lane.evicted, lane.cursor, lane.last)
         try:
             self.database.execute("BEGIN IMMEDIATE")
-            before = self._used_pages()
             yield draft
-            draft.pages += self._used_pages() - before
+            used = self._count_used_pages()
+            draft.pages += used - self._used_pages
             save_lane(self.database, name, draft)
             self.database.execute("COMMIT")
         except BaseException:
@@ -167,7 +172,7 @@ class Store:
             self.database.rollback()
             raise
         lane.pages, lane.evicted, lane.last = draft.pages, draft.evicted, draft.last
-        self._saved_cursors[name] = draft.cursor
+        self._saved_cursors[name], self._used_pages = draft.cursor, used
 
     def _limit_log(self) -> None:
         if self._log.stat().st_size > _CHECKPOINT_BYTES:
@@ -177,7 +182,7 @@ class Store:
         if self._pragma("wal_checkpoint(TRUNCATE)"):
             raise BlockedError("another program holds a transaction open")
 
-    def _used_pages(self) -> int:
+    def _count_used_pages(self) -> int:
         return self._pragma("page_count") - self._pragma("freelist_count")
 
     def _pragma(self, name: str) -> int:
@@ -189,6 +194,3 @@ class Store:
 
 def _file_pages(settings: JournalSettings) -> int:
     return (settings.max_megabytes * 1_000_000 - _LOG_BYTES) // PAGE_BYTES
-
-
-STORE_ERRORS = (OSError, sqlite3.Error, UnicodeDecodeError, DamageError, BlockedError)

@@ -242,6 +242,9 @@ class Journal:
         return self._store or self._open()
 
     def _repair(self) -> None:
+        if self._store:
+            with suppress(*STORE_ERRORS):  # failing that, a few records are sent again
+                self._store.save_cursors()
         self._close_store()
         kept, lost = salvage(self.path) if self.path.exists() else (0, 0)
         message = (
