@@ -8,7 +8,9 @@ import click
 
 from htl_agent.errors import InputError
 from htl_agent.models.registry import INDEX
+from htl_agent.sinks.journal import journal_path
 from htl_trainer.cli.data_options import C, stacked
+from htl_trainer.datasets.load import Inputs
 
 
 def report_options(default: str) -> Callable[[C], C]:
@@ -38,3 +40,22 @@ def check_output(path: Path, what: str, taken: Iterable[Path]) -> None:
         tempfile.NamedTemporaryFile(dir=path.parent, prefix=f".{path.name}.").close()
     except OSError as error:
         raise InputError(f"{path}: cannot write the {what}: {error.strerror}") from error
+
+
+def report_path(
+    chosen: Path | None, declined: bool, default: Path, taken: list[Path]
+) -> Path | None:
+    if declined:
+        if chosen:
+            raise click.UsageError("--report and --no-report exclude each other")
+        return None
+    try:
+        check_output(chosen or default, "report", taken)
+    except InputError as error:
+        raise InputError(f"{error} (see --report and --no-report)") from error
+    return chosen or default
+
+
+def files_read(inputs: Inputs, labels: Path) -> list[Path]:
+    paths = [labels, *(file.path for file in inputs.features)]
+    return [journal_path(path) if path.is_dir() else path for path in paths]

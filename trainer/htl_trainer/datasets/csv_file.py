@@ -48,7 +48,7 @@ def find_column(origin: str, names: Sequence[str], target: str) -> list[int]:
     close = difflib.get_close_matches(target, names, n=1)
     hint = f"; did you mean {close[0]!r}?" if close else ""
     raise InputError(
-        f"{origin}: no column {target!r} for the target: beside the key it has {some_of(names)}{hint}"
+        f"{origin}: no column {target!r} for the target; it has {some_of(names)}{hint}"
     )
 
 

@@ -76,7 +76,7 @@ def side_by_side(tables: Sequence[Table], tolerance: float | None) -> Table:
     for table, limit in zip(others, limits, strict=True):
         lonely = np.flatnonzero(nearest(np.sort(times), table.times, limit) < 0)
         times = np.concatenate([times, table.times[lonely]])
-        keys += [table.keys[row] for row in lonely]
+        keys += [table.keys[row] for row in lonely.tolist()]
     names = tuple(name for table in tables for name in table.names)
     key, repeats = Counter(map(feature_key, names)).most_common(1)[0]
     if repeats > 1:

@@ -65,7 +65,7 @@ def parse_times(
 
 
 def _are_spreadsheet_days(numbers: Floats) -> bool:
-    """A date that lost its format counts days. Nothing else is near 45,000 with such small steps."""
+    """A date that lost its format counts days. No counter near 45,000 has such small steps."""
     steps = np.diff(np.unique(numbers))
     in_range = numbers.min() > 36_500 and numbers.max() < 73_000  # the years 2000 to 2099
     return bool(in_range and steps.size and steps.min() < 0.05)

@@ -1,0 +1,124 @@
+"""`htl-trainer evaluate`."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import click
+import numpy as np
+
+from htl_agent.cli.output import json_option, print_json
+from htl_agent.errors import InputError
+from htl_agent.models.registry import Registry
+from htl_agent.rows import Floats
+from htl_agent.units import to_seconds
+from htl_trainer.cli.data_options import feature_options, labels_option, tell
+from htl_trainer.cli.model_options import find_model, registry_option
+from htl_trainer.cli.outputs import files_read, report_options, report_path
+from htl_trainer.cli.scoring import match_names, withheld_notes
+from htl_trainer.datasets.load import Inputs, load_dataset
+from htl_trainer.latency.types import Validation
+from htl_trainer.reports.story import Story, figure
+from htl_trainer.reports.terminal import print_summary
+from htl_trainer.scores import nmae
+
+
+@click.command()
+@click.argument("model")
+@feature_options
+@labels_option
+@click.option("--target", metavar="COLUMN", help="The labels' column.  [default: the model's]")
+@click.option("--unit", metavar="s|ms|us|TEXT", help="The labels' unit.  [default: the model's]")
+@report_options("MODEL.evaluation.html")
+@registry_option
+@json_option
+def evaluate(
+    model: str,
+    inputs: Inputs,
+    labels: Path,
+    target: str | None,
+    unit: str | None,
+    report: Path | None,
+    no_report: bool,
+    registry: Registry,
+    as_json: bool,
+) -> None:
+    """Measure MODEL against labels, best ones that it has not learned from.
+
+    MODEL is a file, or NAME or NAME@VERSION in the registry.
+    """
+    found = find_model(model, registry)
+    manifest, story = found.file.manifest, Story(found.file, model)
+    stem = f"{found.name}@{found.version}" if found.name else str(found.path)
+    taken = [*files_read(inputs, labels), found.path]
+    report = report_path(report, no_report, Path(f"{stem}.evaluation.html"), taken)
+    unit = unit or manifest.unit
+    scale = _scale(model, manifest.unit, unit)
+    dataset = load_dataset(inputs, labels, target or manifest.target, unit)
+    names, notes = match_names(found.scorer, model, dataset.names)
+    rows = dataset.labelled
+    answers = found.scorer.predict(names, dataset.values if rows.all() else dataset.values[rows])
+    bounds = (answers.value * scale, answers.lower * scale, answers.upper * scale)
+    series = Validation(dataset.times[rows], dataset.labels[rows], *bounds)
+    dataset = replace(dataset, notes=(*dataset.notes, *notes, *withheld_notes(answers.withheld)))
+    tell(dataset.notes)
+
+    scores = _scores(series)
+    withheld = int(np.isnan(series.predicted).sum())
+    facts = {
+        "Model": model,
+        "Labelled rows": f"{len(series.times):,}, of which {withheld:,} withheld",
+    }
+    if scores["coverage"] is not None:
+        facts |= {
+            "NMAE": figure(scores["nmae"]),
+            "NMAE of their median": figure(scores["median_nmae"]),
+            "Mean absolute error": f"{scores['mae']:.4g} {unit or ''}".strip(),
+            "Inside the 90% interval": f"{scores['coverage']:.1%}",
+        }
+    facts |= story.facts()
+    if report:
+        from htl_trainer.reports.latency import write_report  # matplotlib is slow to load
+
+        write_report(
+            report,
+            dataset,
+            series,
+            title=f"Evaluation of {Path(model).name}",
+            introduction="The candidates and the gain date from when the model was made.",
+            facts=facts,
+            listings=story.listings(),
+            candidates=story.candidates,
+            importance={},
+        )
+        facts["Report"] = str(report)
+    if as_json:
+        counts = {"rows": len(series.times), "withheld": withheld}
+        about = {"report": report and str(report), "notes": dataset.notes}
+        print_json({"model": model, **counts, **scores, "training": story.as_json(), **about})
+    else:
+        print_summary(facts, story.listings())
+
+
+def _scale(origin: str, predicted: str | None, measured: str | None) -> float:
+    """What turns a prediction into the labels' unit."""
+    if predicted is None or measured is None or predicted.casefold() == measured.casefold():
+        return 1.0
+    model_seconds, label_seconds = to_seconds(1, predicted), to_seconds(1, measured)
+    if model_seconds is None or label_seconds is None:
+        raise InputError(f"{origin}: predicts in {predicted}, which does not convert to {measured}")
+    return model_seconds / label_seconds
+
+
+def _scores(series: Validation) -> dict[str, float | None]:
+    """Over the rows with a prediction."""
+    answered = ~np.isnan(series.predicted)
+    if not answered.any():
+        return dict.fromkeys(("nmae", "median_nmae", "mae", "coverage"))
+    measured: Floats = series.measured[answered]
+    inside = (series.lower[answered] <= measured) & (measured <= series.upper[answered])
+    return {
+        "nmae": nmae(measured, series.predicted[answered]),
+        "median_nmae": nmae(measured, np.median(measured)),
+        "mae": float(np.abs(measured - series.predicted[answered]).mean()),
+        "coverage": float(inside.mean()),
+    }

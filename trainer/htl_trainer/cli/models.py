@@ -1,0 +1,161 @@
+"""`htl-trainer models`."""
+
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import click
+import msgspec
+
+from htl_agent.cli.output import console, json_option, print_json, table
+from htl_agent.errors import InputError
+from htl_agent.models.file import read_model
+from htl_agent.models.latency import LatencyModel
+from htl_agent.models.registry import Index, Registry, Version
+from htl_trainer.cli.model_options import find_model, registry_option, version_number
+from htl_trainer.reports.story import Listing, Story, figure
+from htl_trainer.reports.terminal import print_summary
+
+_reason_option = click.option("--reason", metavar="TEXT", help="Why, for the history.")
+
+
+@click.group()
+def models() -> None:
+    """List, show, promote and roll back the models that the agent serves."""
+
+
+@models.command("list")
+@click.argument("name", required=False)
+@registry_option
+@json_option
+def list_versions(name: str | None, registry: Registry, as_json: bool) -> None:
+    """List every version of every model, or of NAME."""
+    names = [name] if name else registry.names()
+    if not names:
+        click.echo(f"no models in {registry.state_dir}; add one with `models promote`", err=True)
+    rows, damage = [], []
+    for each in names:
+        try:
+            index = registry.index(each)
+        except InputError as error:
+            damage.append(error)
+            continue
+        numbers = {version.id: str(version.number) for version in index.versions}
+        reasons = {decision.version: decision.reason for decision in index.history}
+        for version in index.versions:
+            if as_json:
+                print_json(_entry(each, index, version))
+                continue
+            rows.append(
+                (
+                    *(each, version.number, index.state(version.number), _moment(version.added)),
+                    *(version.target, version.method, version.rows),
+                    figure(version.scores.get("nmae")),
+                    numbers.get(version.parent or "", version.parent) or "-",
+                    reasons.get(version.number, ""),
+                )
+            )
+    if rows:
+        about = ("Target", "Method", "Labels", "NMAE", "Parent", "Last decision")
+        console().print(table(("Name", "Version", "State", "Added (UTC)", *about), rows))
+    if damage:
+        raise damage[0]
+
+
+@models.command()
+@click.argument("model")
+@click.option("--all", "unfold", is_flag=True, help="List every input and every mapped feature.")
+@registry_option
+@json_option
+def show(model: str, unfold: bool, registry: Registry, as_json: bool) -> None:
+    """Show how MODEL was made. It is a file, or NAME or NAME@VERSION in the registry."""
+    found = find_model(model, registry)
+    story = Story(found.file, model)
+    facts, listings, result = {"File": str(found.path)}, story.listings(), story.as_json()
+    if found.name and found.version:
+        index = registry.index(found.name)
+        state = index.state(found.version)
+        lineage = [ancestor.number for ancestor in index.lineage(found.version)]
+        facts["Version"] = f"{found.name}@{found.version}, {state}"
+        if lineage:
+            facts["Lineage"] = " <- ".join(map(str, (found.version, *lineage)))
+        decisions: list[tuple[str, ...]] = [
+            (_moment(each.time), each.action, str(each.version), each.reason)
+            for each in index.history
+        ]
+        listings.append(
+            Listing("History", ("Time (UTC)", "Action", "Version", "Reason"), decisions)
+        )
+        result |= {"name": found.name, "version": found.version, "state": state}
+        result |= {"lineage": lineage, "history": index.history}
+    if as_json:
+        print_json({"file": str(found.path), **result})
+    else:
+        print_summary(facts | story.facts(), listings, unfold=unfold)
+
+
+@models.command()
+@click.argument("model", metavar="FILE_OR_VERSION")
+@click.option("--name", help="The name to serve it under. NAME@VERSION needs none.")
+@_reason_option
+@registry_option
+@json_option
+def promote(
+    model: str, name: str | None, reason: str | None, registry: Registry, as_json: bool
+) -> None:
+    """Serve a model file, or a version that is in the registry.
+
+    A running agent follows within seconds.
+    """
+    path = Path(model)
+    own_name, _, text = model.rpartition("@")
+    number = None if path.is_file() else version_number(text)
+    if number is not None and own_name and name not in (None, own_name):
+        raise click.UsageError(f"{model} is not a version of {name}")
+    name = name or (own_name if number is not None else None)
+    if not name:
+        raise click.UsageError("say which model this is a version of, with --name NAME")
+    if number is None:
+        file = read_model(path, "latency", attachments=True)
+        LatencyModel(file, model)
+        number = registry.add(name, file, reason or f"by hand, from {path.name}", promote=True)
+    else:
+        registry.promote(name, number, reason or "by hand")
+    _confirm(name, number, registry, as_json)
+
+
+@models.command()
+@click.argument("name", required=False)
+@click.option("--name", "named", metavar="NAME", help="The same as the argument.")
+@_reason_option
+@registry_option
+@json_option
+def rollback(
+    name: str | None, named: str | None, reason: str | None, registry: Registry, as_json: bool
+) -> None:
+    """Serve the version of NAME that served before this one."""
+    given = {name, named} - {None}
+    if len(given) != 1 or not (name := given.pop()):
+        known = ", ".join(registry.names()) or "none"
+        raise click.UsageError(f"name one model to roll back; there are: {known}")
+    _confirm(name, registry.rollback(name, reason or "by hand"), registry, as_json)
+
+
+def _confirm(name: str, number: int, registry: Registry, as_json: bool) -> None:
+    if as_json:
+        index = registry.index(name)
+        print_json(_entry(name, index, next(v for v in index.versions if v.number == number)))
+    else:
+        click.echo(f"{name}: version {number} is serving from {registry.state_dir}")
+
+
+def _entry(name: str, index: Index, version: Version) -> dict[str, Any]:
+    fields = msgspec.structs.asdict(version)
+    number = fields.pop("number")
+    decisions = [decision for decision in index.history if decision.version == number]
+    head = {"name": name, "version": number, "state": index.state(number)}
+    return {**head, **fields, "decisions": decisions}
+
+
+def _moment(time: float) -> str:
+    return f"{datetime.fromtimestamp(time, UTC):%Y-%m-%d %H:%M:%S}"

@@ -1,0 +1,1 @@
+"""What training and evaluation tell the user: on the terminal, and as an HTML page."""

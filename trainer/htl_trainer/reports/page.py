@@ -1,0 +1,42 @@
+"""One HTML file that needs nothing else: no script, and no request to any server."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import jinja2
+
+from htl_agent.errors import InputError
+from htl_agent.files import write_atomically
+from htl_trainer.reports.plots import Plot
+from htl_trainer.reports.story import Listing
+
+
+def write_page(
+    path: Path,
+    *,
+    title: str,
+    introduction: str,
+    facts: Mapping[str, str],
+    plots: Sequence[Plot],
+    listings: Sequence[Listing],
+    notes: Sequence[str],
+) -> None:
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("htl_trainer.reports", "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    page = templates.get_template("page.html").render(
+        title=title,
+        introduction=introduction,
+        facts=facts,
+        plots=plots,
+        listings=listings,
+        notes=notes,
+    )
+    try:
+        write_atomically(path, page.encode(errors="backslashreplace"))
+    except OSError as error:
+        raise InputError(f"{path}: cannot write the report: {error.strerror}") from error

@@ -1,0 +1,124 @@
+"""The report's plots, as PNG data that a page can hold."""
+
+import base64
+import io
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import UTC
+
+import numpy as np
+from matplotlib import dates
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from htl_trainer.latency.types import Validation
+from htl_trainer.reports.story import Candidate
+
+_MODEL, _MEASURED, _QUIET = "#1f6fb2", "#33383d", "#b9c0c7"
+_MOST_POINTS = 3000
+_MOST_BARS = 15
+_LONGEST_LABEL = 44
+_WIDE, _HALF = (10.0, 3.4), (5.0, 3.8)
+
+
+@dataclass(frozen=True)
+class Plot:
+    caption: str
+    png_base64: str
+    wide: bool = False
+
+
+def over_time(series: Validation, quantity: str, *, dated: bool) -> Plot:
+    shown, sample = _thinned(len(series.times))
+    times = series.times[shown]
+    # Lines end at a gap instead of crossing it.
+    steps = np.diff(times)
+    breaks = np.flatnonzero(steps > 10 * np.median(steps if steps.size else 0)) + 1
+    x = times / 86_400 if dated else times  # matplotlib counts days from the epoch
+    line_x, predicted, lower, upper = (
+        np.insert(values, breaks, np.nan)
+        for values in (x, series.predicted[shown], series.lower[shown], series.upper[shown])
+    )
+    axes = _axes(_WIDE)
+    few = len(times) < 200
+    axes.fill_between(line_x, lower, upper, color=_MODEL, alpha=0.2, lw=0, label="90% interval")
+    axes.plot(x, series.measured[shown], ".", color=_MEASURED, ms=6 if few else 2, label="measured")
+    axes.plot(line_x, predicted, ".-" if few else "-", color=_MODEL, lw=1, ms=3, label="predicted")
+    if dated:
+        locator = dates.AutoDateLocator(tz=UTC)  # type: ignore[no-untyped-call]
+        axes.xaxis.set_major_locator(locator)
+        axes.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator, tz=UTC))  # type: ignore[no-untyped-call]
+    axes.set(xlabel="time (UTC)" if dated else "row key", ylabel=_literal(quantity))
+    axes.legend(ncols=3, frameon=False, loc="lower left", bbox_to_anchor=(0, 1))
+    return Plot(f"Measured and predicted values over time{sample}", _encoded(axes), wide=True)
+
+
+def against_measured(series: Validation, quantity: str) -> Plot:
+    shown, sample = _thinned(len(series.times))
+    measured = series.measured[shown]
+    axes = _axes(_HALF)
+    size, alpha = (20, 0.8) if len(measured) < 200 else (6, 0.3)
+    axes.scatter(measured, series.predicted[shown], s=size, alpha=alpha, color=_MODEL, lw=0)
+    middle = float(np.median(measured))
+    axes.axline((middle, middle), slope=1, color=_MEASURED, lw=0.8)
+    axes.set(xlabel=_literal(f"measured {quantity}"), ylabel="predicted")
+    return Plot(f"A perfect prediction lies on the line{sample}", _encoded(axes))
+
+
+def candidate_errors(candidates: Sequence[Candidate]) -> Plot:
+    scored = sorted(
+        (each.error, each.name, each.weight) for each in candidates if each.error is not None
+    )
+    axes = _bars(
+        [name for _, name, _ in scored],
+        [error for error, _, _ in scored],
+        [_MODEL if weight else _QUIET for _, _, weight in scored],
+        "{:.4f}",
+    )
+    axes.set_xlabel("validation NMAE")
+    return Plot("The candidates' errors. The blue ones make up the model", _encoded(axes))
+
+
+def importance(shares: Mapping[str, float]) -> Plot:
+    top = list(shares.items())[:_MOST_BARS]
+    axes = _bars([name for name, _ in top], [100 * s for _, s in top], [_MODEL], "{:.1f}")
+    axes.set_xlabel("share of the model's weight (%)")
+    return Plot("The counters that matter most", _encoded(axes))
+
+
+def _bars(names: list[str], values: list[float], colours: list[str], form: str) -> Axes:
+    axes = _axes(_HALF)
+    bars = axes.barh(range(len(names)), values, color=colours)
+    axes.set_yticks(range(len(names)), [_literal(name) for name in names], fontsize=9)
+    axes.bar_label(bars, fmt=form, padding=2, fontsize=8)
+    axes.margins(x=0.2)
+    axes.invert_yaxis()
+    return axes
+
+
+def _axes(size: tuple[float, float]) -> Axes:
+    axes = Figure(figsize=size, layout="constrained").subplots()
+    axes.spines[["top", "right"]].set_visible(False)
+    return axes
+
+
+def _thinned(count: int) -> tuple[slice, str]:
+    step = -(-count // _MOST_POINTS)
+    return slice(None, None, step), f" (one row in {step})" if step > 1 else ""
+
+
+def _literal(text: str) -> str:
+    """Matplotlib would parse what stands between dollar signs as mathematics."""
+    short = text if len(text) <= _LONGEST_LABEL else f"{text[:20]}\u2026{text[-20:]}"
+    return "".join(char if char.isprintable() else "?" for char in short).replace("$", r"\$")
+
+
+def _encoded(axes: Axes) -> str:
+    image = io.BytesIO()
+    figure = axes.get_figure(root=True)
+    assert figure is not None
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # the page's tables show such names
+        figure.savefig(image, format="png", dpi=130, metadata={"Software": None})
+    return base64.b64encode(image.getvalue()).decode()

@@ -1,0 +1,127 @@
+"""How a model came about, as its manifest records it."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from htl_agent.errors import InputError
+from htl_agent.features.names import split_host
+from htl_agent.models.file import ModelFile
+from htl_trainer.datasets.table import some_of
+
+
+@dataclass(frozen=True)
+class Listing:
+    """A table for people. A folded one is long, and shown only on request."""
+
+    title: str
+    headers: tuple[str, ...]
+    rows: list[tuple[str, ...]]
+    folded: bool = False
+
+
+class Candidate(msgspec.Struct):
+    name: str
+    error: float | None
+    weight: float
+
+
+class Inherited(msgspec.Struct):
+    """Dictionaries run from the new name to the source's."""
+
+    hosts: dict[str, str]
+    devices: dict[str, str]
+    kept: int
+    mapped: dict[str, str]
+    added: list[str]
+    dropped: list[str]
+
+
+class _Details(msgspec.Struct):
+    candidates: list[Candidate] = []
+    mapping: Inherited | None = None
+
+
+class Story:
+    def __init__(self, model: ModelFile, origin: str) -> None:
+        self._id = model.id
+        self._manifest = model.manifest
+        try:
+            details = msgspec.convert(model.manifest.details, _Details)
+        except msgspec.ValidationError as error:
+            raise InputError(f"{origin}: damaged manifest: {error}") from error
+        self.candidates = details.candidates
+        self._mapping = details.mapping
+
+    def as_json(self) -> dict[str, Any]:
+        manifest = self._manifest
+        return {
+            "id": self._id,
+            "parent": manifest.parent,
+            "method": manifest.method,
+            "target": manifest.target,
+            "unit": manifest.unit,
+            "labels": manifest.rows,
+            "nmae": manifest.scores.get("nmae"),
+            "gain": manifest.scores.get("gain"),
+            "candidates": self.candidates,
+            "mapping": self._mapping,
+            "inputs": manifest.inputs,
+        }
+
+    def facts(self) -> dict[str, str]:
+        manifest = self._manifest
+        facts = {
+            "Id": self._id,
+            "Target": f"{manifest.target} ({manifest.unit or 'no unit'})",
+            "Method": manifest.method + (f", from {manifest.parent}" if manifest.parent else ""),
+            "Learned from": f"{manifest.rows:,} labelled rows",
+            "Inputs": f"{len(manifest.inputs):,}",
+            "Validation NMAE": figure(manifest.scores.get("nmae")),
+        }
+        if (gain := manifest.scores.get("gain")) is not None:
+            scratch = figure(manifest.scores.get("scratch_nmae"))
+            facts["Transfer gain"] = f"{gain:+.4f} against {scratch} from scratch"
+        return facts
+
+    def listings(self) -> list[Listing]:
+        ranked = sorted(self.candidates, key=lambda each: (each.error is None, each.error))
+        rows: list[tuple[str, ...]] = [
+            (each.name, figure(each.error), f"{each.weight:.0%}" if each.weight else "-")
+            for each in ranked
+        ]
+        listings = [Listing("Candidates", ("Candidate", "Validation NMAE", "Weight"), rows)]
+        if self._mapping:
+            listings += _mapping_listings(self._mapping)
+        inputs: list[tuple[str, ...]] = [(name,) for name in self._manifest.inputs]
+        listings.append(Listing("The model's inputs", ("Feature",), inputs, folded=True))
+        return [listing for listing in listings if listing.rows]
+
+
+def figure(error: float | None) -> str:
+    return "-" if error is None or error != error else f"{error:.4f}"
+
+
+def _mapping_listings(mapping: Inherited) -> list[Listing]:
+    pairs = {**mapping.hosts, **mapping.devices} or mapping.mapped
+    brief: list[tuple[str, ...]] = [
+        ("kept", f"{mapping.kept:,}", ""),
+        ("mapped", f"{len(mapping.mapped):,}", some_of([f"{n}={o}" for n, o in pairs.items()], 24)),
+        ("added", f"{len(mapping.added):,}", _in_brief(mapping.added)),
+        ("dropped", f"{len(mapping.dropped):,}", _in_brief(mapping.dropped)),
+    ]
+    return [
+        Listing("Features against the source's", ("Features", "Count", "Which (NEW=OLD)"), brief),
+        Listing("Mapped features", ("New", "Source's"), [*mapping.mapped.items()], folded=True),
+        Listing("Added features", ("Feature",), [(n,) for n in mapping.added], folded=True),
+        Listing("Dropped features", ("Feature",), [(n,) for n in mapping.dropped], folded=True),
+    ]
+
+
+def _in_brief(names: list[str]) -> str:
+    hosts = Counter(split_host(name)[0] for name in names)
+    if len(names) <= 8 or None in hosts:
+        return some_of(names)
+    return some_of([f"{count:,} of {host}" for host, count in hosts.items()])
