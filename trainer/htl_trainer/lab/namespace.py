@@ -1,18 +1,31 @@
 """Nameless network namespaces. The kernel removes one with its last user, even after kill -9."""
 
 import ctypes
+import fcntl
 import os
 import socket
+import struct
 import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Self
+from typing import Literal, Self
+
+from pyroute2 import IPRoute, NetlinkError
 
 from htl_agent.errors import InputError
 
 _CLONE_NEWNET = 0x40000000
 _OWN = "/proc/thread-self/ns/net"
+_LOOPBACK_INDEX = 1
+# A fault would hit neighbour discovery too. Without it, a frame goes to its sender's own address.
+_UP_WITHOUT_ARP = 0x81
+_SHARED_MAC = "02:00:00:00:00:01"
+_NO_DAD = 0x02
+_COUNTER_FILES = ("snmp", "netstat")
+_NOT_COUNTERS = ("RtoAlgorithm", "RtoMin", "RtoMax", "MaxConn", "CurrEstab")
+_SIOCETHTOOL = 0x8946
+_ETHTOOL_SET = {"tx": 0x17, "sg": 0x19, "tso": 0x1F, "gso": 0x24}  # linux/ethtool.h
 _libc = ctypes.CDLL(None, use_errno=True)  # os.setns and os.unshare need Python 3.12
 
 
@@ -38,7 +51,8 @@ class Namespace:
         with _returning():
             _check(_libc.unshare(_CLONE_NEWNET))
             self._descriptor = os.open(_OWN, os.O_RDONLY)
-        self.run("ip link set lo up")
+        with self.netlink() as netlink:
+            netlink.link("set", index=_LOOPBACK_INDEX, state="up")
 
     def __enter__(self) -> Self:
         return self
@@ -52,6 +66,15 @@ class Namespace:
         with _returning():
             _check(_libc.setns(self._descriptor, _CLONE_NEWNET))
             yield
+
+    @contextmanager
+    def netlink(self) -> Iterator[IPRoute]:
+        # pyroute2 opens its socket on first use, so the thread stays inside throughout.
+        try:
+            with self.entered(), IPRoute(groups=0) as netlink:
+                yield netlink
+        except NetlinkError as error:
+            raise InputError(f"the kernel refused a network setting: {error.args[-1]}") from error
 
     def run(self, command: str, stdin: str | None = None) -> str:
         """Run a command whose words are separated by spaces. No shell is involved."""
@@ -69,11 +92,50 @@ class Namespace:
         with self.entered():
             Path("/proc/sys", name.replace(".", "/")).write_text(str(value))
 
+    def index(self, device: str) -> int:
+        with self.entered():
+            return socket.if_nametoindex(device)
+
+    def disable_offloads(self, device: str, *offloads: Literal["tx", "sg", "tso", "gso"]) -> None:
+        with self.socket() as handle:
+            for offload in offloads:
+                value = (ctypes.c_uint32 * 2)(_ETHTOOL_SET[offload], 0)
+                request = struct.pack("16sP16x", device.encode(), ctypes.addressof(value))
+                fcntl.ioctl(handle, _SIOCETHTOOL, request)
+
+    def tcp_counters(self) -> dict[str, int]:
+        """The namespace's TCP counters, named as `nstat` names them."""
+        with self.entered():
+            tables = [Path("/proc/thread-self/net", name).read_text() for name in _COUNTER_FILES]
+        lines = [line.split() for line in "".join(tables).splitlines() if line.startswith("Tcp")]
+        return {
+            names[0].removesuffix(":") + name: int(value)
+            for names, values in zip(lines[::2], lines[1::2], strict=True)
+            for name, value in zip(names[1:], values[1:], strict=True)
+            if name not in _NOT_COUNTERS
+        }
+
     def connect(
-        self, device: str, address: str, peer: Self, peer_device: str, peer_address: str
+        self,
+        device: str,
+        address: str,
+        peer: Self,
+        peer_device: str,
+        peer_address: str,
+        mtu: int = 1500,
     ) -> None:
         """Join two namespaces by a veth pair. Addresses carry their prefix length."""
-        handle = f"/proc/{os.getpid()}/fd/{peer._descriptor}"
-        self.run(f"ip link add {device} type veth peer name {peer_device} netns {handle}")
+        with self.netlink() as netlink:
+            link = {"address": _SHARED_MAC, "mtu": mtu}
+            far_end = {"ifname": peer_device, "net_ns_fd": peer._descriptor, **link}
+            netlink.link("add", ifname=device, kind="veth", peer=far_end, **link)
         for side, name, own in (self, device, address), (peer, peer_device, peer_address):
-            side.run("ip -batch -", f"address add {own} dev {name}\nlink set {name} up\n")
+            with side.netlink() as netlink:
+                index = socket.if_nametoindex(name)
+                netlink.link("set", index=index, flags=_UP_WITHOUT_ARP, change=_UP_WITHOUT_ARP)
+                host, _, prefix = own.partition("/")
+                netlink.addr("add", index=index, address=host, prefixlen=int(prefix), flags=_NO_DAD)
+
+    def route(self, network: str, gateway: str) -> None:
+        with self.netlink() as netlink:
+            netlink.route("add", dst=network, gateway=gateway)

@@ -1,32 +1,42 @@
 """A sender, a receiver and the path between them."""
 
 from contextlib import ExitStack
+from itertools import pairwise
 from typing import Literal, Self
 
 from htl_trainer.lab.namespace import Namespace
+from htl_trainer.lab.qdiscs import limit_rate
 
-Topology = Literal["loopback", "direct", "routed"]
+Topology = Literal["loopback", "direct", "routed", "two-routers"]
+Family = Literal["ipv4", "ipv6"]
+
+_LINKS: dict[Topology, int] = {"loopback": 0, "direct": 1, "routed": 2, "two-routers": 3}
+# From the receiver backwards. All are reserved for documentation.
+_NETWORKS = {
+    "ipv4": ("203.0.113.", "198.51.100.", "192.0.2."),
+    "ipv6": ("2001:db8:1::", "2001:db8:2::", "2001:db8:3::"),
+}
+_PREFIX_LENGTH = {"ipv4": 24, "ipv6": 64}
+_FORWARDING = {"ipv4": "net.ipv4.ip_forward", "ipv6": "net.ipv6.conf.all.forwarding"}
 
 
 class NetworkPath:
     """`direct` queues on the sender's own interface, which pushes back on TCP. `routed` queues
-    on a router, which can only drop."""
+    on a router, which can only drop.
 
-    def __init__(self, topology: Topology = "direct") -> None:
-        self._stack = ExitStack()
-        self.sender = self.receiver = self._bottleneck = self._namespace()
-        self.receiver_address = "127.0.0.1"
-        if topology == "loopback":
-            return
-        self.receiver = self._namespace()
-        self.receiver_address = "203.0.113.2"
-        if topology == "routed":
-            self._bottleneck = router = self._namespace()
-            router.sysctl("net.ipv4.ip_forward", 1)
-            self.sender.connect("eth0", "198.51.100.2/24", router, "eth1", "198.51.100.1/24")
-            self.sender.run("ip route add default via 198.51.100.1")
-        self._bottleneck.connect("eth0", "203.0.113.1/24", self.receiver, "eth0", "203.0.113.2/24")
-        self.receiver.run("ip route add default via 203.0.113.1")
+    Data leaves each namespace by eth0. A router's eth1 faces the sender.
+    """
+
+    def __init__(
+        self, topology: Topology = "direct", family: Family = "ipv4", mtu: int = 1500
+    ) -> None:
+        with ExitStack() as stack:
+            self.hops = [stack.enter_context(Namespace()) for _ in range(_LINKS[topology] + 1)]
+            self.sender, self.receiver = self.hops[0], self.hops[-1]
+            self.receiver_address = "127.0.0.1" if family == "ipv4" else "::1"
+            if topology != "loopback":
+                self._join(family, mtu)
+            self._stack = stack.pop_all()
 
     def __enter__(self) -> Self:
         return self
@@ -34,14 +44,27 @@ class NetworkPath:
     def __exit__(self, *_: object) -> None:
         self._stack.close()
 
-    def _namespace(self) -> Namespace:
-        return self._stack.enter_context(Namespace())
+    def _join(self, family: Family, mtu: int) -> None:
+        networks = _NETWORKS[family][: len(self.hops) - 1][::-1]
+        length, zero = _PREFIX_LENGTH[family], "0" if family == "ipv4" else ""
+        self.receiver_address = f"{networks[-1]}2"
+        for (near, far), network in zip(pairwise(self.hops), networks, strict=True):
+            # Hosts are .2 and their routers .1.
+            near_end, far_end = (1, 2) if far is self.receiver else (2, 1)
+            far_device = "eth0" if far is self.receiver else "eth1"
+            near_address, far_address = f"{network}{near_end}", f"{network}{far_end}"
+            near.connect(
+                "eth0", f"{near_address}/{length}", far, far_device, f"{far_address}/{length}", mtu
+            )
+            far.route("0.0.0.0/0" if family == "ipv4" else "::/0", near_address)
+            if far is not self.receiver:
+                far.sysctl(_FORWARDING[family], 1)
+                near.route(f"{networks[-1]}{zero}/{length}", far_address)
 
     def shape(self, mbit: float, queue_ms: float = 50, burst_kb: int = 32) -> None:
-        self._bottleneck.run(
-            f"tc qdisc replace dev eth0 root tbf rate {mbit}mbit burst {burst_kb}kb"
-            f" latency {queue_ms}ms"
-        )
+        """Limit the rate of the last link."""
+        burst = burst_kb << 10
+        limit_rate(self.hops[-2], mbit, burst, round(mbit * 125 * queue_ms) + burst)
 
     def drop(self, percent: float) -> None:
         """Lose this share of the packets that reach the receiver, at random."""

@@ -1,41 +1,62 @@
-"""One TCP connection and the application at each end of it."""
+"""One TCP connection and the application at each end of it.
+
+Each end is a thread that blocks in the kernel. In the guest a system call costs as much as
+several packets, and anything that spins stops the clock.
+"""
 
 import contextlib
+import mmap
+import os
+import random
 import socket
+import struct
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Literal, Self
 
 from htl_trainer.lab.path import NetworkPath
 
-App = Literal["bulk", "paced", "slow-reader", "rpc", "bursty"]
+App = Literal["bulk", "paced", "rate-capped", "slow-reader", "rpc", "bursty"]
 
-_BULK_BYTES = 256 << 10
+_CHUNK_BYTES = 64 << 20  # never touched, so it takes no memory
+_REPLY = bytes(100)
 _TICK_S = 0.02
 _BURST_PERIOD_S = 2.5
+_SO_RCVBUFFORCE, _SO_MAX_PACING_RATE = 33, 47
+
+
+@dataclass(frozen=True)
+class Habits:
+    period_s: float = 0  # between writes, reads or requests; 0 is the app's usual
+    serve_s: float = 0  # how long an `rpc` reply takes
+    varied: bool = False  # sizes and periods are random, around their means
+    nagle: bool = False  # `rpc` leaves Nagle's algorithm on, as the other apps always do
+    window_kb: int = 0  # a fixed receive buffer; 0 lets the kernel tune it
 
 
 class Transfer:
     """Sends from construction until it is closed. `mbit` is the pace of all apps but `bulk`."""
 
     def __init__(
-        self, path: NetworkPath, cca: str = "cubic", app: App = "bulk", mbit: float = 10
+        self,
+        path: NetworkPath,
+        cca: str = "cubic",
+        app: App = "bulk",
+        mbit: float = 10,
+        habits: Habits = Habits(),
     ) -> None:
-        with path.receiver.socket() as listener:
-            listener.bind((path.receiver_address, 0))
-            listener.listen()
-            self._sending = path.sender.socket()
-            self._sending.setsockopt(socket.IPPROTO_TCP, socket.TCP_CONGESTION, cca.encode())
-            self._sending.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, app == "rpc")
-            self._sending.connect(listener.getsockname())
-            self._receiving, (_, self.port) = listener.accept()
-        self._app = app
-        self._period = _BURST_PERIOD_S if app == "bursty" else _TICK_S
-        self._quantum = round(mbit * 1e6 / 8 * self._period)
+        self._app, self._mbit, self._habits = app, mbit, habits
+        self._connect(path, cca)
+        self._zeros = os.memfd_create("zeros")
+        os.ftruncate(self._zeros, _CHUNK_BYTES)
+        self._sink = mmap.mmap(-1, _CHUNK_BYTES, mmap.MAP_PRIVATE)
         self._closing = threading.Event()
-        self._threads = [self._repeat(self._send, app in ("paced", "rpc", "bursty"))]
-        self._threads.append(self._repeat(self._receive, app == "slow-reader"))
+        self._threads = [
+            self._repeat(self._send, paced=app in ("paced", "rpc", "bursty")),
+            self._repeat(self._receive, paced=app == "slow-reader"),
+        ]
 
     def __enter__(self) -> Self:
         return self
@@ -43,35 +64,78 @@ class Transfer:
     def __exit__(self, *_: object) -> None:
         self._closing.set()
         for end in self._sending, self._receiving:
+            # Reset on close, or the unsent backlog would keep flowing.
+            end.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
             with contextlib.suppress(OSError):
                 end.shutdown(socket.SHUT_RDWR)
         for thread in self._threads:
             thread.join()
         self._receiving.close()
         self._sending.close()
+        self._sink.close()
+        os.close(self._zeros)
 
-    def _repeat(self, step: Callable[[bytearray], None], paced: bool) -> threading.Thread:
-        buffer = bytearray(self._quantum if paced or self._app == "rpc" else _BULK_BYTES)
+    def _connect(self, path: NetworkPath, cca: str) -> None:
+        family = socket.AF_INET6 if ":" in path.receiver_address else socket.AF_INET
+        with path.receiver.socket(family) as listener:
+            if window_kb := self._habits.window_kb:
+                listener.setsockopt(socket.SOL_SOCKET, _SO_RCVBUFFORCE, window_kb << 10)
+            listener.bind((path.receiver_address, 0))
+            listener.listen()
+            self._sending = sending = path.sender.socket(family)
+            sending.setsockopt(socket.IPPROTO_TCP, socket.TCP_CONGESTION, cca.encode())
+            if self._app == "rpc" and not self._habits.nagle:
+                sending.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            if self._app == "rate-capped":
+                rate = struct.pack("Q", round(self._mbit * 125_000))
+                sending.setsockopt(socket.SOL_SOCKET, _SO_MAX_PACING_RATE, rate)
+            sending.connect(listener.getsockname())
+            self._receiving, peer = listener.accept()
+            self.port: int = peer[1]
+            self.receiver_port: int = listener.getsockname()[1]
 
+    def _turns(self) -> Iterator[tuple[int, float]]:
+        """Each turn's bytes and seconds. Both ends get the same ones."""
+        period = self._habits.period_s or (_BURST_PERIOD_S if self._app == "bursty" else _TICK_S)
+        size = self._mbit * 125_000 * period
+        dice = random.Random(size)
+        while not self._closing.is_set():
+            if self._habits.varied:
+                yield int(size * dice.expovariate(1)) + 1, period * dice.gammavariate(2, 0.5)
+            else:
+                yield max(round(size), 1), period
+
+    def _repeat(self, step: Callable[[int], None], paced: bool) -> threading.Thread:
         def loop() -> None:
             with contextlib.suppress(OSError):  # closing interrupts a blocked call
-                while not self._closing.is_set():
-                    due = time.monotonic() + self._period
-                    step(buffer)
+                for size, period in self._turns():
                     if paced:
+                        due = time.monotonic() + period
+                        step(size)
                         self._closing.wait(due - time.monotonic())
+                    else:
+                        step(size if self._app == "rpc" else _CHUNK_BYTES)
 
         thread = threading.Thread(target=loop, daemon=True)
         thread.start()
         return thread
 
-    def _send(self, buffer: bytearray) -> None:
-        self._sending.sendall(buffer)
+    def _send(self, size: int) -> None:
+        while size:
+            size -= os.sendfile(self._sending.fileno(), self._zeros, 0, min(size, _CHUNK_BYTES))
         if self._app == "rpc":
-            self._sending.recv(1)
+            self._discard(self._sending, len(_REPLY))
 
-    def _receive(self, buffer: bytearray) -> None:
-        # MSG_TRUNC discards the bytes in the kernel.
-        self._receiving.recv_into(buffer, 0, socket.MSG_WAITALL | socket.MSG_TRUNC)
+    def _receive(self, size: int) -> None:
+        self._discard(self._receiving, size)
         if self._app == "rpc":
-            self._receiving.sendall(b"k")
+            if self._habits.serve_s:
+                self._closing.wait(self._habits.serve_s)
+            self._receiving.sendall(_REPLY)
+
+    def _discard(self, end: socket.socket, size: int) -> None:
+        flags = socket.MSG_WAITALL | socket.MSG_TRUNC  # the kernel copies nothing
+        while size:
+            if not (received := end.recv_into(self._sink, min(size, _CHUNK_BYTES), flags)):
+                raise ConnectionAbortedError
+            size -= received

@@ -1,0 +1,67 @@
+"""The conditions of one transfer."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from htl_trainer.datasets.captures import Label
+from htl_trainer.lab.path import Family, Topology
+from htl_trainer.lab.traffic import App, Habits
+
+Style = Literal["plain", "burst", "in-order", "two-path", "nftables"]
+Qdisc = Literal["fifo", "bucket", "fq_codel"]
+Bottleneck = Literal["sender", "before-fault", "after-fault"]
+
+
+@dataclass(frozen=True)
+class Flow:
+    cca: str
+    app: App = "bulk"
+    app_mbit: float = 0
+    habits: Habits = field(default_factory=Habits)
+
+
+@dataclass(frozen=True)
+class Fault:
+    kind: Label = "normal"
+    severity: float = 0  # percent of packets or, for jitter, of the RTT
+    style: Style = "plain"
+    both_ways: bool = False  # jitter is split between the two directions
+    burst_packets: float = 0
+    detour_ms: float = 0  # how much longer the second path is
+    switch_s: int = 0  # when it starts or clears; 0 if it is there throughout
+    clears: bool = False
+
+    @property
+    def label(self) -> Label:
+        return "normal" if self.clears else self.kind
+
+    @property
+    def before(self) -> Label | None:
+        if not self.switch_s:
+            return None
+        return self.kind if self.clears else "normal"
+
+    @property
+    def present_at_first(self) -> bool:
+        return self.kind != "normal" and (self.clears or not self.switch_s)
+
+
+@dataclass(frozen=True)
+class Scenario:
+    id: str
+    seconds: int
+    flows: tuple[Flow, ...]  # the first is the subject, and the rest compete with it
+    fault: Fault
+    mbit: float  # 0 is unshaped
+    queue_ms: float
+    burst_kb: int
+    rtt_ms: float = 0  # 0 needs no netem
+    noise_ms: float = 0  # the slight, ordered variation of delay that healthy paths have too
+    qdisc: Qdisc = "fifo"
+    topology: Topology = "two-routers"
+    bottleneck: Bottleneck = "after-fault"
+    offloads: bool = True
+    family: Family = "ipv4"
+    mtu: int = 1500
+    tuned_buffers: bool = False  # TCP's buffers may grow far beyond the kernel's defaults
+    sender_counters: bool = False  # also record the sender's host-wide counters

@@ -1,0 +1,21 @@
+"""The sets of scenarios that the lab records. Each is a function of a seed and an index."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from htl_trainer.lab.scenario import Scenario
+from htl_trainer.lab.suites import grid, production, veth
+
+
+@dataclass(frozen=True)
+class Suite:
+    draw: Callable[[int, int], Scenario]
+    transfers: int  # as many as the bundled captures have
+    needs_netem: bool
+
+
+SUITES = {
+    "production": Suite(production.draw, 3500, needs_netem=True),
+    "grid": Suite(grid.draw, len(grid.CELLS), needs_netem=True),
+    "veth": Suite(veth.draw, 640, needs_netem=False),
+}

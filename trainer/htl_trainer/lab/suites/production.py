@@ -1,0 +1,159 @@
+"""What production adds to the grid. Half of the transfers are healthy, most of those congested.
+
+The network and the applications are drawn apart from the fault, so that neither gives it away.
+"""
+
+import math
+import random
+from dataclasses import replace
+from typing import TypeVar
+
+from htl_trainer.datasets.captures import Label
+from htl_trainer.lab.path import Family
+from htl_trainer.lab.scenario import Bottleneck, Fault, Flow, Qdisc, Scenario
+from htl_trainer.lab.traffic import App, Habits
+
+T = TypeVar("T")
+
+_FAULTS: dict[Label, float] = {
+    "normal": 43,
+    "loss": 17,
+    "jitter": 15,
+    "reorder": 10,
+    "duplicate": 8,
+    "corrupt": 7,
+}
+_SWITCHING = 0.26  # of those with a fault
+_CCAS = {"cubic": 40, "bbr": 28, "htcp": 16, "reno": 16}
+_APPS: dict[App, float] = {
+    "bulk": 36,
+    "rpc": 23,
+    "paced": 15,
+    "slow-reader": 13,
+    "bursty": 10,
+    "rate-capped": 3,
+}
+_QDISCS: dict[Qdisc, float] = {"fifo": 77, "fq_codel": 13, "bucket": 10}
+_BOTTLENECKS: dict[Bottleneck, float] = {"after-fault": 55, "before-fault": 37, "sender": 8}
+_FAMILIES: dict[Family, float] = {"ipv4": 80, "ipv6": 20}
+# A transfer costs as much as it has packets, so fast ones are rare.
+_RATES_MBIT = {(2, 10): 18, (10, 60): 50, (60, 250): 24, (250, 1000): 7, (1000, 4000): 1}
+_RTTS_MS = {(0.1, 1.5): 10, (1.5, 20): 40, (20, 300): 50}
+_LEAST_JITTERY_RTT_MS = 1.5  # below this, a busy host varies as much
+_SHORTEST_PERIOD_S = 0.005
+
+
+class _Dice(random.Random):
+    def pick(self, weights: dict[T, float] | dict[T, int]) -> T:
+        return self.choices(list(weights), list(weights.values()))[0]
+
+    def scale(self, low: float, high: float) -> float:
+        """Log-uniform, to three digits."""
+        return float(f"{math.exp(self.uniform(math.log(low), math.log(high))):.3g}")
+
+    def chance(self, probability: float) -> bool:
+        return self.random() < probability
+
+
+def draw(seed: int, index: int) -> Scenario:
+    dice = _Dice(f"production/{seed}/{index}")
+    mbit, rtt_ms = dice.scale(*dice.pick(_RATES_MBIT)), dice.scale(*dice.pick(_RTTS_MS))
+    offloads = mbit > 1000 or dice.chance(0.6 if mbit > 250 else 0.35)
+    qdisc = dice.pick(_QDISCS)
+    flows = _flows(dice, mbit)
+    fault = _fault(dice, mbit, rtt_ms)
+    noise_ms = min(rtt_ms * dice.scale(0.002, 0.03) + dice.scale(0.005, 0.08), rtt_ms / 4)
+    return Scenario(
+        id=f"production{seed}-{index}",
+        seconds=fault.switch_s + dice.randint(10, 11 if fault.switch_s else 14),
+        flows=flows,
+        fault=fault,
+        mbit=mbit,
+        queue_ms=_queue_ms(dice, rtt_ms, qdisc),
+        burst_kb=_burst_kb(dice, mbit, qdisc, offloads),
+        rtt_ms=rtt_ms,
+        noise_ms=round(noise_ms, 3) if dice.chance(0.4) else 0,
+        qdisc=qdisc,
+        bottleneck=dice.pick(_BOTTLENECKS),
+        offloads=offloads,
+        family=dice.pick(_FAMILIES),
+        tuned_buffers=dice.chance(0.6),
+    )
+
+
+def _queue_ms(dice: _Dice, rtt_ms: float, qdisc: Qdisc) -> float:
+    if qdisc == "bucket":  # a policer, or a shaper with little room
+        return dice.scale(1, 30)
+    if rtt_ms < 1 or dice.chance(0.15):  # sized with no regard to the path
+        return dice.scale(1, 300)
+    return min(dice.scale(rtt_ms * 0.1, rtt_ms * 6), 1000)
+
+
+def _burst_kb(dice: _Dice, mbit: float, qdisc: Qdisc, offloads: bool) -> int:
+    if qdisc == "bucket":
+        return max(16, round(mbit / 8 * dice.scale(5, 200)))
+    if offloads and (mbit > 250 or (mbit > 20 and dice.chance(0.5))):
+        return max(72, round(mbit / 8))  # passes a 64 KB packet whole
+    return max(4, round(mbit / 8 * dice.scale(0.1, 3)))
+
+
+def _flows(dice: _Dice, mbit: float) -> tuple[Flow, ...]:
+    subject = _flow(dice, dice.pick(_CCAS), dice.pick(_APPS), mbit)
+    alike = dice.chance(0.6)
+    others = [
+        _flow(
+            dice,
+            subject.cca if alike else dice.pick(_CCAS),
+            "bulk" if dice.chance(0.8) else dice.pick(_APPS),
+            mbit,
+        )
+        for _ in range(dice.pick({0: 52, 1: 23, 2: 9, 3: 12, 5: 4}))
+    ]
+    return subject, *others
+
+
+def _flow(dice: _Dice, cca: str, app: App, mbit: float) -> Flow:
+    if app == "bulk":
+        window_kb = round(dice.scale(32, 2048)) if dice.chance(0.08) else 0
+        return Flow(cca, habits=Habits(window_kb=window_kb))
+    pace = dice.scale(mbit * 0.05, mbit * 0.9)
+    habits = Habits(dice.scale(_SHORTEST_PERIOD_S, 0.15), varied=dice.chance(0.4))
+    if app == "bursty":
+        habits = replace(habits, period_s=dice.scale(0.3, 4))
+    elif app == "slow-reader" and dice.chance(0.4):
+        habits = replace(habits, window_kb=round(dice.scale(32, 2048)))
+    elif app == "paced" and dice.chance(0.2):  # a trickle of small messages
+        pace = dice.scale(100, 3000) / 125_000 / habits.period_s
+    elif app == "rpc":
+        # A period under the RTT sends each request as soon as the last is answered.
+        period_s = _SHORTEST_PERIOD_S if dice.chance(0.4) else dice.scale(0.01, 0.6)
+        size = dice.scale(100, 4000) if dice.chance(0.3) else dice.scale(4000, 1e6)
+        pace = size / 125_000 / period_s
+        serve_s = dice.scale(0.001, 0.15) if dice.chance(0.4) else 0
+        habits = replace(habits, period_s=period_s, serve_s=serve_s, nagle=dice.chance(0.25))
+    return Flow(cca, app, float(f"{pace:.3g}"), habits)
+
+
+def _fault(dice: _Dice, mbit: float, rtt_ms: float) -> Fault:
+    kind = dice.pick(_FAULTS)
+    if kind == "normal" or (kind == "jitter" and rtt_ms < _LEAST_JITTERY_RTT_MS):
+        return Fault()
+    if kind == "jitter":
+        severity = round(dice.uniform(15, 70))
+        # One direction can vary by no more than its own delay.
+        both_ways = severity >= 50 or dice.chance(0.3)
+        fault = Fault(kind, severity, "in-order" if dice.chance(0.6) else "plain", both_ways)
+    elif kind == "loss" and dice.chance(0.4):
+        fault = Fault(kind, dice.scale(0.2, 5), "burst", burst_packets=dice.scale(1.5, 8))
+    elif kind in ("loss", "corrupt"):
+        fault = Fault(kind, dice.scale(0.1, 5))
+    elif kind == "reorder" and dice.chance(0.55):
+        three_packets_ms = 36 / mbit
+        detour_ms = round(max(rtt_ms * dice.scale(0.03, 0.5), three_packets_ms, 0.05), 3)
+        one_in = round(dice.scale(2, 100))
+        fault = Fault(kind, round(100 / one_in, 3), "two-path", detour_ms=detour_ms)
+    else:
+        fault = Fault(kind, dice.scale(1, 45))
+    if dice.chance(_SWITCHING):
+        return replace(fault, switch_s=round(dice.scale(3, 12)), clears=dice.chance(0.5))
+    return fault
