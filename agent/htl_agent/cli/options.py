@@ -1,5 +1,6 @@
 """The options that say which agent is meant. They work before or after a command's name."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -8,7 +9,7 @@ import click
 if TYPE_CHECKING:
     from htl_agent.config import Config
 
-_Command = TypeVar("_Command")
+_Command = TypeVar("_Command", bound=Callable[..., Any])
 _KEY = "htl_agent.options"
 
 
@@ -17,7 +18,7 @@ def _keep(context: click.Context, option: click.Parameter, value: object) -> Non
         context.meta.setdefault(_KEY, {})[option.name] = value
 
 
-def _option(*names: str, **details: Any) -> Any:
+def _option(*names: str, **details: Any) -> Callable[[_Command], _Command]:
     return click.option(*names, expose_value=False, callback=_keep, **details)
 
 
@@ -29,8 +30,7 @@ state_dir_option = _option(
 
 
 def agent_options(command: _Command) -> _Command:
-    decorated: _Command = config_option(listen_option(state_dir_option(command)))
-    return decorated
+    return config_option(listen_option(state_dir_option(command)))
 
 
 def chosen_config() -> "Config":

@@ -1,4 +1,4 @@
-"""The agent's state after a poll. It is replaced whole, so readers in other threads need no lock."""
+"""The agent's state after a poll. It is replaced whole, so other threads need no lock."""
 
 from dataclasses import dataclass
 

@@ -49,6 +49,7 @@ def test_prometheus_scrapes_it(agent, tmp_path):
             return None
 
     command = ["prometheus", f"--web.listen-address={address}"]
+    command += ["--config.file=prometheus.yml", "--storage.tsdb.path=data"]
     with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.DEVNULL) as prometheus:
         try:
             found = wait_for(series, "a scrape")

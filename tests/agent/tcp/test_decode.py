@@ -117,8 +117,8 @@ def test_older_kernels_replies_agree_with_pyroute2(kernel):
         (length,) = struct.unpack_from("<I", capture, at + 8)
         datagram = capture[at + 32 : at + 16 + length]  # past the record's and the link's headers
         at += 16 + length
-        if struct.unpack_from("<HH", datagram, 4) != (20, 2):
-            continue  # a request, or the end of a dump
+        if struct.unpack_from("<HH", datagram, 4) != (20, 2) or datagram[16] == socket.AF_UNIX:
+            continue  # a request, the end of a dump, or another program's
         sockets = decode(datagram)
         messages = [it for it in MarshalDiag().parse(datagram) if it["header"]["type"] == 20]
         for ends, stats, message in zip(sockets.ends, sockets.stats, messages, strict=True):

@@ -47,10 +47,10 @@ def diagnosis(
     _check_output(out, [*files, *test_files])
     captures, tested = _read(files), _read(test_files)
     examples = examples_of(captures)
-    click.echo(
-        f"Training on {len(examples.rows):,} windows of {len(captures):,} transfers", err=True
-    )
     model = fit(examples, seed)
+    click.echo(
+        f"Trained on {len(examples.rows):,} windows of {len(captures):,} transfers", err=True
+    )
     if tested:
         scores = scores_by_source(tested, answers_of(Classifier(model), tested))
     elif len({capture.network for capture in captures}) > 1:

@@ -13,7 +13,14 @@ CLASSES = tuple(Diagnosis(code) for code in range(Diagnosis.normal, Diagnosis.lo
 
 _MIN_EVENTS = 2
 _MIN_JITTER_US = 1000
-_NEEDED = [Stat.data_segs_out, Stat.retrans, Stat.rtt, Stat.minrtt, Stat.reord_seen]
+_NEEDED = [
+    Stat.data_segs_out,
+    Stat.retrans,
+    Stat.rtt,
+    Stat.minrtt,
+    Stat.reord_seen,
+    Stat.dsack_dups,
+]
 
 
 def judgeable(activity: Activity) -> NDArray[np.bool_]:

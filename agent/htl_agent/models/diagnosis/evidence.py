@@ -45,21 +45,22 @@ def _evidence(diagnosis: Diagnosis, measures: dict[str, float]) -> str:
 
 def _reason(_: Diagnosis, measures: dict[str, float], span: str) -> str:
     segments, resent = measures["segments"], measures["retransmitted"]
-    if isnan(measures["reordered"]):
+    if isnan(segments + resent + measures["reordered"] + measures["duplicated"]):
         return "no verdict: the counters that Linux and ss 4.19 added are missing"
-    if segments >= MIN_SEGMENTS and isnan(measures["min_rtt_seconds"]):
+    if segments >= MIN_SEGMENTS and isnan(measures["min_rtt_seconds"] + measures["rtt_seconds"]):
         return "no verdict: no round trip has been measured"
     if segments >= MIN_SEGMENTS:
         return f"no verdict yet: {segments:,.0f} segments {span}, too short a time to be sure"
     stalled = f", {resent:,.0f} of them retransmitted" if resent else ""
-    return (
-        f"sent too little: {segments:,.0f} segments {span}{stalled}; a verdict takes {MIN_SEGMENTS}"
-    )
+    sent = f"{segments:,.0f} segments {span}{stalled}"
+    return f"sent too little: {sent}; a verdict takes {MIN_SEGMENTS}"
 
 
 def _finding(diagnosis: Diagnosis, measures: dict[str, float], span: str) -> str:
+    segments = measures["segments"]
+
     def share(name: str) -> str:
-        return f"{_percent(measures[name] / measures['segments'])} of {measures['segments']:,.0f} segments"
+        return f"{_percent(measures[name] / segments)} of {segments:,.0f} segments"
 
     resent, twice = measures["retransmitted"], measures["duplicated"]
     rtt, best = measures["rtt_seconds"], measures["min_rtt_seconds"]

@@ -126,7 +126,7 @@ class _Handler(BaseHTTPRequestHandler):
     do_HEAD = do_GET
 
     def _is_local(self) -> bool:
-        """A browser on this host can be steered here by a foreign name, and a proxy is local too."""
+        """A local browser can be steered here by a foreign name, and a proxy is local too."""
         try:
             named = urlsplit(f"//{self.headers.get('Host', '')}").hostname or ""
             by_name = named == "localhost" or _is_loopback(named)
