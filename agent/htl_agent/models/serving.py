@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import time
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -13,6 +14,8 @@ from htl_agent.records import Driver, PredictionRecord
 from htl_agent.rows import HostRow
 
 log = logging.getLogger(__name__)
+
+_RETRY_SECONDS = 30.0  # a load can fail for a passing cause, such as no free descriptor
 
 Stamp = tuple[int, int, int] | None
 
@@ -59,6 +62,7 @@ class _Slot:
     wanted: int | None = None
     error: str | None = None
     stamps: tuple[Stamp, Stamp] | None = None  # of the index and the wanted file, when last read
+    read_at: float = 0.0
 
 
 class ServedModels:
@@ -112,13 +116,12 @@ class ServedModels:
 
     def _current(self, name: str, old: _Slot) -> _Slot:
         stamps = self._stamps(name, old.wanted)
-        if stamps == old.stamps:
+        now = time.monotonic()
+        if stamps == old.stamps and not (old.error and now - old.read_at > _RETRY_SECONDS):
             return old
         try:
             new = self._load(name, old.scorer)
-        except (
-            Exception
-        ) as error:  # whatever a file holds, the thread lives and the old model serves
+        except Exception as error:  # whatever a file holds, this thread must live
             new = replace(old, error=str(error))
         if new.error and new.error != old.error:
             instead = f"version {new.scorer.version} serves" if new.scorer else "nothing serves"
@@ -126,7 +129,7 @@ class ServedModels:
         elif new.scorer and new.scorer is not old.scorer:
             log.info("model %s: serving version %d", name, new.scorer.version)
         # Stamps from before the load, so that a change during it is seen next time.
-        return replace(new, stamps=stamps)
+        return replace(new, stamps=stamps, read_at=now)
 
     def _load(self, name: str, running: _Scorer | None) -> _Slot:
         index = self._registry.index(name)

@@ -85,16 +85,19 @@ def side_by_side(tables: Sequence[Table], tolerance: float | None) -> Table:
     in_order = (np.diff(first.times) >= 0).all()
     order = np.argsort(times, kind="stable") if in_order else np.arange(len(times))
     times = times[order]
-    picks = [np.where(order < len(first.times), order, -1)]
+    by_time = np.argsort(first.times)
+    reach = default_tolerance(first) if tolerance is None else tolerance
+    borrowed = nearest(first.times[by_time], times, reach)
+    picks = [np.select([order < len(by_time), borrowed >= 0], [order, by_time[borrowed]], -1)]
     picks += [nearest(t.times, times, limit) for t, limit in zip(others, limits, strict=True)]
     company = np.sum([pick >= 0 for pick in picks], axis=0)
     values = np.full((len(times), len(names)), np.nan, np.float32)
-    notes = [f"feature files were joined {_within(max(limits), first.dated)}"]
+    notes = [f"feature files were joined {_within(max(reach, *limits), first.dated)}"]
     start = 0
     for table, pick in zip([first, *others], picks, strict=True):
         if not (company[pick >= 0] > 1).any():
             other = others[0] if table is first else first
-            raise _no_overlap(table, other, max(limits))
+            raise _no_overlap(table, other, max(reach, *limits))
         for rows in np.array_split(np.flatnonzero(pick >= 0), len(pick) // 4096 + 1):
             values[rows, start : start + len(table.names)] = table.values[pick[rows]]
         start += len(table.names)

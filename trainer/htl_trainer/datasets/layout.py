@@ -17,7 +17,7 @@ _TIME_NAME = re.compile(
     r"(?:unix|epoch|utc|local)?(?:timestamp|datetime|time|ts|epoch|date)"
     r"(?:utc|local|unix|epoch|iso|s|sec|seconds|ms|us|ns)?"
 )
-_COUNTER_NAME = re.compile(r"|t|row|rowid|index|idx|id|sample|step|seq|unnamed\d+")
+_COUNTER_NAME = re.compile(r"|t|row|rowid|index|idx|sample|step|seq|unnamed\d+")
 
 Row = tuple[int, list[str]]  # a line number and its cells
 
@@ -88,9 +88,11 @@ def _find_header(rows: Sequence[Row]) -> int | None:
     data_rows = 0
     for index, (_, cells) in enumerate(rows):
         named = [cell for cell in cells if cell.strip()]
-        has_key = any(_is_time_name(cell) or _is_row_number(cell) for cell in named)
-        # pandas numbers the columns of a frame that has no names.
-        numbered = has_key and [cell.strip() for cell in named[1:3]] == ["0", "1"]
+        has_key = any(
+            _bare(cell) and (_is_time_name(cell) or _is_row_number(cell)) for cell in named
+        )
+        # Names may be numbers: a percentile, or the 0, 1, 2 of a frame that had none.
+        numbered = has_key and not any(map(looks_like_time, named)) and len(named) > 2
         if _has_data(cells) and not numbered:
             data_rows += bool(ranked)
         elif _width(cells) > 1 and any(_has_data(below) for _, below in rows[index + 1 :]):
@@ -120,7 +122,11 @@ def _find_key(names: Sequence[str], first_row: Sequence[str]) -> tuple[int, ...]
     # Load tools write a duration under `time`, beside a `timestamp`.
     timed.sort(key=lambda column: "stamp" not in _bare(names[column]))
     timed.sort(key=lambda column: column not in moments)
-    counters = [column for column, name in enumerate(names) if name and _is_row_number(name)]
+    # `id` may be a key, but beside one it is vmstat's idle time.
+    counters = [
+        c for c, name in enumerate(names) if name and (_is_row_number(name) or _bare(name) == "id")
+    ]
+    counters.sort(key=lambda column: _bare(names[column]) == "id")
     return ((timed or moments or counters or [0])[0],)
 
 

@@ -1,6 +1,5 @@
 """Turning a key column into seconds: epoch numbers, dates as people spell them, or a counter."""
 
-import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,6 +17,9 @@ DAY = 86_400
 _SMALLEST_EPOCH = 1e8  # 1973. Smaller numbers count rows or elapsed seconds.
 _NUMERIC_DATE = re.compile(r"(?<![\d:.])(\d{1,2})([./-]) ?(\d{1,2})\2 ?(\d{4}|\d{2})(?![\d])")
 _CLOCK = re.compile(r"(\d{1,2}):(\d\d)(?::(\d\d(?:[.,]\d+)?))?\s*(?:([ap])\.?m\.?)?", re.I)
+_TIME_LIKE = re.compile(
+    r"(?<![\w.])(?:\d{1,2}:\d\d(?![\d_])|\d{1,4}([./-])\d{1,2}\1\d{1,4}(?![\d.])|\d{8}T\d)"
+)
 _COMPACT = re.compile(r"20\d{12}")
 _ROUNDED = re.compile(r"\d[.,]\d{1,5}E\+\d\d")
 # dateutil reads UTC+2 the POSIX way, as two hours west. People mean east.
@@ -25,6 +27,7 @@ _ZONE_BEFORE_OFFSET = re.compile(r"(?:UTC|GMT)\s*(?=[+-]\d)", re.I)
 _ZONE_AFTER_OFFSET = re.compile(r"([+-]\d\d:?\d\d)\s+(?:\(.*\)|[A-Z]{2,5})$")
 _NO_DATE = datetime(4, 1, 1)
 _LONGEST_TIME = 80
+_LONGEST_STEP = 1200.0  # anything longer is a gap, and says nothing of the next step
 _SPREADSHEET_EPOCH = datetime(1899, 12, 30)
 
 
@@ -36,7 +39,7 @@ class Times:
 
 
 def looks_like_time(cell: str) -> bool:
-    return bool(re.search(r"\d:\d\d|\d[./-]\d{1,2}[./-]\d|\d{8}T\d", cell))
+    return _TIME_LIKE.search(cell) is not None
 
 
 def parse_times(
@@ -95,7 +98,8 @@ class _TimeReader:
     def __init__(self, spelling: Spelling, order: DateOrder) -> None:
         self._spelling = spelling
         self._order = order
-        self._latest = -math.inf
+        self._latest: float | None = None
+        self._step = 0.0
         self.saw_zoneless = False
         self.saw_clock = False
 
@@ -168,11 +172,15 @@ class _TimeReader:
             return moment.timestamp()
         self.saw_zoneless = True
         local = moment.replace(tzinfo=self._spelling.timezone)
-        first, second = local.timestamp(), local.replace(fold=1).timestamp()
-        # When clocks go back an hour comes twice. Its second pass starts with a long step back.
-        repeated = second > first and self._latest - first > (second - first) / 2
-        self._latest = second if repeated else first
-        return self._latest
+        # When clocks go back an hour comes twice: take the pass that goes on from the rows above.
+        passes = (local.timestamp(), local.replace(fold=1).timestamp())
+        latest = passes[0] if self._latest is None else self._latest
+        seconds = min(passes, key=lambda each: abs(each - latest - self._step))
+        self._latest, self._step = (
+            seconds,
+            max(-_LONGEST_STEP, min(seconds - latest, _LONGEST_STEP)),
+        )
+        return seconds
 
 
 def format_time(seconds: float) -> str:

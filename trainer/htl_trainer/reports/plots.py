@@ -93,6 +93,7 @@ def _bars(names: list[str], values: list[float], colours: list[str], form: str) 
     axes.set_yticks(range(len(names)), [_literal(name) for name in names], fontsize=9)
     axes.bar_label(bars, fmt=form, padding=2, fontsize=8)
     axes.margins(x=0.2)
+    axes.locator_params(axis="x", nbins=5)
     axes.invert_yaxis()
     return axes
 

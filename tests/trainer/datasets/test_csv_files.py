@@ -1,0 +1,218 @@
+import gzip
+import os
+import threading
+from contextlib import suppress
+from datetime import UTC, datetime
+from zoneinfo import ZoneInfo
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from htl_agent.errors import InputError
+from htl_agent.features.names import feature_key
+from htl_trainer.datasets import table as limits
+from htl_trainer.datasets.load import FeatureFile, Inputs, load_features
+from htl_trainer.datasets.numbers import parse_number
+from htl_trainer.datasets.table import Spelling
+from htl_trainer.datasets.times import parse_times
+
+CLEAN = "time,%memused,cswch/s\n1700000000,45.25,1200\n1700000001,46.5,13000.5\n"
+HEADER, FIRST, SECOND = CLEAN.splitlines(keepends=True)
+PARIS = ZoneInfo("Europe/Paris")
+
+AS_SAVED = {
+    "gzip": gzip.compress(CLEAN.encode()),
+    "byte-order mark and CRLF": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "old Mac": CLEAN.replace("\n", "\r"),
+    "tabs": CLEAN.replace(",", "\t"),
+    "bars": CLEAN.replace(",", " | "),
+    "aligned with spaces": CLEAN.replace(",", "    "),
+    "decimal commas": CLEAN.replace(",", ";").replace(".", ","),
+    "quoted commas": HEADER + '1700000000,"45,25",1200\n1700000001,"46,5","13.000,5"\n',
+    "grouped digits": HEADER + '1700000000,45.25%,"1,200"\n1700000001,46.5%,13 000.5\n',
+    "title": "Counters of kv1, second try\nExported,2024-01-02\n\n" + CLEAN,
+    "padded title": "Counters,,\nHost,kv1,\n,,\n" + CLEAN,
+    "separator hint": "sep=,\n" + CLEAN,
+    "commented header": "# made by a script\n# " + CLEAN,
+    "empty rows": "\n" + HEADER + "\n" + FIRST + ",,\n" + SECOND + "\n\n",
+    "units": HEADER + "s,%,1/s\n" + FIRST + SECOND,
+    "totals": CLEAN + "Total,91.75,14200.5\nEnd of export\n",
+    "trailing separators": CLEAN.replace("\n", ",\n"),
+    "joined with cat": HEADER + FIRST + "\ufeffcswch/s,time,%memused\n13000.5,1700000001,46.5\n",
+    "reordered": "cswch.s,X..memused,TimeStamp\n1200,45.25,1700000000\n13000.5,46.5,1700000001\n",
+    "index and text": ",time,host,%memused,cswch/s\n"
+    "0,1700000000,kv1,45.25,1200\n1,1700000001,kv1,46.5,13000.5\n",
+    "date and time apart": "Date,Time,%memused,cswch/s\n"
+    "14.11.2023,22:13:20,45.25,1200\n14.11.2023,22:13:21,46.5,13000.5\n",
+    "unnamed date": "%memused,when,cswch/s\n"
+    "45.25,2023-11-14 22:13:20,1200\n46.5,2023-11-14 22:13:21,13000.5\n",
+    "spreadsheet days": HEADER + "45244.9259259259,45.25,1200\n45244.9259375,46.5,13000.5\n",
+}
+
+
+def by_key(table):
+    return {feature_key(n): table.values[:, at].tolist() for at, n in enumerate(table.names)}
+
+
+@pytest.mark.parametrize("form", AS_SAVED)
+def test_files_as_people_save_them_read_the_same(read, form):
+    table = read(AS_SAVED[form])
+    assert table.times.tolist() == [1700000000, 1700000001]
+    assert by_key(table) == {"%memused": [45.25, 46.5], "cswch_s": [1200, 13000.5]}
+
+
+@pytest.mark.parametrize(
+    "time",
+    [
+        *("1700000000", "1700000000.0", "1700000000000", "1700000000000000", "20231114221320"),
+        *("2023-11-14T22:13:20Z", "2023-11-14 23:13:20+01:00", "2023-11-14 22:13:20 UTC"),
+        *("14/11/2023 22:13:20", "11/14/2023 10:13:20 PM", "14.11.23 22:13:20,0"),
+        *("2023/11/14 22:13:20", "14-Nov-2023 22:13:20", "Tue Nov 14 22:13:20 UTC 2023"),
+        *("November 15, 2023 00:13:20 GMT+2", "2023-11-14 23:13:20 +0100 CET"),
+    ],
+)
+def test_spellings_of_one_moment(read, time):
+    table = read(f"time;tps\n{time};1\n")
+    assert (table.times.tolist(), table.dated, table.keys) == ([1700000000], True, [time])
+
+
+def test_an_ambiguous_date_needs_the_user_s_word(read):
+    text = "time,tps\n01/02/2024 00:00,1\n"
+    with pytest.raises(InputError, match=r"line 2: the date 01/02/2024 is ambiguous.*--date-order"):
+        read(text)
+    february, january = (datetime(2024, *day, tzinfo=UTC).timestamp() for day in ((2, 1), (1, 2)))
+    assert read(text, date_order="dmy").times[0] == february
+    assert read(text, date_order="mdy").times[0] == january
+    assert read(text + "13/02/2024 00:00,1\n").times[0] == february
+
+
+def test_zoneless_times_take_the_stated_zone_through_a_clock_change(read):
+    clocks = ("01:50", "02:10", "02:50", "02:10", "02:50", "03:10")
+    table = read("time,tps\n" + "".join(f"2023-10-29 {c},1\n" for c in clocks), timezone=PARIS)
+    assert table.times[0] == datetime(2023, 10, 28, 23, 50, tzinfo=UTC).timestamp()
+    assert (np.diff(table.times) / 60).tolist() == [20, 40, 20, 40, 20]
+    assert "Europe/Paris" in table.notes[0]
+    assert read("time,tps\n2023-11-14 23:13:20 CET,1\n", timezone=PARIS).times[0] == 1700000000
+
+
+def test_times_of_day_run_on_past_midnight(read):
+    table = read("time,tps\n11:59:59 PM,1\n12:00:01 AM,2\n")
+    assert (np.diff(table.times).tolist(), table.dated) == ([2], False)
+
+
+def test_a_mark_before_three_digits(read):
+    assert read("row;a\n1;12,345\n2;13,500\n").values[:, 0] == pytest.approx([12.345, 13.5])
+    assert read("row;a;b\n1;1.234;0,5\n").values[0].tolist() == [1234, 0.5]
+    unsure = "row;a\n1;987\n2;1.250\n"
+    with pytest.raises(InputError, match=r"line 3: 1\.250 could .* --decimal"):
+        read(unsure)
+    assert read(unsure, decimal="comma").values[1, 0] == 1250
+    assert read(unsure, decimal="point").values[1, 0] == 1.25
+
+
+def test_missing_values_are_never_zero(read):
+    table = read("row,a,b\n1,,1\n2,NA,2\n3,#N/A,3\n4,inf,4\n5,null\n")
+    assert np.isnan(table.values[:, 0]).all()
+    assert np.isnan(table.values[:, 1]).tolist() == [False] * 4 + [True]
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("", "no table found"),
+        (HEADER, "no table found"),
+        ("1,2\n3,4\n", "no table found"),
+        (CLEAN + "1700000002,4x,1\n", "line 4: '4x' in column '%memused' is not a number"),
+        (CLEAN + "1700000002,4,5,1\n", "line 4: 4 cells"),
+        (CLEAN + "soon,4,5\n", "line 4: 'soon' is not a time"),
+        (CLEAN + ",4,5\n", "line 4: '' is not a time"),
+        (CLEAN + "7,4,5\n", "line 4: '7' is not the same kind"),
+        ("time,a\n1.70000E+09,1\n", "lost digits"),
+        ("time,a\nNov 14 22:13:20,1\n", "no year"),
+        ("time,a\n2023-11-14 22:13:20 EST,1\n", "--timezone"),
+        ("time,a\n13/01/2024,1\n01/14/2024,1\n", "line 3"),
+        ("row;a\n1;0,5\n2;1.25\n3;1.250\n", "line 4: 1.250 could"),
+        ("row,file-nr,file.nr\n1,2,3\n", "name the same thing"),
+        ("row,host,a\n1,x,1\n1,y,2\n2,x,1\n2,y,2\n", "several hosts"),
+        ("row,note\n1,fine\n", "no column of numbers"),
+        (CLEAN.encode("utf-16"), "not UTF-8"),
+        (gzip.compress(CLEAN.encode())[:-12], "gzip data is damaged"),
+        (gzip.compress(b"x" * (5 << 20)), "longer than"),
+    ],
+    ids=lambda value: value[-24:] if isinstance(value, str) else "bytes",
+)
+def test_bad_files_are_refused_with_the_place_and_the_cause(read, content, cause):
+    with pytest.raises(InputError, match=rf"file0\.csv.*{cause}"):
+        read(content)
+
+
+def test_a_file_over_the_limit_is_refused(read, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_CELLS", 3)
+    with pytest.raises(InputError, match="limit of 3 values"):
+        read(CLEAN)
+
+
+def test_a_pipe_reads_like_a_file(tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    threading.Thread(target=pipe.write_text, args=(CLEAN,), daemon=True).start()
+    assert load_features(Inputs([FeatureFile(pipe)])).values[:, 0].tolist() == [45.25, 46.5]
+
+
+@given(st.floats(-1e12, 1e12), st.sampled_from([0, 1, 2, 3, 6]), st.sampled_from(["", ","]))
+def test_a_number_reads_back_under_either_mark(value, decimals, grouping):
+    text = f"{value:{grouping}.{decimals}f}"
+    expected = float(text.replace(",", ""))
+    assert parse_number(text, "point") == expected
+    assert parse_number(text.translate(str.maketrans(".,", ",.")), "comma") == expected
+
+
+@given(
+    st.datetimes(datetime(2001, 1, 1), datetime(2068, 1, 1)),
+    st.sampled_from(
+        [("%d/%m/%Y %T", "dmy"), ("%m-%d-%y %I:%M:%S %p", "mdy"), ("%y/%m/%d %T", "ymd")]
+    ),
+)
+def test_a_date_reads_back(moment, form):
+    moment = moment.replace(microsecond=0, tzinfo=UTC)
+    times = parse_times("f", [moment.strftime(form[0])], [2], Spelling(date_order=form[1]))
+    assert times.seconds[0] == moment.timestamp()
+
+
+PIECES = [
+    *',,;\t\n\n\n" .:-/#',
+    "time",
+    "a",
+    "b",
+    "1",
+    "23",
+    "2024",
+    "1e999",
+    "nan",
+    "PM",
+    "\u00b2",
+]
+
+
+@given(st.lists(st.sampled_from(PIECES), max_size=40))
+def test_any_text_gives_a_table_or_a_message(tmp_path_factory, pieces):
+    path = tmp_path_factory.getbasetemp() / "fuzz.csv"
+    path.write_text("time,a\n" + "".join(pieces))
+    with suppress(InputError):
+        table = load_features(Inputs([FeatureFile(path)]))
+        assert table.values.shape == (len(table.keys), len(table.names))
+        assert np.isfinite(table.times).all()
+
+
+@pytest.mark.parametrize(
+    "names", ["0,1", "p50,99", "us,id", "10.0.0.1:tps,bond0:10_rxpck/s", "time/s,uptime"]
+)
+def test_names_that_look_like_something_else_are_features(read, names):
+    assert read(f"time,{names}\n1,2,3\n2,4,5\n").names == tuple(names.split(","))
+
+
+def test_newest_first_through_a_clock_change(read):
+    clocks = ("03:00", "02:40", "02:20", "02:00", "02:40", "02:20", "02:00", "01:40")
+    table = read("time,tps\n" + "".join(f"2023-10-29 {c},1\n" for c in clocks), timezone=PARIS)
+    assert set(np.diff(table.times)) == {-1200}
