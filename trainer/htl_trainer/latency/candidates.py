@@ -1,5 +1,6 @@
 """The candidates other than networks: those from scratch, and those that build on a source."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
@@ -21,10 +22,11 @@ from htl_trainer.latency.learners import (
 from htl_trainer.latency.reshape import LoadCurve
 from htl_trainer.latency.statistics import Indices, Table, beyond_chance, column_quantiles, windows
 
-SCRATCH = "scratch-forest"
+SCRATCH, GUIDED = "scratch-forest", "guided"
 _FEW, _MANY = 16, 48  # columns
-_FINE, _COARSE = 2, 8  # rows in a leaf
+_FINE, _MEDIUM, _COARSE = 2, 4, 8  # rows in a leaf
 _SOURCE_FOLDS = 3
+_WHOLE_RANGE = 200  # rows
 
 
 def learners(columns: Indices, seed: int, prefix: str = "") -> list[Entrant]:
@@ -82,7 +84,7 @@ class Relearned:
         return cls(result.blend, source.labels - result.blended, same_level)
 
     def rescaled(self, sample: Sample) -> Blend:
-        """Moved to the labels' level, if that differs by more than the source's own stretches do."""
+        """Moved to the labels' level, if that differs more than the source's own stretches do."""
         shift = float(np.median(sample.residuals(self.blend)))
         if self.same_level:
             chance = np.median(windows(self.residuals, len(sample.rows)), axis=1).std()
@@ -125,28 +127,34 @@ def source_candidates(
     aligned = relearn(_aligned(source, pooled, table), pooled, same_level=False)
     guides = np.union1d(strongest(source, pooled, _FEW // 2), varied(source, pooled, _FEW // 2))
 
-    def corrected(sample: Sample) -> Blend:
-        blend = base.rescaled(sample)
-        return blend + forest(sample.relabelled(sample.residuals(blend)), guides, _COARSE, seed)
+    def corrected(fit: Callable[[Sample], Blend], sample: Sample) -> Blend:
+        blend = fit(sample)
+        return blend + forest(sample.relabelled(sample.residuals(blend)), guides, _MEDIUM, seed)
 
     entrants = [Entrant(name, 0.55 * share, view.rescaled) for name, view in views.items()]
     entrants += [
-        Entrant("recalibrated", 0.08, base.recalibrated),
-        Entrant("corrected", 0.08, corrected),
-        Entrant("aligned", 0.03, aligned.recalibrated),
-        Entrant("guided", 0.05, lambda sample: forest(sample, guides, _FINE, seed)),
+        Entrant("recalibrated", 0.06, base.recalibrated),
+        Entrant("corrected", 0.08, partial(corrected, base.recalibrated)),
+        # A short stretch of rows shows one phase of the load, not its mean and spread.
+        Entrant("aligned", 0.05 if len(table) >= _WHOLE_RANGE else 0.005, aligned.recalibrated),
+        Entrant(GUIDED, 0.06, lambda sample: forest(sample, guides, _FINE, seed)),
     ]
     if curve := LoadCurve.of(source, np.intersect1d(layout.mean_columns, shared)):
         seen = table[:, curve.columns] @ curve.weights
-        entrants.append(Entrant("reshaped", 0.1, partial(curve.fit, seen=seen)))
+        reshaped = partial(curve.fit, seen=seen, same_level=same_level)
+        entrants += [
+            Entrant("reshaped", 0.08, reshaped),
+            Entrant("reshaped-corrected", 0.08, partial(corrected, reshaped)),
+        ]
     return entrants, base
 
 
 def _within_range(source: Table, target: Table) -> Indices:
-    """The columns whose values now are, at least in part, ones that the source has seen."""
+    """The columns that still run in or near the range that the source has seen."""
     low, high = column_quantiles(source, [0.005, 0.995])
     lower, upper = column_quantiles(target, [0.2, 0.8])
-    return np.flatnonzero((upper >= low) & (lower <= high))
+    near = (high - low) / 2
+    return np.flatnonzero((upper >= low - near) & (lower <= high + near))
 
 
 def _aligned(source: Sample, columns: Indices, table: Table) -> Sample:

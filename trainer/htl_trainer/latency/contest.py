@@ -12,8 +12,9 @@ from htl_trainer.latency.statistics import independent_rows
 
 FOLDS = 5
 _LEAST_WEIGHT = 0.04  # below this a candidate is not worth its time in every prediction
-_PRIOR_STRENGTH = 1.0
+_PRIOR_STRENGTH = 2.0
 _MOST_ROWS = 5000
+_CLOSE = 0.1  # the log of a ratio of errors
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,9 @@ def weigh(entrants: Sequence[Entrant], held_out: Floats, labels: Floats) -> Floa
     if len(costly):
         priors[np.delete(costly, alone[costly].argmin())] = 0
     evidence = independent_rows(errors[:, np.where(priors > 0, alone, np.inf).argmin()])
+    # A candidate that is clearly worse alone is not kept just to offset another's errors.
+    doubt = np.log((alone + 1e-9) / (alone[priors > 0].min() + 1e-9)) - _CLOSE
+    priors = priors * np.exp(-evidence / _PRIOR_STRENGTH * np.maximum(doubt, 0))
     errors = errors[:: -(-len(errors) // _MOST_ROWS)]
     weights = _descend(errors, priors, evidence / _PRIOR_STRENGTH)
     return _descend(errors, priors * (weights >= _LEAST_WEIGHT), evidence / _PRIOR_STRENGTH)

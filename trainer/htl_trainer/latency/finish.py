@@ -16,7 +16,7 @@ from htl_trainer.latency.intervals import Errors, Interval, rescaled_to
 from htl_trainer.latency.layout import Layout
 from htl_trainer.latency.memory import Memory, capacity
 from htl_trainer.latency.problem import Problem
-from htl_trainer.latency.statistics import Indices, evenly
+from htl_trainer.latency.statistics import Indices, column_quantiles, evenly
 from htl_trainer.latency.types import Candidate, Outcome, Validation
 from htl_trainer.networks.network import Network
 from htl_trainer.scores import nmae
@@ -44,8 +44,8 @@ def finish(
         )
 
     floor = 0.0 if problem.measured.min() >= 0 else -80.0
-    reach = _HEADROOM * np.subtract(*np.quantile(labels, [0.99, 0.01]))
-    limits = max(floor, float(labels.min() - reach)), float(labels.max() + reach)
+    low, high = column_quantiles(labels[:, np.newaxis], [0.0005, 0.9995]).ravel().tolist()
+    limits = max(floor, low - _HEADROOM * (high - low)), high + _HEADROOM * (high - low)
     blend, inputs, layout = _narrowed(result.blend, problem)
     importance = layout.by_input(blend.influence(layout.width))
     importance /= importance.sum() or 1

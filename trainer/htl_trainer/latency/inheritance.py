@@ -7,7 +7,7 @@ import numpy as np
 
 from htl_agent.rows import Floats
 from htl_trainer.datasets.dataset import Dataset
-from htl_trainer.latency.candidates import source_candidates
+from htl_trainer.latency.candidates import GUIDED, source_candidates
 from htl_trainer.latency.contest import Entrant, compete
 from htl_trainer.latency.learners import Sample
 from htl_trainer.latency.link import Link
@@ -79,8 +79,8 @@ class Inheritance:
         if self.lessons is None:
             return np.inf, None
         sample, source = self.problem.sample, self.lessons.sample.labels
-        # `guided` takes only a choice of features from the source, and would hide a poor one.
-        entrants = [entrant for entrant in self.lessons.entrants if entrant.name != "guided"]
+        # That one takes only a choice of features from the source, and would hide a poor one.
+        entrants = [entrant for entrant in self.lessons.entrants if entrant.name != GUIDED]
         blended = compete(entrants, sample).blended
         missed = np.abs(sample.labels - blended).mean() + 1e-9
         unexplained = (np.abs(self.lessons.residuals).mean() + 1e-9) / (

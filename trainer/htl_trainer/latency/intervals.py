@@ -13,6 +13,7 @@ from htl_trainer.latency.statistics import (
 )
 
 _TAIL = 0.05
+_DOUBT = 0.6
 _SOURCE_ROWS = 100  # how many of the target's rows the source's errors count for
 
 
@@ -46,7 +47,7 @@ class Interval:
         knots, widths = _widths(Errors(predicted, residuals), weights)
         scaled = residuals / np.interp(predicted, knots, widths)
         # The rows to come are further from the fitted ones than any held-out row was.
-        doubt = 1 + 1 / np.sqrt(independent_rows(own.residuals)) / (1 if source is None else 2)
+        doubt = 1 + _DOUBT / np.sqrt(independent_rows(own.residuals))
         below = min(0.0, weighted_quantile(scaled, weights, _TAIL)) * doubt
         above = max(0.0, weighted_quantile(scaled, weights, 1 - _TAIL)) * doubt
         return cls(knots, widths, float(below), float(above))
@@ -69,7 +70,9 @@ def rescaled_to(own: Errors, source: Errors) -> Errors:
         return logs
 
     then = typical(windows(sizes(source), len(own.residuals)))
-    change = beyond_chance(float(typical(sizes(own)) - then.mean()), float(then.std()))
+    change = float(typical(sizes(own)) - then.mean())
+    # Held-out rows lie beside fitted ones, so small errors on them prove less than large ones.
+    change = beyond_chance(change, float(then.std()) * (3 if change < 0 else 1))
     return Errors(source.predicted, source.residuals * np.exp(change))
 
 
@@ -83,5 +86,5 @@ def _widths(errors: Errors, weights: Floats) -> tuple[tuple[float, float], tuple
     place = np.clip((errors.predicted - low) / (high - low), 0, 1)
     middle = np.average(place, weights=weights)
     slope = (weights * (place - middle)) @ sizes / (weights @ (place - middle) ** 2 + 1)
-    first, last = (max(mean + slope * (end - middle), mean / 3) for end in (0, 1))
-    return (low, high), (float(first), float(last))
+    first, last = (max(float(mean + slope * (end - middle)), mean / 3) for end in (0, 1))
+    return (low, high), (first, last)

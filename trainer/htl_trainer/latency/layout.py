@@ -143,7 +143,7 @@ class Layout:
         return table
 
     def add_to(self, graph: GraphBuilder, missing: str, absent: str) -> str:
-        """The nodes that do what `table` does. The flags mark NaNs in the rows: as booleans, as 1."""
+        """`table` as nodes. The rows' NaNs are true in `missing` and 1 in `absent`."""
         node, constant = graph.node, graph.constant
         # Short pools are padded with their first input, which `real` leaves out of the mean.
         order, starts = self._order
@@ -188,7 +188,9 @@ class Layout:
     def _pool_means(self, values: Table) -> Table:
         known = ~np.isnan(values)
         counts = self._reduce(np.add, known.astype(np.float32))
-        return self._reduce(np.add, np.where(known, values, 0)) / np.maximum(counts, 1)
+        sums = self._reduce(np.add, np.where(known, values, 0))
+        sums /= np.maximum(counts, 1)
+        return sums
 
     def _usual_offsets(self, rows: Table) -> Floats:
         scaled = self._scale(rows)[1]

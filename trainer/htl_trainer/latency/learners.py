@@ -70,7 +70,7 @@ def varied(sample: Sample, columns: Indices, count: int) -> Indices:
     """
     values, labels = _standardised(sample, columns)
     squares = _unit_columns(values * values)
-    free = values.any(axis=0)
+    free = np.count_nonzero(values, axis=0) > 0
     chosen = np.zeros(0, np.intp)
     left = labels
     for step in (count // 2, count // 6, count // 6, count // 6):
@@ -129,7 +129,7 @@ def robust_slopes(values: Floats, labels: Floats, penalty: float) -> Floats:
         x = values - np.average(values, axis=0, weights=weights)
         y = labels - np.average(labels, weights=weights)
         gram = (x.T * weights) @ x + penalty * np.eye(x.shape[1])
-        slopes: Floats = np.linalg.solve(gram, x.T @ (weights * y))
+        slopes = np.linalg.solve(gram, x.T @ (weights * y)).astype(float)
         errors = np.abs(y - x @ slopes) + _TINY
         weights = np.minimum(1, np.median(errors) / errors)
     return slopes

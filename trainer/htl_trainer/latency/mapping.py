@@ -2,15 +2,15 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from htl_agent.errors import InputError
 from htl_agent.features.names import feature_key, split_host
-from htl_agent.rows import Floats
 from htl_trainer.latency.statistics import Table, column_quantiles, evenly
 from htl_trainer.latency.types import FeatureMapping
 
@@ -92,53 +92,49 @@ def match(
     new, old = _Side(names, rows), _Side(source_names, source_rows)
     wishes = _Wishes.of(overrides, new, old)
 
-    def distance(ours: _Group, theirs: _Group, least_shared: float) -> float:
-        shared = [key for key in ours if key in theirs]
-        if not shared or len(shared) < least_shared * min(len(ours), len(theirs)):
-            return _NO_MATCH
-        now = new.profile[:, [ours[key] for key in shared]]
-        then = old.profile[:, [theirs[key] for key in shared]]
-        return 1 - len(shared) / (len(ours) + len(theirs) - len(shared)) + _unlike(now, then)
-
-    hosts = _pair(new.hosts, old.hosts, wishes.hosts, lambda a, b: distance(a, b, 0))
+    hosts = _pair(new.hosts, old.hosts, wishes.hosts, partial(_distance, new, old, 0))
     columns: dict[int, int] = {}
     renamed: dict[str, str] = {}
-    for host, group in new.hosts.items():
+    for host, features in new.hosts.items():
         origin = hosts.get(host)
-        theirs = old.hosts[origin] if origin is not None else {}
-        columns.update({column: theirs[key] for key, column in group.items() if key in theirs})
-        devices = new.devices(host)
-        wished = {}
-        for device, other in _on_host(wishes.devices, host, origin, str.casefold).items():
-            if device in devices:
-                for column in devices[device].values():
-                    columns.pop(column, None)
-                wished[device] = other
-        before = old.devices(origin) if origin is not None else {}
-        here = {name: old_name for name, (where, old_name) in wished.items() if where == origin}
-        unclaimed = {
-            name: group for name, group in devices.items() if name in here or name not in wished
-        }
-        found = _pair(unclaimed, before, here, lambda a, b: distance(a, b, _LEAST_SHARED))
-        pairs = {device: (origin, other) for device, other in found.items()} | wished
-        for device, (where, other) in pairs.items():
-            if where is None or (device, origin) == (other, where) and device not in wished:
-                continue
-            counters = (before if where == origin else old.devices(where)).get(other, {})
-            heirs = {at: counters[key] for key, at in devices[device].items() if key in counters}
-            if heirs := {at: was for at, was in heirs.items() if at not in columns}:
-                columns.update(heirs)
+        columns |= _heirs(features, old.hosts[origin] if origin is not None else {})
+        for ours, theirs in _renamed_devices(new, old, host, origin, wishes):
+            for column in ours.values():
+                columns.pop(column, None)
+            if heirs := _heirs(ours, theirs):
+                columns |= heirs
                 at, was = next(iter(heirs.items()))
                 renamed[names[at].rpartition("_")[0]] = source_names[was].rpartition("_")[0]
         for key, (where, other) in _on_host(wishes.features, host, origin, feature_key).items():
-            if key in group:
-                columns.pop(group[key], None)
+            if key in features:
+                columns.pop(features[key], None)
                 if where is not None and other in old.hosts[where]:
-                    columns[group[key]] = old.hosts[where][other]
+                    columns[features[key]] = old.hosts[where][other]
 
     inherited = {names[at]: source_names[was] for at, was in sorted(columns.items())}
     moved = {new.spelling[a]: old.spelling[b] for a, b in hosts.items() if a != b}
     return inherited, _summary(names, source_names, inherited, moved, renamed)
+
+
+def _heirs(ours: _Group, theirs: _Group) -> dict[int, int]:
+    return {column: theirs[key] for key, column in ours.items() if key in theirs}
+
+
+def _renamed_devices(
+    new: _Side, old: _Side, host: str, origin: str | None, wishes: _Wishes
+) -> Iterator[tuple[_Group, _Group]]:
+    """Each of a host's devices that does not inherit by its own name, with its counterpart."""
+    devices = new.devices(host)
+    before = old.devices(origin) if origin is not None else {}
+    settled = {}
+    for device, (where, other) in _on_host(wishes.devices, host, origin, str.casefold).items():
+        if device in devices:
+            yield devices[device], old.devices(where).get(other, {}) if where is not None else {}
+            settled[device] = other if where == origin else ""
+    pairs = _pair(devices, before, settled, partial(_distance, new, old, _LEAST_SHARED))
+    for device, other in pairs.items():
+        if device != other and device not in settled:
+            yield devices[device], before[other]
 
 
 def _on_host(
@@ -177,13 +173,16 @@ def _pair(
     return pairs
 
 
-def _unlike(now: Floats, then: Floats) -> float:
-    """How far apart two sets of counters run, from 0 to 1."""
+def _distance(new: _Side, old: _Side, least_shared: float, ours: _Group, theirs: _Group) -> float:
+    """Up to 1 for having other counters, and up to 1 for how far apart the shared ones run."""
+    heirs = _heirs(ours, theirs)
+    if not heirs or len(heirs) < least_shared * min(len(ours), len(theirs)):
+        return _NO_MATCH
+    now, then = new.profile[:, list(heirs)], old.profile[:, list(heirs.values())]
     size = np.abs(now).max(axis=0) + np.abs(then).max(axis=0)
     active = size > 0
-    if not active.any():
-        return 0.0
-    return float((np.abs(now - then)[:, active] / size[active]).mean())
+    apart = (np.abs(now - then)[:, active] / size[active]).mean() if active.any() else 0.0
+    return float(1 - len(heirs) / (len(ours) + len(theirs) - len(heirs)) + apart)
 
 
 def _natural(name: str) -> list[str]:

@@ -102,7 +102,7 @@ def rescaled(network: Network, factor: float, shift: float) -> Network:
 
 
 def _influence(network: Network, rows: Table) -> Floats:
-    """The spread of the answers, shared out by how well a straight line in each input gives them."""
+    """The spread of the answers, shared out by each input's slope in a linear fit to them."""
     answers = network.predict(rows[:: -(-len(rows) // 500)])
     scaled = network.input_scaling.apply(rows[:: -(-len(rows) // 500)]).astype(float)
     scaled -= scaled.mean(axis=0)

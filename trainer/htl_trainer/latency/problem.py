@@ -1,6 +1,7 @@
 """A data set, checked and laid out for learning, with or without a source."""
 
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 
@@ -31,7 +32,7 @@ def checked(dataset: Dataset, top: int | None) -> Dataset:
         raise InputError(f"cannot keep the top {top} features: at least one is needed")
     keys = [feature_key(name) for name in dataset.names]
     order = np.array(sorted(range(len(keys)), key=keys.__getitem__), np.intp)
-    for first, second in zip(order[:-1], order[1:], strict=True):
+    for first, second in pairwise(order):
         if keys[first] == keys[second]:
             raise InputError(f"{dataset.names[first]} and {dataset.names[second]} are one feature")
     finite = np.isfinite(dataset.values)
@@ -44,7 +45,7 @@ def checked(dataset: Dataset, top: int | None) -> Dataset:
         )
     if np.nanmax(np.abs(labels)) > _LARGEST_LABEL:
         raise InputError(f"{dataset.target} has values beyond {_LARGEST_LABEL:g}")
-    columns = order[finite.any(axis=0)[order]]
+    columns = order[np.count_nonzero(finite, axis=0)[order] > 0]
     if top is not None:
         ranking = pearson_ranking(
             dataset.values, np.where(dataset.labelled, dataset.labels, np.nan)

@@ -17,10 +17,12 @@ from htl_trainer.latency.statistics import Indices, evenly
 _COUNTERS = 16
 _BINS = 14
 _KNOTS = 24
-_MOST_ROWS = 500
-_STRETCH_LOGS = np.linspace(-1.4, 1.4, 15)
-_HEIGHT_LOGS = np.linspace(-1, 1, 5)
+_MOST_ROWS = 300
+_STRETCH_LOGS = np.linspace(-2.4, 2.4, 21)
+_HEIGHT_LOGS = np.linspace(-1.2, 1.2, 7)
 _PLACES = 31
+_ONWARD = 0.5
+_IDLE = 1.2
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,9 +54,14 @@ class LoadCurve:
         loads = np.array([np.median(load[group]) for group in groups])
         levels = np.array([np.median(labels[group]) for group in groups])
         influence = np.full(len(best), levels.std() / len(best))
+        # The curve goes on a little way past the highest load, at the slope of its last quarter.
+        back = -1 - max(1, len(loads) // 4)
+        slope = (levels[-1] - levels[back]) / (loads[-1] - loads[back])
+        loads = np.append(loads, loads[-1] + _ONWARD)
+        levels = np.append(levels, levels[-1] + _ONWARD * slope)
         return cls(columns[best], weights, influence, loads, levels)
 
-    def fit(self, sample: Sample, seen: Floats) -> Blend:
+    def fit(self, sample: Sample, seen: Floats, same_level: bool) -> Blend:
         """The mean of all slides and stretches, each by its posterior probability.
 
         `seen` holds the load on all of the new rows, those without a label included.
@@ -62,21 +69,29 @@ class LoadCurve:
         rows = evenly(len(sample.rows), _MOST_ROWS)
         load, labels = sample.values(self.columns)[rows] @ self.weights, sample.labels[rows]
         middle = float(np.median(load))
-        ends = self.loads[0] - 1, self.loads[-1] + 0.5
+        ends = self.loads[0] - 1, self.loads[-1]
         places = np.append(np.linspace(*ends, _PLACES), middle)
         grids = np.meshgrid(_STRETCH_LOGS, _HEIGHT_LOGS, places)
         stretch_log, height_log, place = (grid.reshape(-1, 1) for grid in grids)
 
         def curves(at: Floats) -> Floats:
             moved = place + np.exp(stretch_log) * (at - middle)
-            shapes: Floats = np.exp(height_log) * np.interp(moved, self.loads, self.levels)
+            rise = np.interp(moved, self.loads, self.levels) - self.levels[0]
+            shapes: Floats = self.levels[0] + np.exp(height_log) * rise
             return shapes
 
         left = labels - curves(load)
         level = np.median(left, axis=1, keepdims=True)
         error = np.abs(left - level).mean(axis=1, keepdims=True) + 1e-9
         nearby = np.log(np.exp(-2 * (place - middle) ** 2) + 0.05)
-        prior = nearby - 2 * stretch_log**2 - 2 * height_log**2
+        # Requests to a host multiply: the further the load slides up, the more it is stretched.
+        idle = min(self.loads[0], middle) - _IDLE
+        expected = np.log(np.maximum(place - idle, 0.1) / (middle - idle))
+        stretched = np.log(np.exp(-4 * (stretch_log - expected) ** 2) + 0.02)
+        prior = nearby + stretched - 2 * height_log**2
+        if same_level:  # then latency at rest has probably not changed, which helps to place a row
+            leeway = 0.1 * np.ptp(self.levels) + 1e-9
+            prior += np.log(np.exp(-((level / leeway) ** 2) / 2) + 0.1)
         belief = prior - len(labels) / 2 * np.log(error)
         belief = np.exp(belief - belief.max())
 

@@ -1,0 +1,131 @@
+from dataclasses import replace
+from functools import cache
+
+import msgspec
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from htl_agent.errors import InputError
+from htl_agent.models.latency import LatencyModel
+from htl_agent.rows import HostRow
+from htl_trainer.onnx_export import GraphBuilder
+from htl_trainer.scores import nmae
+from tests.support.latency_models import trained
+from tests.support.services import service
+
+FRESH = service(400, seed=1)
+
+
+@cache
+def model():
+    return LatencyModel(trained().model)
+
+
+def score(values, names=FRESH.names):
+    return model().score(HostRow(0, names, np.asarray(values, float)))
+
+
+def columns(*words):
+    return [at for at, name in enumerate(FRESH.names) if any(word in name for word in words)]
+
+
+def test_a_row_scores_as_it_does_in_a_batch_of_any_size(monkeypatch):
+    whole = model().predict(FRESH.names, FRESH.values)
+    monkeypatch.setattr("htl_agent.models.latency._BATCH_CELLS", 200)
+    np.testing.assert_allclose(model().predict(FRESH.names, FRESH.values).value, whole.value, 1e-4)
+    one = score(FRESH.values[7])
+    assert (one.value, one.lower, one.upper) == pytest.approx(
+        (whole.value[7], whole.lower[7], whole.upper[7]), rel=1e-4
+    )
+    assert len(model().predict(FRESH.names, FRESH.values[:0]).value) == 0
+
+
+def test_inputs_are_found_in_any_order_and_spelling():
+    order = np.random.default_rng(0).permutation(len(FRESH.names))
+    names = (*(FRESH.names[at].upper().replace("/", ".") for at in order), "kv9:other")
+    assert score([*FRESH.values[0, order], 1e30], names) == score(FRESH.values[0])
+    assert model().absent(names) == []
+
+
+def test_the_callers_values_are_left_alone():
+    values = FRESH.values[:, 5:].copy()
+    model().predict(FRESH.names[5:], values)
+    np.testing.assert_array_equal(values, FRESH.values[:, 5:])
+
+
+def test_drivers_are_counters_of_load_and_have_its_sign():
+    load = FRESH.values[:, FRESH.names.index("kv1:all_rxpck/s")]
+    busy, quiet = score(FRESH.values[load.argmax()]), score(FRESH.values[load.argmin()])
+    following = {FRESH.names[at] for at in columns("eth0", "all_", "cswch")}
+    assert len(busy.drivers) == 3
+    assert {driver.name for driver in busy.drivers} <= following
+    assert busy.drivers[0].effect >= busy.drivers[2].effect > 0 > quiet.drivers[0].effect
+
+
+def test_peers_stand_in_for_missing_counters():
+    values = FRESH.values.copy()
+    values[:, columns("kv2:eth0")] = np.nan
+    assert nmae(FRESH.labels, model().predict(FRESH.names, values).value) < 0.12
+    assert 0 < score(values[0]).missing < 0.5
+
+
+@pytest.mark.parametrize(
+    ("factor", "reason"),
+    [(np.nan, "inputs_missing"), (1e3, "inputs_out_of_range"), (-np.inf, "inputs_out_of_range")],
+)
+def test_a_prediction_without_support_is_withheld(factor, reason):
+    values = FRESH.values[:2].copy()
+    values[0, columns("eth0", "all_", "cswch")] *= factor
+    one = score(values[0])
+    assert (one.value, one.lower, one.upper, one.drivers) == (None, None, None, ())
+    batch = model().predict(FRESH.names, values)
+    assert batch.withheld == [one.withheld, None] == [reason, None]
+    assert np.isnan([batch.value[0], batch.lower[0], batch.upper[0]]).all()
+
+
+@pytest.mark.parametrize("names", [(), ("unrelated",)])
+def test_a_row_with_none_of_the_inputs_is_withheld(names):
+    assert score(np.ones(len(names)), names).withheld == "inputs_missing"
+    assert model().absent(names) == list(model().manifest.inputs)
+
+
+@given(st.dictionaries(st.integers(0, len(FRESH.names) - 1), st.floats(), max_size=12))
+def test_wild_inputs_never_give_a_wild_answer(wild):
+    values = FRESH.values[3].astype(float)
+    values[list(wild)] = list(wild.values())
+    answer = score(values)
+    if answer.withheld is None:
+        assert 0 <= answer.lower <= answer.value <= answer.upper < 4 * FRESH.labels.max()
+        assert all(np.isfinite(driver.effect) for driver in answer.drivers)
+    else:
+        assert len(wild) > 1
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"task": "diagnosis"}, "not a latency model"),
+        ({"inputs": ("one",)}, "the manifest names 1"),
+        ({"details": {}}, "damaged manifest"),
+        ({"details": {"drivers": ["one"]}}, "lacks the outputs"),
+    ],
+)
+def test_a_manifest_that_does_not_fit_is_refused(change, cause):
+    whole = trained().model
+    manifest = msgspec.structs.replace(whole.manifest, **change)
+    with pytest.raises(InputError, match=f"^reads.htl: .*{cause}"):
+        LatencyModel(replace(whole, manifest=manifest), "reads.htl")
+
+
+def test_a_damaged_graph_is_refused():
+    whole = trained().model
+    with pytest.raises(InputError, match="does not load"):
+        LatencyModel(replace(whole, onnx=whole.onnx[:1000]))
+
+    graph = GraphBuilder(len(whole.manifest.inputs))
+    widths = {"prediction": 3, "health": 4, "effects": len(whole.manifest.details["drivers"])}
+    outputs = {name: graph.columns(graph.rows, [0] * width) for name, width in widths.items()}
+    with pytest.raises(InputError, match="NaN"):
+        LatencyModel(replace(whole, onnx=graph.finish(outputs)))
