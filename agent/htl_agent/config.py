@@ -12,6 +12,8 @@ from msgspec import Meta, field
 
 from htl_agent.address import DEFAULT_LISTEN, Address
 from htl_agent.errors import InputError
+from htl_agent.services.settings import MAX_SERVICES, ServiceSettings
+from htl_agent.services.watch_settings import WatchSettings
 from htl_agent.settings import Section
 from htl_agent.sinks.journal import JournalSettings
 from htl_agent.sinks.kafka import KafkaSettings
@@ -40,12 +42,26 @@ class Config(Section, frozen=True):
     diagnosis: DiagnosisSettings = DiagnosisSettings()
     journal: JournalSettings = JournalSettings()
     kafka: KafkaSettings = KafkaSettings()
+    services: Annotated[tuple[ServiceSettings, ...], Meta(max_length=MAX_SERVICES)] = ()
+    watch: WatchSettings = WatchSettings()
 
     def __post_init__(self) -> None:
         try:
             Address.parse(self.listen)
         except ValueError as error:
             raise ValueError(f"listen: {error}") from None
+        names = [service.name for service in self.services]
+        for service in self.services:
+            if names.count(service.name) > 1:
+                raise ValueError(f"services: two are named {service.name}")
+            if self.needs_kafka(service) and not self.kafka.brokers:
+                raise ValueError(
+                    f"services: {service.name} names other hosts, whose rows come through Kafka;"
+                    " set kafka.brokers, or leave hosts out for this host alone"
+                )
+
+    def needs_kafka(self, service: ServiceSettings) -> bool:
+        return any(host.casefold() != self.hostname.casefold() for host in service.hosts)
 
     @property
     def address(self) -> Address:

@@ -46,7 +46,10 @@ class Driver(msgspec.Struct):
 
 
 class PredictionRecord(Record, tag="prediction"):
-    """A model's prediction and its interval or, in `withheld`, why there is none."""
+    """A model's prediction and its interval or, in `withheld`, why there is none.
+
+    `model_version` is 0 where no model answered, as when the recent median is served instead.
+    """
 
     model: str
     model_version: int
@@ -57,6 +60,9 @@ class PredictionRecord(Record, tag="prediction"):
     upper: float | None
     withheld: str | None
     drivers: list[Driver]
+    degraded: Annotated[
+        str | None, msgspec.Meta(description="Why this is only the best that the agent has")
+    ] = None
 
 
 class LabelRecord(Record, tag="label"):

@@ -3,7 +3,7 @@
 import sqlite3
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -25,7 +25,7 @@ from htl_agent.sinks.journal.database import (
 from htl_agent.sinks.journal.entries import HOST, LABEL, Stored, unpack_values
 from htl_agent.sinks.journal.store import STORE_ERRORS
 
-_READ_BYTES = 1_000_000
+READ_BYTES = 1_000_000
 _BLOCK_VALUES = 1_000_000
 
 
@@ -85,16 +85,22 @@ def _read(
     path: Path, kind: int, since: float | None, until: float | None
 ) -> Iterator[tuple[list[Stored], dict[int, tuple[str, ...] | None]]]:
     where = f"kind = {kind} AND time >= {_literal(since, -1)} AND time < {_literal(until, 1)}"
+    with reading(path) as database:
+        if database is None:
+            return
+        for rows in scan_intact(database, "history", _span(database, where), READ_BYTES, where):
+            digests = {row.layout for row in rows}
+            yield rows, {digest: load_names(database, digest) for digest in digests}
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[sqlite3.Connection | None]:
+    """The journal, or None if it has not been set up yet. Its errors become InputError."""
     try:
         path = journal_path(path) if path.is_dir() else path
         path.stat()
         with closing(connect(path, "ro")) as database:
-            if not check_format(database, path):
-                return
-            seqs = _span(database, where)
-            for rows in scan_intact(database, "history", seqs, _READ_BYTES, where):
-                digests = {row.layout for row in rows}
-                yield rows, {digest: load_names(database, digest) for digest in digests}
+            yield database if check_format(database, path) else None
     except STORE_ERRORS as error:
         cause = error.strerror if isinstance(error, OSError) else error
         raise InputError(f"{path}: cannot read the journal: {cause}") from None

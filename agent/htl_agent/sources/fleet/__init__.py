@@ -1,0 +1,1 @@
+"""Other hosts' records, consumed from Kafka."""

@@ -1,0 +1,1 @@
+"""Measured latency: from Prometheus, from a probe, or pushed by a client."""

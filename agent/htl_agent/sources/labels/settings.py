@@ -1,0 +1,78 @@
+"""A service's `labels` table."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+from urllib.parse import SplitResult, urlsplit
+
+from msgspec import Meta
+
+from htl_agent.settings import Section
+
+_PORTS = {"http": 80, "https": 443, "redis": 6379, "rediss": 6379}
+_WEB = ("http", "https")
+_REDIS = ("redis", "rediss")
+
+
+class LabelSettings(Section, frozen=True):
+    prometheus: str | None = None
+    probe: str | None = None
+    push: bool = False
+    unit: Annotated[str, Meta(min_length=1, max_length=32)] = "s"
+    query: str | None = None
+    backfill_minutes: Annotated[float, Meta(ge=0, le=1440)] = 60.0
+    operation: Literal["read", "write"] | None = None
+    interval_seconds: Annotated[float, Meta(ge=0.05, le=300)] | None = None
+    timeout_seconds: Annotated[float, Meta(ge=0.01, le=60)] = 5.0
+    username: str | None = None
+    password_file: Path | None = None
+    token_file: Path | None = None
+    ca_file: Path | None = None
+
+    def __post_init__(self) -> None:
+        if bool(self.prometheus) + bool(self.probe) + self.push != 1:
+            raise ValueError("set exactly one of prometheus, probe and push")
+        if bool(self.prometheus) != bool(self.query):
+            raise ValueError("prometheus and query must be set together")
+        if self.probe and self.unit != "s":
+            raise ValueError('a probe measures seconds, so unit must be "s"')
+        scheme = "" if self.push else self._checked_scheme()
+        if self.operation and scheme not in _REDIS:
+            raise ValueError("operation is for a redis:// probe")
+        if self.ca_file and scheme not in ("https", "rediss"):
+            raise ValueError("ca_file is for an https:// or rediss:// URL")
+        if self.token_file and (self.password_file or scheme not in _WEB):
+            raise ValueError("token_file is for an HTTP URL without password_file")
+        if self.password_file and scheme not in _WEB + _REDIS:
+            raise ValueError("password_file is for an HTTP or Redis URL")
+        if bool(self.username) != bool(self.password_file) and (self.username or scheme in _WEB):
+            raise ValueError("username and password_file must be set together")
+
+    def _checked_scheme(self) -> str:
+        """The URL is never quoted, since it may hold a secret."""
+        key, schemes = ("prometheus", _WEB) if self.prometheus else ("probe", (*_PORTS, "tcp"))
+        try:
+            url = self.url
+            usable = url.scheme in schemes and all(self.address)
+        except ValueError:
+            usable = False
+        if not usable or not all("!" <= letter <= "~" for letter in url.geturl()):
+            forms = ", ".join(f"{scheme}://HOST:PORT" for scheme in schemes)
+            raise ValueError(f"{key} must be a URL in ASCII without spaces: {forms}")
+        if "@" in url.netloc:
+            raise ValueError(f"{key} must hold no login; use username and password_file")
+        if url.scheme not in _WEB and (url.path.strip("/") or url.query):
+            raise ValueError(f"{key} must end after the port")
+        return url.scheme
+
+    @property
+    def url(self) -> SplitResult:
+        return urlsplit(self.prometheus or self.probe or "")
+
+    @property
+    def address(self) -> tuple[str, int]:
+        url = self.url
+        return url.hostname or "", _PORTS.get(url.scheme, 0) if url.port is None else url.port
+
+    @property
+    def period(self) -> float:
+        return self.interval_seconds or (15.0 if self.prometheus else 1.0)
