@@ -11,7 +11,7 @@ import threading
 from contextlib import contextmanager, suppress
 
 API_VERSIONS, SASL_HANDSHAKE, SASL_AUTHENTICATE = 18, 17, 36
-AUTHENTICATION_FAILED = 58
+UNSUPPORTED_VERSION, AUTHENTICATION_FAILED = 35, 58
 
 
 def string(text):
@@ -83,6 +83,8 @@ class Session(socketserver.BaseRequestHandler):
                 code, text = (AUTHENTICATION_FAILED, b"bad login") if token is None else (0, b"")
                 answer = correlation + struct.pack(">h", code) + string(text) + framed(token or b"")
                 answer += bytes(8 if version else 0)  # the session never expires
+            elif key == API_VERSIONS and version > 2:  # as Kafka does, name the versions on offer
+                answer = correlation + struct.pack(">hi3h", UNSUPPORTED_VERSION, 1, key, 0, 2)
             elif admitted or key == API_VERSIONS:
                 broker.sendall(framed(request))
                 answer = read_frame(answers)

@@ -2,9 +2,11 @@ import json
 import os
 import random
 import shutil
+import sqlite3
 import subprocess
 import sys
 import time
+from contextlib import closing
 
 import pytest
 
@@ -117,6 +119,37 @@ def test_a_broken_page_costs_its_own_records(path, moment):
     missing = set(range(10, ROWS + 1)) - set(sent)
     assert moment in missing
     assert len(missing) == health.dropped["damaged"] <= 4
+
+
+def test_a_changed_record_number_does_not_hide_the_records_after_it(path):
+    content = path.read_bytes()
+    page = offset_of(path, 300) // PAGE_BYTES * PAGE_BYTES
+    cell = page + int.from_bytes(content[page + 8 : page + 10])
+    overwrite(path, cell + 2, b"\xff")  # the number follows two bytes of length
+    assert len(intact_times(path)) >= ROWS - 4
+    sent, health, _ = restart_and_send(path)
+    assert 1 <= health.dropped["damaged"] == ROWS + 1 - 10 - len(sent) <= 4
+
+
+def test_damaged_feature_names_cost_a_stretch_of_the_history_not_all(tmp_path):
+    rows = host_rows(range(9000), width=3)
+    with opened(tmp_path) as journal:
+        journal.write(rows)
+    with closing(sqlite3.connect(journal.path)) as database, database:
+        database.execute(
+            "UPDATE layouts SET names = x'00'"
+            " WHERE digest = (SELECT layout FROM history WHERE seq = 5000)"
+        )
+    assert 9000 - 4096 == len(intact_times(tmp_path))
+
+
+def test_an_absurd_record_length_is_damage_too(path):
+    page = offset_of(path, 300) // PAGE_BYTES * PAGE_BYTES
+    cell = page + int.from_bytes(path.read_bytes()[page + 10 : page + 12])
+    number = path.read_bytes()[cell + 2 : cell + 4]
+    overwrite(path, cell, b"\x87\xff\xff\xff\x7f" + number)  # 2 GB
+    sent, health, _ = restart_and_send(path)
+    assert 1 <= health.dropped["damaged"] == ROWS + 1 - 10 - len(sent) <= 4
 
 
 def test_a_truncated_file_keeps_its_beginning(path):

@@ -1,6 +1,5 @@
 import logging
 import os
-import socket
 import subprocess
 import sys
 import threading
@@ -192,11 +191,13 @@ def test_the_sender_sleeps_while_a_broker_accepts_but_never_answers(broker, jour
     polls = []
     poll = _Client.poll
     monkeypatch.setattr(_Client, "poll", lambda *a, **k: polls.append(1) or poll(*a, **k))
-    journal.write([flow(0)])
-    with socket.create_server(("127.0.0.1", 0)) as mute:
-        broker.mock.advertise(*mute.getsockname())
-        with running(broker.settings(timeout_seconds=1), journal) as sink:
-            wait_for(lambda: sink.health().last_error, "a time-out")
+    with running(broker.settings(timeout_seconds=2), journal) as sink:
+        wait_for(lambda: sink.health().connected, "a connection")
+        broker.mock.take_down()
+        broker.mock.delay_answers(600)
+        broker.mock.bring_up()
+        journal.write([flow(0)])
+        wait_for(lambda: not sink.health().connected, "a time-out")
     assert 0 < len(polls) < 200
 
 

@@ -87,6 +87,12 @@ def test_a_changed_password_is_picked_up_without_a_restart(broker, tmp_path):
         sink.stop(30)
 
 
+def test_the_brokers_version_is_asked_for_by_default(broker, tmp_path):
+    with secured(broker) as front:
+        send_rows(broker.settings(brokers=(front.address,), api_version=None), tmp_path)
+    assert len(broker.records()) == 40
+
+
 def test_a_client_certificate(broker, ca, ca_file, tmp_path):
     context = server_tls(ca)
     context.verify_mode = ssl.CERT_REQUIRED

@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from confluent_kafka import cimpl
 
-API_VERSION = "2.3"  # kafka-python must be told, as it guesses a version that the mock lacks
+API_VERSION = "2.3"  # kafka-python cannot read the mock's answer when it asks
 
 _BROKER = 1
 _PRODUCE = 0

@@ -28,7 +28,7 @@ _SCHEMA = f"""
     PRAGMA application_id = {APPLICATION_ID};
     PRAGMA user_version = {FORMAT_VERSION};
     CREATE TABLE lanes (name TEXT PRIMARY KEY, pages INTEGER, evicted INTEGER, cursor INTEGER,
-        last INTEGER, checksum INTEGER) WITHOUT ROWID;
+        last INTEGER, salvaged INTEGER, checksum INTEGER) WITHOUT ROWID;
     CREATE TABLE layouts (digest INTEGER PRIMARY KEY, lease INTEGER, names BLOB);
     CREATE INDEX layouts_by_lease ON layouts (lease);
     {_LANE_TABLES}
@@ -40,6 +40,7 @@ _DAMAGE_CODES = {
     sqlite3.SQLITE_CORRUPT,
     sqlite3.SQLITE_ERROR,  # such as a table that is gone
     sqlite3.SQLITE_NOTADB,
+    sqlite3.SQLITE_TOOBIG,  # a damaged length: nothing that large is ever written
 }
 
 
@@ -55,6 +56,7 @@ class Lane:
     evicted: int = 0
     cursor: int | None = None  # Kafka is done with all up to here; None until it is first used
     last: int = 0
+    salvaged: int = 0  # up to here numbers may be missing; beyond, a missing one is new damage
 
 
 def journal_path(state_dir: Path) -> Path:
@@ -121,13 +123,13 @@ def open_for_writing(path: Path) -> sqlite3.Connection:
 
 
 def save_lane(database: sqlite3.Connection, name: str, lane: Lane) -> None:
-    values = (lane.pages, lane.evicted, lane.cursor, lane.last)
+    values = (lane.pages, lane.evicted, lane.cursor, lane.last, lane.salvaged)
     row = (name, *values, zlib.crc32(repr(values).encode()))
-    database.execute("REPLACE INTO lanes VALUES (?, ?, ?, ?, ?, ?)", row)
+    database.execute("REPLACE INTO lanes VALUES (?, ?, ?, ?, ?, ?, ?)", row)
 
 
 def load_lane(database: sqlite3.Connection, name: str) -> Lane:
-    query = "SELECT pages, evicted, cursor, last, checksum FROM lanes WHERE name = ?"
+    query = "SELECT pages, evicted, cursor, last, salvaged, checksum FROM lanes WHERE name = ?"
     row = database.execute(query, (name,)).fetchone()
     if row is None:
         return Lane()
@@ -156,12 +158,15 @@ def read_rows(
 ) -> list[Stored]:
     """The next rows in a closed range. The read ends here, so it never holds up a checkpoint."""
     rows: list[Stored] = []
-    query = f"SELECT * FROM {lane} NOT INDEXED WHERE seq BETWEEN ? AND ? AND {where} ORDER BY seq"
-    with closing(database.execute(query, seqs)) as cursor:
+    # With the range's end in the query, one damaged number would end the scan unnoticed.
+    query = f"SELECT * FROM {lane} NOT INDEXED WHERE seq >= ? AND {where} ORDER BY seq"
+    with closing(database.execute(query, seqs[:1])) as cursor:
         for row in cursor:
             stored = verified(row)
             if stored is None or stored.seq < (rows[-1].seq + 1 if rows else seqs[0]):
                 raise DamageError(f"record {row[0]} of {lane} fails its checksum")
+            if stored.seq > seqs[1]:
+                break
             rows.append(stored)
             max_bytes -= len(stored.body) + 200
             if max_bytes <= 0:

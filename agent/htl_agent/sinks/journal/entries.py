@@ -23,7 +23,7 @@ _KIND_OF = {LabelRecord: LABEL, FlowRecord: FLOW, PredictionRecord: PREDICTION}
 
 
 class Layout(NamedTuple):
-    """A set of feature names, stored once for all the rows that use it."""
+    """A set of feature names, stored apart from the rows that share it."""
 
     digest: int
     packed: bytes

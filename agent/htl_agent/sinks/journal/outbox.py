@@ -66,7 +66,9 @@ class Outbox:
             return []
         rows = read_rows(store.database, name, (cursor + 1, lane.last), _READ_BYTES)
         first = rows[0].seq if rows else lane.last + 1
-        self.lost["damaged"] += first - cursor - 1  # a hole that a salvage left
+        if first - 1 > max(cursor, lane.salvaged):
+            raise DamageError(f"record {first - 1} of {name} is missing")
+        self.lost["damaged"] += first - cursor - 1
         lane.cursor = first - 1
         layouts = {0: ()} | {
             digest: load_names(store.database, digest)

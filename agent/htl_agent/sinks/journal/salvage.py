@@ -76,14 +76,15 @@ def _copy_lane(source: sqlite3.Connection, target: Store, name: str) -> tuple[in
     kept = 0
     for rows in scan_intact(source, name, (old.evicted + 1, LAST_SEQ), TRANSACTION_BYTES):
         digests = {row.layout for row in rows if row.kind == HOST}
-        layouts = {pack_names(names) for key in digests if (names := load_names(source, key))}
-        readable = {layout.digest for layout in layouts}
-        if intact := [row for row in rows if row.kind != HOST or row.layout in readable]:
+        layouts = {
+            key: pack_names(names).packed for key in digests if (names := load_names(source, key))
+        }
+        if intact := [row for row in rows if row.kind != HOST or row.layout in layouts]:
             if not kept and not old.last:  # the lane's state was lost too
                 lane.evicted = intact[0].seq - 1
             target.insert(name, intact, layouts)
             kept += len(intact)
-    lane.last = max(lane.last, old.last)
+    lane.last = lane.salvaged = max(lane.last, old.last)
     save_lane(target.database, name, lane)
     return kept, lane.last - lane.evicted - kept
 

@@ -19,7 +19,7 @@ from htl_agent.sinks.journal.database import (
     open_for_writing,
     save_lane,
 )
-from htl_agent.sinks.journal.entries import LANE_SHARES, Entry, Layout, Stored, verified
+from htl_agent.sinks.journal.entries import LANE_SHARES, Entry, Stored, verified
 from htl_agent.sinks.journal.settings import JournalSettings
 
 TRANSACTION_BYTES = 256_000
@@ -27,6 +27,7 @@ _CHECKPOINT_BYTES = 2_000_000
 _LOG_BYTES = 4_000_000  # the checkpoint's threshold, one more transaction, and the log's index
 _OVERSHOOT_BYTES = 2_000_000  # a lane is trimmed after the write that takes it over its quota
 _LEASE_ROWS = 64
+_ROWS_PER_COPY = 4096  # of the feature names, so that one bad byte cannot cost the whole history
 
 
 class BlockedError(Exception):
@@ -81,21 +82,25 @@ class Store:
 
     def append(self, name: str, host: bytes, entries: Sequence[Entry]) -> None:
         stamp = self._clock()
-        rows = [
-            Stored(seq, self.run, stamp, kind, moment, layout.digest if layout else 0, host, body)
-            for seq, (kind, moment, body, layout) in enumerate(entries, self.lanes[name].last + 1)
-        ]
-        self.insert(name, rows, {entry.layout for entry in entries if entry.layout})
+        rows = []
+        layouts = {}
+        for seq, (kind, moment, body, layout) in enumerate(entries, self.lanes[name].last + 1):
+            key = 0
+            if layout:
+                key = layout.digest ^ (seq // _ROWS_PER_COPY)
+                layouts[key] = layout.packed
+            rows.append(Stored(seq, self.run, stamp, kind, moment, key, host, body))
+        self.insert(name, rows, layouts)
 
-    def insert(self, name: str, rows: Sequence[Stored], layouts: set[Layout]) -> None:
+    def insert(self, name: str, rows: Sequence[Stored], layouts: dict[int, bytes]) -> None:
         last = rows[-1].seq
         with self._transaction(name) as lane:
             lane.last = last
-            for layout in layouts:
+            for key, packed in layouts.items():
                 # Names outlive their last row by a lease, so that most writes need not touch them.
-                if self._leases.get(layout.digest, 0) < last:
-                    lease = self._leases[layout.digest] = last + _LEASE_ROWS
-                    values = (layout.digest, lease, layout.packed)
+                if self._leases.get(key, 0) < last:
+                    lease = self._leases[key] = last + _LEASE_ROWS
+                    values = (key, lease, packed)
                     self.database.execute("REPLACE INTO layouts VALUES (?, ?, ?)", values)
             self.database.executemany(
                 f"INSERT INTO {name} VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
@@ -159,7 +164,7 @@ class Store:
         """Yields a draft of the lane's state, which takes effect with the commit."""
         self._limit_log()
         lane = self.lanes[name]
-        draft = Lane(lane.pages, lane.evicted, lane.cursor, lane.last)
+        draft = Lane(lane.pages, lane.evicted, lane.cursor, lane.last, lane.salvaged)
         try:
             self.database.execute("BEGIN IMMEDIATE")
             yield draft

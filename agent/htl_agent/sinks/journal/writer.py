@@ -158,9 +158,10 @@ class Journal:
             try:
                 yield None if self._damage else self._store
             except STORE_ERRORS as error:
-                if is_damage(error):
-                    self._damage = error
-                    with self._changed:
+                with self._changed:
+                    self._last_error = f"{self.path}: {error}"
+                    if is_damage(error):
+                        self._damage = error
                         self._changed.notify_all()
                 raise
 

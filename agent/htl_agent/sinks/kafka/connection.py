@@ -108,7 +108,7 @@ class Connection:
         try:
             self._producer.partitions_for(settings.topic)
         except errors.KafkaError as error:
-            failure = self._explain(error, f"topic {settings.topic} is missing or forbidden")
+            failure = self._explain(error, f"cannot find topic {settings.topic}")
             self.close()
             raise failure from None
 
