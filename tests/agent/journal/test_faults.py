@@ -140,7 +140,7 @@ def test_damaged_feature_names_cost_a_stretch_of_the_history_not_all(tmp_path):
             "UPDATE layouts SET names = x'00'"
             " WHERE digest = (SELECT layout FROM history WHERE seq = 5000)"
         )
-    assert 9000 - 4096 == len(intact_times(tmp_path))
+    assert len(intact_times(tmp_path)) == 9000 - 4096
 
 
 def test_an_absurd_record_length_is_damage_too(path):
