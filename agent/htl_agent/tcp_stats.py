@@ -47,6 +47,15 @@ GAUGES = slice(Stat.rtt, Stat.bytes_sent)
 WRAP = 2.0**32
 UNSET_SSTHRESH = 0xFFFF  # `ss` hides the threshold from here up
 
+# Groups of statistics, newest first, under one that came with them.
+ADDED_WITH = {
+    Stat.bytes_sent: [Stat.bytes_sent, Stat.dsack_dups, Stat.reord_seen],  # Linux 4.19
+    Stat.delivered: [Stat.delivered],  # 4.18
+    Stat.busy: [Stat.busy, Stat.rwnd_limited, Stat.sndbuf_limited],  # 4.10
+    Stat.delivery_rate: [Stat.delivery_rate],  # 4.9
+    Stat.data_segs_out: [Stat.data_segs_out, Stat.data_segs_in, Stat.notsent],  # 4.6
+}
+
 WINDOW_SNAPSHOTS = 8
 
 

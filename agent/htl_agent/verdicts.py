@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from htl_agent.rows import Floats
+from htl_agent.tcp_stats import WINDOW_SNAPSHOTS
 
 
 class Diagnosis(IntEnum):
@@ -51,24 +52,22 @@ class Verdicts:
     confidence: Floats
     limit: NDArray[np.intp]
     measures: Floats  # flow, Measure
+    losses: Floats  # flow, step of its window
 
     @classmethod
     def unknown(cls, flows: int) -> "Verdicts":
         codes = np.zeros((2, flows), np.intp)
-        return cls(codes[0], np.zeros(flows), codes[1], np.zeros((flows, len(Measure))))
+        measures, losses = np.zeros((flows, len(Measure))), np.zeros((flows, WINDOW_SNAPSHOTS - 1))
+        return cls(codes[0], np.zeros(flows), codes[1], measures, losses)
 
     def __len__(self) -> int:
         return len(self.diagnosis)
 
     def __getitem__(self, flows: NDArray[np.intp] | NDArray[np.bool_]) -> "Verdicts":
-        return Verdicts(
-            self.diagnosis[flows], self.confidence[flows], self.limit[flows], self.measures[flows]
-        )
+        return Verdicts(*(getattr(self, column)[flows] for column in self.__match_args__))
 
     def __setitem__(
         self, flows: slice | NDArray[np.intp] | NDArray[np.bool_], other: "Verdicts"
     ) -> None:
-        self.diagnosis[flows] = other.diagnosis
-        self.confidence[flows] = other.confidence
-        self.limit[flows] = other.limit
-        self.measures[flows] = other.measures
+        for column in self.__match_args__:
+            getattr(self, column)[flows] = getattr(other, column)

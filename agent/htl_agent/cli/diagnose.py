@@ -9,6 +9,7 @@ import click
 from htl_agent.cli.flow_table import flow_lines, summary
 from htl_agent.cli.options import chosen_config, config_option
 from htl_agent.cli.output import console, json_option, print_json
+from htl_agent.cli.receiver_file import read_damage
 from htl_agent.models.diagnosis.classifier import Classifier
 from htl_agent.models.diagnosis.evidence import Explained
 from htl_agent.models.diagnosis.oneshot import judge_live, judge_text
@@ -27,9 +28,17 @@ _UNKNOWN_SHOWN = 10
     help=f"How long to watch live flows.  [default: {WINDOW_SNAPSHOTS - 1}]",
 )
 @click.option("--model", type=Path, metavar="FILE", help="A diagnosis model of your own.")
+@click.option(
+    "--receiver",
+    type=click.Path(exists=True, path_type=Path),
+    metavar="FILE",
+    help="The receiving host's journal or JSON records, to tell corrupt from loss.",
+)
 @config_option
 @json_option
-def diagnose(file: str | None, seconds: int | None, model: Path | None, as_json: bool) -> None:
+def diagnose(
+    file: str | None, seconds: int | None, model: Path | None, receiver: Path | None, as_json: bool
+) -> None:
     """Say why each established TCP flow is slow.
 
     FILE holds the output of `ss -ti`: one snapshot, or several appended. Use - for standard
@@ -38,6 +47,8 @@ def diagnose(file: str | None, seconds: int | None, model: Path | None, as_json:
     config = chosen_config()
     classifier = Classifier.load(model or config.diagnosis.model)
     show = _print_json if as_json else _print_report
+    if file is None and receiver:
+        raise click.UsageError("--receiver goes with a FILE that was saved in the same seconds")
     if file is None:
         seconds = WINDOW_SNAPSHOTS - 1 if seconds is None else seconds
         click.echo(f"Watching this host's flows for {seconds} s...", err=True)
@@ -47,7 +58,8 @@ def diagnose(file: str | None, seconds: int | None, model: Path | None, as_json:
     else:
         with click.open_file(file, encoding="utf-8-sig", errors="replace") as text:
             lines = iter(lambda: text.readline(MAX_LINE_CHARS), "")
-            show(judge_text(classifier, lines, "standard input" if file == "-" else file))
+            origin = "standard input" if file == "-" else file
+            show(judge_text(classifier, lines, origin, read_damage(receiver) if receiver else None))
 
 
 def _print_json(flows: Iterable[Explained]) -> None:

@@ -24,5 +24,7 @@ def flow_lines(flows: Iterable[Explained]) -> Iterator[Text]:
         notes = [] if flow.diagnosis == "unknown" else [f"{flow.confidence:.0%} sure"]
         if flow.limited_by != "unknown":
             notes.append(f"limited by the {flow.limited_by.replace('_', ' ')}")
+        if flow.container:
+            notes.append(f"in {flow.container}")
         yield diagnosis + plain(f"{flow.local} -> {flow.peer}  {', '.join(notes)}".rstrip())
         yield plain(" " * 10 + flow.evidence)

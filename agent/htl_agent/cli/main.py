@@ -15,6 +15,7 @@ COMMANDS = {
     "sample": ("htl_agent.cli.sample:sample", "Print one row of host counters."),
     "diagnose": ("htl_agent.cli.diagnose:diagnose", "Judge live flows, or saved `ss -ti` text."),
     "top": ("htl_agent.cli.top:top", "Watch a running agent."),
+    "namespaces": ("htl_agent.cli.namespaces:namespaces", "Open containers' sockets to the agent."),
 }
 
 

@@ -10,6 +10,7 @@ from htl_agent.config import Config
 from htl_agent.daemon.agent import Agent
 from htl_agent.errors import InputError
 from htl_agent.signals import Signals
+from htl_agent.systemd import Watchdog, notify, notify_reloading
 
 log = logging.getLogger(__name__)
 
@@ -18,11 +19,15 @@ def run(read_config: Callable[[], Config], signals: Signals) -> None:
     with closing(Agent(read_config())) as agent:
         log.info("state is in %s; `htl-agent top` shows the flows", agent.config.state_dir)
         due = time.monotonic() + agent.config.poll_seconds
+        watchdog = Watchdog()
+        notify("READY=1")
         while True:
-            received = signals.wait(due - time.monotonic())
+            watchdog.feed()
+            received = signals.wait(min(due - time.monotonic(), watchdog.seconds))
             if received == signal.SIGHUP:
                 _reload(agent, read_config)
             elif received:
+                notify("STOPPING=1")
                 log.info("stopping")
                 return
             if (now := time.monotonic()) >= due:
@@ -41,11 +46,14 @@ def next_poll(due: float, now: float, period: float) -> tuple[float, int]:
 
 
 def _reload(agent: Agent, read_config: Callable[[], Config]) -> None:
+    notify_reloading()
     try:
         agent.reconfigure(read_config())
     except InputError as error:
         agent.config_error = str(error)
         log.error("reload refused, the old config stays: %s", error)
+        notify("READY=1", "STATUS=The last reload was refused; the log says why")
     else:
         agent.config_error = None
         log.info("reloaded")
+        notify("READY=1", "STATUS=")

@@ -30,9 +30,11 @@ class Activity:
 
     @property
     def lost(self) -> Floats:
-        """Retransmissions that the receiver did not report as needless."""
-        lost: Floats = np.maximum(self.total[Stat.retrans] - self.total[Stat.dsack_dups], 0)
-        return lost
+        return _lost(self.total)
+
+    @property
+    def step_losses(self) -> Floats:
+        return _lost(self.steps)
 
     @property
     def duplicated(self) -> Floats:
@@ -45,6 +47,12 @@ class Activity:
         """Microseconds by which the round trip exceeds the path's best."""
         queue: Floats = np.maximum(self.total[Stat.rtt] - self.total[Stat.minrtt], 0)
         return queue
+
+
+def _lost(stats: Floats) -> Floats:
+    """Retransmissions that the receiver did not report as needless, where the kernel tells."""
+    lost: Floats = np.maximum(stats[Stat.retrans] - np.fmax(stats[Stat.dsack_dups], 0), 0)
+    return lost
 
 
 def activity_of(windows: Windows) -> Activity:

@@ -44,7 +44,7 @@ def _delivery(activity: Activity) -> dict[str, Floats]:
     """How much was lost, copied or overtaken, and how evenly."""
     total, steps, segments = activity.total, activity.steps, activity.segments
     sent = steps[Stat.data_segs_out]
-    lost = np.maximum(steps[Stat.retrans] - steps[Stat.dsack_dups], 0)
+    lost = activity.step_losses
     loss = activity.lost / segments
     recent = steps[:, -_RECENT_STEPS:].sum(axis=1)
     recent_sent = np.maximum(recent[Stat.data_segs_out], 1)
@@ -63,6 +63,8 @@ def _delivery(activity: Activity) -> dict[str, Floats]:
         "duplication": activity.duplicated / segments,
         "needless_share": (total[Stat.dsack_dups] + 1) / (total[Stat.retrans] + 1),
         "recent_reordering": recent[Stat.reord_seen] / recent_sent,
+        # The degree of reordering never falls, so it serves only where the count is missing.
+        "reordering": np.where(np.isnan(total[Stat.reord_seen]), total[Stat.reordering], np.nan),
         "acks_per_segment": (total[Stat.segs_in] - total[Stat.data_segs_in]) / segments,
         "sacked_share": total[Stat.sacked] / (total[Stat.unacked] + 1),
     }

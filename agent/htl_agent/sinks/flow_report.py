@@ -1,13 +1,15 @@
 """One poll's verdicts, and the summaries that the sinks draw from them."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
 
 from htl_agent.models.diagnosis.evidence import Explained, explain
-from htl_agent.sources.tcp.sockets import ENDS, Ends, endpoints, network_name, peer_networks
+from htl_agent.models.diagnosis.networks import NO_NETWORKS, NetworkReview
+from htl_agent.sources.tcp.peers import network_name, peer_keys
+from htl_agent.sources.tcp.sockets import ENDS, Ends, endpoints
 from htl_agent.verdicts import FAULTS, Diagnosis, Measure, Verdicts
 
 
@@ -23,6 +25,8 @@ class FlowReport:
     established: int
     ends: Ends  # of the flows that sent within their window; the rest are `unknown`
     verdicts: Verdicts
+    networks: NetworkReview = NO_NETWORKS
+    containers: Mapping[int, str] = field(default_factory=dict)  # by network namespace
 
     @classmethod
     def empty(cls) -> "FlowReport":
@@ -34,7 +38,15 @@ class FlowReport:
         return {diagnosis.name: int(counts[diagnosis]) for diagnosis in Diagnosis}
 
     def explained(self, flows: Iterable[int]) -> list[Explained]:
-        return [explain(self.verdicts, flow, *endpoints(self.ends[flow])) for flow in flows]
+        return [
+            explain(
+                self.verdicts,
+                flow,
+                *endpoints(self.ends[flow]),
+                self.containers.get(int(self.ends[flow]["namespace"])),
+            )
+            for flow in flows
+        ]
 
     def by_urgency(self) -> NDArray[np.intp]:
         """Faults first, then the other verdicts; within each, those that sent most."""
@@ -47,7 +59,7 @@ class FlowReport:
             return []
         judged = self.verdicts.diagnosis != Diagnosis.unknown
         verdicts = self.verdicts[judged]
-        networks, network_of = peer_networks(self.ends[judged])
+        networks, network_of = np.unique(peer_keys(self.ends[judged])[0], return_inverse=True)
         flows = np.zeros((len(networks), len(Diagnosis)), np.intp)
         np.add.at(flows, (network_of, verdicts.diagnosis), 1)
         faulty = flows[:, FAULTS[0] :].sum(axis=1)
@@ -57,7 +69,7 @@ class FlowReport:
         )
         return [
             PeerNetwork(
-                network_name(networks[index].tobytes()),
+                network_name(int(networks[index])),
                 {name.name: int(flows[index, name]) for name in (Diagnosis.normal, *FAULTS)},
                 float(resent[index] / sent[index]),
             )

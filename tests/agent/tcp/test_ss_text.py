@@ -55,7 +55,7 @@ def test_rates_become_bytes_a_second(text, bytes_per_second):
 def test_pairs_and_times_take_the_kernels_meaning():
     stats = parse_fields(
         "rtt:30.346/0.5 bbr:(bw:8bps,mrtt:9) retrans:2/23 rcv_rtt:7 "
-        "rwnd_limited:57ms(1.4%) minrtt:30"
+        "busy:4000ms rwnd_limited:57ms(1.4%) minrtt:30"
     )
     wanted = [Stat.rtt, Stat.rttvar, Stat.retrans, Stat.rwnd_limited, Stat.minrtt]
     assert stats[wanted].tolist() == [30346, 500, 23, 57000, 30000]

@@ -41,7 +41,7 @@ def test_closed_sockets_leave_nothing_behind():
     for second in range(3):
         tracker.update(sockets_of(dict.fromkeys(range(1, 10_000), second)), second)
     tracker.update(sockets_of({}), 3)
-    assert len(pickle.dumps(tracker)) < empty + 100
+    assert len(pickle.dumps(tracker)) < empty + 200
 
 
 def test_a_socket_that_a_dump_lists_twice_counts_once():

@@ -6,11 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from htl_agent.rows import Floats
-from htl_agent.tcp_stats import WINDOW_SNAPSHOTS, Windows, stack_windows
+from htl_agent.tcp_stats import ADDED_WITH, WINDOW_SNAPSHOTS, Windows, stack_windows
 from htl_trainer.datasets.captures import Capture
 
 _MAX_ENDS = 6  # a long capture repeats itself
 _LENGTHS = (1, 2, 4, 6, 7, WINDOW_SNAPSHOTS)
+_OLDER_KERNELS = 7  # one window in so many loses the counters that they lack
 _EARLIEST_END = 4  # before this, a transfer is mostly its slow start
 
 
@@ -26,7 +27,10 @@ def last_windows(captures: Sequence[Capture], snapshots: int = WINDOW_SNAPSHOTS)
 def training_windows(captures: Sequence[Capture]) -> tuple[Windows, NDArray[np.intp]]:
     """Windows of every length, and the capture that each came from."""
     cuts = [(index, cut) for index, capture in enumerate(captures) for cut in _cuts(capture)]
-    return stack_windows([_timed(cut) for _, cut in cuts]), np.array([index for index, _ in cuts])
+    windows = stack_windows([_timed(cut) for _, cut in cuts])
+    for group, added in enumerate(list(ADDED_WITH.values())[:-1]):
+        windows.stats[:: _OLDER_KERNELS << group, :, added] = np.nan
+    return windows, np.array([index for index, _ in cuts], np.intp)
 
 
 def _cuts(capture: Capture) -> Iterator[Floats]:

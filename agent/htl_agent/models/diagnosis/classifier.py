@@ -1,14 +1,16 @@
 """Scoring flows' windows with a diagnosis model."""
 
 from pathlib import Path
+from typing import Annotated
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
 from htl_agent.errors import InputError
 from htl_agent.features.flow_activity import Activity, activity_of
 from htl_agent.features.flow_features import feature_matrix, feature_names
-from htl_agent.models.diagnosis.decision import CLASSES, decide, judgeable, possible
+from htl_agent.models.diagnosis.decision import CLASSES, decide, judgeable, possible, tempered
 from htl_agent.models.diagnosis.limits import limits
 from htl_agent.models.file import ModelFile, read_model
 from htl_agent.models.runtime import Graph
@@ -24,26 +26,27 @@ class Details(msgspec.Struct):
     """A diagnosis model's own part of the manifest."""
 
     classes: list[str]
-    threshold: float
+    threshold: Annotated[float, msgspec.Meta(gt=0, le=1)]  # less likely faults go unnamed
+    temperature: Annotated[float, msgspec.Meta(ge=0.1, le=10)] = 1.0  # above 1 softens
 
 
 class Classifier:
     def __init__(self, model: ModelFile, origin: str = "model") -> None:
         self.id = model.id
-        self._inputs = model.manifest.inputs
+        self.inputs = model.manifest.inputs
         self._graph = Graph(model.onnx, origin)
         try:
             details = msgspec.convert(model.manifest.details, Details)
         except msgspec.ValidationError as error:
             raise InputError(f"{origin}: damaged manifest: {error}") from error
-        self._threshold = details.threshold
-        if strange := sorted(set(self._inputs) - set(feature_names())):
+        self._details = details
+        if strange := sorted(set(self.inputs) - set(feature_names())):
             raise InputError(f"{origin}: this release does not compute the input {strange[0]!r}")
         names = [diagnosis.name for diagnosis in CLASSES]
-        if not set(details.classes) <= set(names) or self._graph.width != len(self._inputs):
+        if not set(details.classes) <= set(names) or self._graph.width != len(self.inputs):
             raise InputError(f"{origin}: the manifest does not describe the graph")
         self._columns = [names.index(name) for name in details.classes]
-        trial = self._graph.run(np.zeros((1, len(self._inputs)), np.float32))[-1]
+        trial = self._graph.run(np.zeros((1, len(self.inputs)), np.float32))[-1]
         if trial.shape != (1, len(self._columns)):
             raise InputError(f"{origin}: the graph does not give a probability for each class")
 
@@ -59,17 +62,22 @@ class Classifier:
             verdicts[batch] = self._judge(windows[batch])
         return verdicts
 
+    def probabilities(self, rows: NDArray[np.float32]) -> Floats:
+        """A column for each of CLASSES."""
+        odds = np.zeros((len(rows), len(CLASSES)))
+        odds[:, self._columns] = self._graph.run(rows)[-1]
+        return tempered(odds, self._details.temperature)
+
     def _judge(self, windows: Windows) -> Verdicts:
         activity = activity_of(windows)
         verdicts = Verdicts.unknown(len(windows))
         verdicts.limit[:] = limits(activity)
         verdicts.measures[:] = _measures(activity, windows)
+        verdicts.losses[:] = activity.step_losses.T
         if (enough := judgeable(activity)).any():
-            rows = feature_matrix(activity, self._inputs)[enough]
-            probabilities = np.zeros((len(rows), len(CLASSES)))
-            probabilities[:, self._columns] = self._graph.run(rows)[-1]
+            probabilities = self.probabilities(feature_matrix(activity, self.inputs)[enough])
             verdicts.diagnosis[enough], verdicts.confidence[enough] = decide(
-                probabilities, possible(activity)[enough], self._threshold
+                probabilities, possible(activity)[enough], self._details.threshold
             )
         return verdicts
 

@@ -13,14 +13,7 @@ CLASSES = tuple(Diagnosis(code) for code in range(Diagnosis.normal, Diagnosis.lo
 
 _MIN_EVENTS = 2
 _MIN_JITTER_US = 1000
-_NEEDED = [
-    Stat.data_segs_out,
-    Stat.retrans,
-    Stat.rtt,
-    Stat.minrtt,
-    Stat.reord_seen,
-    Stat.dsack_dups,
-]
+_NEEDED = [Stat.data_segs_out, Stat.retrans, Stat.rtt, Stat.minrtt]
 
 
 def judgeable(activity: Activity) -> NDArray[np.bool_]:
@@ -32,10 +25,11 @@ def judgeable(activity: Activity) -> NDArray[np.bool_]:
 def possible(activity: Activity) -> NDArray[np.bool_]:
     """For each flow and each of CLASSES, whether the counters show any sign of it."""
     total = activity.total
-    overtaken = total[Stat.reord_seen] >= _MIN_EVENTS
+    older = np.isnan(total[Stat.reord_seen])  # than Linux 4.19
+    overtaken = np.where(older, total[Stat.reordering] > 3, total[Stat.reord_seen] >= _MIN_EVENTS)
     # A receiver delays its ACK of a lone segment by 40 ms or more, which looks just like jitter.
     full_segments = total[Stat.bytes_sent] / np.maximum(total[Stat.mss], 1)
-    streaming = 2 * full_segments > activity.segments
+    streaming = np.where(older, total[Stat.unacked] > 4, 2 * full_segments > activity.segments)
     varies = np.maximum(activity.queue, total[Stat.rttvar]) >= _MIN_JITTER_US
     signs = {
         Diagnosis.normal: np.ones_like(overtaken),
@@ -45,6 +39,12 @@ def possible(activity: Activity) -> NDArray[np.bool_]:
         Diagnosis.loss: activity.lost >= _MIN_EVENTS,
     }
     return np.array([signs[diagnosis] for diagnosis in CLASSES]).T
+
+
+def tempered(probabilities: Floats, temperature: float) -> Floats:
+    powers = probabilities.clip(0) ** (1 / temperature)
+    calibrated: Floats = powers / powers.sum(axis=1, keepdims=True)
+    return calibrated
 
 
 def decide(

@@ -12,7 +12,7 @@ _QUEUE_FLOOR_S = 0.001
 _QUEUE_SHARE = 0.15
 
 
-class Explained(msgspec.Struct):
+class Explained(msgspec.Struct, omit_defaults=True):
     local: str
     peer: str
     diagnosis: str
@@ -20,9 +20,12 @@ class Explained(msgspec.Struct):
     limited_by: str
     evidence: str
     measures: dict[str, float]
+    container: str | None = None  # or unit, for a flow in another network namespace
 
 
-def explain(verdicts: Verdicts, flow: int, local: str, peer: str) -> Explained:
+def explain(
+    verdicts: Verdicts, flow: int, local: str, peer: str, container: str | None = None
+) -> Explained:
     diagnosis = Diagnosis(verdicts.diagnosis[flow])
     measures = dict(zip(_NAMES, verdicts.measures[flow].tolist(), strict=True))
     return Explained(
@@ -33,6 +36,7 @@ def explain(verdicts: Verdicts, flow: int, local: str, peer: str) -> Explained:
         Limit(verdicts.limit[flow]).name,
         _evidence(diagnosis, measures),
         {name: round(value, 6) for name, value in measures.items() if isfinite(value)},
+        container,
     )
 
 
@@ -45,8 +49,8 @@ def _evidence(diagnosis: Diagnosis, measures: dict[str, float]) -> str:
 
 def _reason(_: Diagnosis, measures: dict[str, float], span: str) -> str:
     segments, resent = measures["segments"], measures["retransmitted"]
-    if isnan(segments + resent + measures["reordered"] + measures["duplicated"]):
-        return "no verdict: the counters that Linux and ss 4.19 added are missing"
+    if isnan(segments + resent):
+        return "no verdict: the counters that Linux and ss 4.6 added are missing"
     if segments >= MIN_SEGMENTS and isnan(measures["min_rtt_seconds"] + measures["rtt_seconds"]):
         return "no verdict: no round trip has been measured"
     if segments >= MIN_SEGMENTS:
@@ -60,12 +64,15 @@ def _finding(diagnosis: Diagnosis, measures: dict[str, float], span: str) -> str
     segments = measures["segments"]
 
     def share(name: str) -> str:
-        return f"{_percent(measures[name] / segments)} of {segments:,.0f} segments"
+        return f"{percent(measures[name] / segments)} of {segments:,.0f} segments"
 
-    resent, twice = measures["retransmitted"], measures["duplicated"]
+    resent, twice = measures["retransmitted"], max(0, measures["duplicated"])
     rtt, best = measures["rtt_seconds"], measures["min_rtt_seconds"]
     if diagnosis is Diagnosis.duplicate:
         return f"{share('duplicated')} arrived twice {span}; {resent:,.0f} were sent twice"
+    counted = not isnan(measures["reordered"])
+    if diagnosis is Diagnosis.reorder and not counted:
+        return f"the kernel has seen reordering; {share('retransmitted')} retransmitted {span}"
     if diagnosis is Diagnosis.reorder:
         return (
             f"{share('reordered')} arrived out of order {span}, "
@@ -74,8 +81,8 @@ def _finding(diagnosis: Diagnosis, measures: dict[str, float], span: str) -> str
     if diagnosis is Diagnosis.jitter:
         return (
             f"round trips averaged {_ms(rtt)} ± {_ms(measures['rtt_variation_seconds'])} against "
-            f"a best of {_ms(best)} {span}; {share('reordered')} arrived out of order"
-        )
+            f"a best of {_ms(best)} {span}"
+        ) + (f"; {share('reordered')} arrived out of order" if counted else "")
     queueing = rtt - best > max(_QUEUE_FLOOR_S, _QUEUE_SHARE * best)
     queue = (
         f"{_ms(rtt - best)} of queueing on a {_ms(best)} path" if queueing else "no queue building"
@@ -86,7 +93,7 @@ def _finding(diagnosis: Diagnosis, measures: dict[str, float], span: str) -> str
     return words
 
 
-def _percent(ratio: float) -> str:
+def percent(ratio: float) -> str:
     return f"{float(f'{min(ratio, 1) * 100:.2g}'):f}".rstrip("0").rstrip(".") + "%"
 
 

@@ -7,12 +7,14 @@ import numpy as np
 
 from htl_agent.errors import InputError
 from htl_agent.models.diagnosis.classifier import Classifier
+from htl_agent.models.diagnosis.corruption import Damage, as_corrupt, corruption_evidence
 from htl_agent.models.diagnosis.decision import MIN_SEGMENTS
 from htl_agent.models.diagnosis.evidence import Explained, explain
 from htl_agent.rows import Floats
 from htl_agent.sources.tcp.filter import SocketFilter
 from htl_agent.sources.tcp.netlink import SocketDumper
 from htl_agent.sources.tcp.sockets import endpoints
+from htl_agent.sources.tcp.ss_clock import EARLIEST_EPOCH
 from htl_agent.sources.tcp.ss_text import SavedFlow, read_flows
 from htl_agent.sources.tcp.tracker import FlowTracker
 from htl_agent.tcp_stats import WRAP, Stat, stack_windows
@@ -21,13 +23,34 @@ _HORIZON_SECONDS = 10
 _BATCH = 4096
 
 
-def judge_text(classifier: Classifier, lines: Iterable[str], origin: str) -> Iterator[Explained]:
+def judge_text(
+    classifier: Classifier, lines: Iterable[str], origin: str, receiver: Damage | None = None
+) -> Iterator[Explained]:
     flows = read_flows(lines, origin)
+    if receiver and flows:
+        _check_overlap(flows, receiver, origin)
     for start in range(0, len(flows), _BATCH):
         batch = flows[start : start + _BATCH]
-        verdicts = classifier.judge(stack_windows([_last_seconds(flow) for flow in batch]))
+        windows = stack_windows([_last_seconds(flow) for flow in batch])
+        verdicts = classifier.judge(windows)
         for index, flow in enumerate(batch):
-            yield explain(verdicts, index, flow.local, flow.peer)
+            explained = explain(verdicts, index, flow.local, flow.peer)
+            if receiver and explained.diagnosis in ("loss", "normal") and len(flow.times) > 1:
+                edges = windows.times[index]
+                if min(edges[-1], receiver.times[-1]) < EARLIEST_EPOCH:
+                    edges = edges + receiver.times[-1] - edges[-1]  # taken to end together
+                lost, segments = verdicts.losses[index], explained.measures["segments"]
+                if words := corruption_evidence(receiver, edges, lost, segments):
+                    explained = as_corrupt(explained, words)
+            yield explained
+
+
+def _check_overlap(flows: list[SavedFlow], receiver: Damage, origin: str) -> None:
+    first, last = min(flow.times[0] for flow in flows), max(flow.times[-1] for flow in flows)
+    both_dated = min(last, receiver.times[-1]) >= EARLIEST_EPOCH
+    if both_dated and not receiver.between(np.array([first - 1, last]), receiver.seconds).any():
+        when = time.strftime("%F %T UTC", time.gmtime(last))
+        raise InputError(f"{origin}: ends at {when}, a time that the receiver's records lack")
 
 
 def _last_seconds(flow: SavedFlow) -> tuple[Floats, Floats]:

@@ -12,14 +12,25 @@ from htl_agent.tcp_stats import UNSET_SSTHRESH, Stat
 Offsets = NDArray[np.intp]  # in 32-bit words, to which netlink aligns everything
 
 INET_DIAG_INFO = 2
+_INET_DIAG_CGROUP_ID = 21  # it comes before tcp_info
 _FIRST_REPLY_TYPE = 16  # lower types are netlink's own: done, error
 
 # struct nlmsghdr, then struct inet_diag_msg.
 _HEADER = np.dtype(
     {
-        "names": ["family", "state", "local_port", "peer_port", "local", "peer", "cookie"],
-        "formats": ["u1", "u1", ">u2", ">u2", ("u1", 16), ("u1", 16), ("u4", 2)],
-        "offsets": [16, 17, 20, 22, 24, 40, 60],
+        "names": [
+            "family",
+            "state",
+            "local_port",
+            "peer_port",
+            "local",
+            "peer",
+            "cookie",
+            "uid",
+            "inode",
+        ],
+        "formats": ["u1", "u1", ">u2", ">u2", ("u1", 16), ("u1", 16), ("u4", 2), "u4", "u4"],
+        "offsets": [16, 17, 20, 22, 24, 40, 60, 80, 84],
         "itemsize": 88,
     }
 )
@@ -73,11 +84,10 @@ def decode(replies: bytes | memoryview) -> Sockets:
     starts, stops = bounds[:-1][is_socket], bounds[1:][is_socket]
     if (stops - starts < _HEADER_WORDS).any():
         raise ValueError("sock_diag sent a socket without its header")
-    info, info_bytes = _find_info(halves, starts + _HEADER_WORDS, stops)
-    return Sockets(
-        _ends(_gather(words, starts, _HEADER_WORDS)),
-        _stats(_gather(words, info, _INFO_WORDS), info_bytes),
-    )
+    info, info_bytes, cgroup = _find_attributes(halves, starts + _HEADER_WORDS, stops)
+    ends = _ends(_gather(words, starts, _HEADER_WORDS))
+    ends["cgroup"] = _gather(words, cgroup, 2).view(np.uint64)[:, 0] * (cgroup > 0)
+    return Sockets(ends, _stats(_gather(words, info, _INFO_WORDS), info_bytes))
 
 
 def _message_bounds(words: "memoryview[int]") -> Offsets:
@@ -91,20 +101,23 @@ def _message_bounds(words: "memoryview[int]") -> Offsets:
     return np.array(bounds)
 
 
-def _find_info(halves: NDArray[np.uint16], at: Offsets, stops: Offsets) -> tuple[Offsets, Offsets]:
-    """Where each socket's tcp_info starts and its size, walking all attribute lists in step."""
-    info, sizes = np.zeros_like(at), np.zeros_like(at)
+def _find_attributes(halves: NDArray[np.uint16], at: Offsets, stops: Offsets) -> Offsets:
+    """Each tcp_info's start and size, and each cgroup's place, by walking all lists in step."""
+    info, sizes, cgroup = places = np.zeros((3, len(at)), np.intp)
     searching = np.arange(len(at))
     while True:
         if not (left := at < stops).all():
             searching, at, stops = searching[left], at[left], stops[left]
         if not len(at):
-            return info, sizes
+            return places
         length = halves[at * 2].astype(np.intp)
         following = at + ((length + 3) >> 2)
         if length.min() < 4 or (following > stops).any():
             raise ValueError("sock_diag sent an attribute with a wrong length")
-        if (found := halves[at * 2 + 1] == INET_DIAG_INFO).any():
+        kind = halves[at * 2 + 1]
+        if (found := kind == _INET_DIAG_CGROUP_ID).any():
+            cgroup[searching[found]] = at[found] + 1
+        if (found := kind == INET_DIAG_INFO).any():
             info[searching[found]] = at[found] + 1
             sizes[searching[found]] = length[found] - 4
             following[found] = stops[found]
@@ -120,9 +133,9 @@ def _gather(words: NDArray[np.uint32], starts: Offsets, width: int) -> NDArray[n
 
 def _ends(header_words: NDArray[np.uint32]) -> Ends:
     headers = header_words.view(_HEADER)[:, 0]
-    ends = np.empty(len(headers), ENDS)
+    ends = np.zeros(len(headers), ENDS)
     ends["cookie"] = headers["cookie"][:, 1].astype(np.uint64) << 32 | headers["cookie"][:, 0]
-    for name in "state", "local_port", "peer_port":
+    for name in "state", "local_port", "peer_port", "uid", "inode":
         ends[name] = headers[name]
     is_ipv6 = np.flatnonzero(headers["family"] != socket.AF_INET)
     for name in "local", "peer":

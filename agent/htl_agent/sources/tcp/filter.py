@@ -1,6 +1,7 @@
 """The `[tcp]` config table, and choosing sockets by port and network."""
 
 import ipaddress
+from pathlib import Path
 from typing import Annotated
 
 import numpy as np
@@ -20,6 +21,8 @@ class TcpSettings(Section, frozen=True):
     exclude_ports: Ports = ()
     networks: Networks = ()  # of the peer
     exclude_networks: Networks = ()
+    cpu_budget: Annotated[float, Meta(ge=0.001, le=1)] = 0.2  # of one core
+    namespaces_socket: Path = Path("/run/htl-agent-namespaces/socket")
 
     def __post_init__(self) -> None:
         for key in "networks", "exclude_networks":
@@ -32,6 +35,7 @@ class TcpSettings(Section, frozen=True):
 
 class SocketFilter:
     def __init__(self, settings: TcpSettings) -> None:
+        self.settings = settings
         self._rules = [
             (match(values), wanted)
             for match, values, wanted in [
@@ -59,7 +63,8 @@ class _Ports:
         self._listed[list(ports)] = True
 
     def matches(self, ends: Ends) -> NDArray[np.bool_]:
-        return self._listed[ends["local_port"]] | self._listed[ends["peer_port"]]
+        listed: NDArray[np.bool_] = self._listed[ends["local_port"]]
+        return listed | self._listed.take(ends["peer_port"])
 
 
 class _Networks:

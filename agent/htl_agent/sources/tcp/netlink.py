@@ -5,11 +5,12 @@ import os
 import socket
 import struct
 from collections.abc import Iterator
+from contextlib import nullcontext
 
 import numpy as np
 
 from htl_agent.sources.tcp.decode import INET_DIAG_INFO, decode
-from htl_agent.sources.tcp.sockets import ESTABLISHED, Sockets
+from htl_agent.sources.tcp.sockets import ESTABLISHED, Sockets, joined
 
 _NETLINK_SOCK_DIAG = 4
 # Unlike SOCK_DIAG_BY_FAMILY, this request dumps both families in one walk of the kernel's
@@ -33,36 +34,37 @@ class SocketDumper:
         )
         self._buffer = memoryview(np.empty(_BATCH_BYTES, np.uint8).data)
 
-    def dump(self) -> Sockets:
-        """Raises OSError where the kernel lacks sock_diag, as under gVisor and WSL 1."""
-        try:
-            batches = [decode(replies) for replies in self._replies()]
-        except ValueError as error:
-            raise OSError(errno.EBADMSG, str(error)) from error
-        if len(batches) == 1:
-            return batches[0]
-        return Sockets(
-            np.concatenate([batch.ends for batch in batches]),
-            np.concatenate([batch.stats for batch in batches]),
-        )
+    def dump(self, kernel: socket.socket | None = None) -> Sockets:
+        """Those of this namespace, or of the one in which `kernel` was opened.
 
-    def _replies(self) -> Iterator[memoryview]:
+        Raises OSError where there is no sock_diag, as under gVisor and WSL 1.
+        """
         # A new socket each time: one that was left in the middle of a dump stays busy.
-        with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, _NETLINK_SOCK_DIAG) as kernel:
-            timeout = struct.pack("ll", _TIMEOUT_S, 0)  # settimeout would add a poll to each read
-            kernel.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, timeout)
-            kernel.send(self._request)
-            filled = 0
-            while True:
-                if filled > _BATCH_BYTES - _DATAGRAM_BYTES:
-                    yield self._buffer[:filled]
-                    filled = 0
-                datagram = self._buffer[filled : filled + _DATAGRAM_BYTES]
-                size = kernel.recv_into(datagram)
-                filled += size
-                if _ends_the_dump(datagram[:size]):
-                    yield self._buffer[:filled]
-                    return
+        with nullcontext(kernel) if kernel else open_sock_diag() as channel:
+            try:
+                return joined([decode(replies) for replies in self._replies(channel)])
+            except ValueError as error:
+                raise OSError(errno.EBADMSG, str(error)) from error
+
+    def _replies(self, kernel: socket.socket) -> Iterator[memoryview]:
+        timeout = struct.pack("ll", _TIMEOUT_S, 0)  # settimeout would add a poll to each read
+        kernel.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, timeout)
+        kernel.send(self._request)
+        filled = 0
+        while True:
+            if filled > _BATCH_BYTES - _DATAGRAM_BYTES:
+                yield self._buffer[:filled]
+                filled = 0
+            datagram = self._buffer[filled : filled + _DATAGRAM_BYTES]
+            size = kernel.recv_into(datagram)
+            filled += size
+            if _ends_the_dump(datagram[:size]):
+                yield self._buffer[:filled]
+                return
+
+
+def open_sock_diag() -> socket.socket:
+    return socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, _NETLINK_SOCK_DIAG)
 
 
 def _ends_the_dump(datagram: memoryview) -> bool:

@@ -1,6 +1,7 @@
 """A table of sockets: who talks to whom, and each one's statistics."""
 
 import ipaddress
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,12 +17,17 @@ ENDS = np.dtype(
         ("cookie", "u8"),
         ("local", "u1", 16),
         ("peer", "u1", 16),
+        ("cgroup", "u8"),  # the inode of its folder; 0 before Linux 5.8
+        ("uid", "u4"),
+        ("inode", "u4"),
+        ("namespace", "u4"),  # 0 for the agent's own
         ("local_port", "u2"),
         ("peer_port", "u2"),
         ("state", "u1"),
     ],
     align=True,
 )
+_RAW = np.dtype((np.void, ENDS.itemsize))  # numpy copies these whole, not field by field
 MAPPED_PREFIX = bytes(10) + b"\xff\xff"
 
 Ends = NDArray[np.void]
@@ -38,6 +44,13 @@ class Sockets:
 
     def __getitem__(self, rows: NDArray[np.intp] | NDArray[np.bool_]) -> "Sockets":
         return Sockets(self.ends[rows], self.stats[rows])
+
+
+def joined(parts: Sequence[Sockets]) -> Sockets:
+    if len(parts) == 1:
+        return parts[0]
+    raw = np.concatenate([part.ends.view(_RAW) for part in parts])
+    return Sockets(raw.view(ENDS), np.concatenate([part.stats for part in parts]))
 
 
 def pack(address: Address) -> bytes:
@@ -58,17 +71,3 @@ def endpoints(ends: np.void) -> tuple[str, str]:
         endpoint(unpack(ends["local"].tobytes()), int(ends["local_port"])),
         endpoint(unpack(ends["peer"].tobytes()), int(ends["peer_port"])),
     )
-
-
-def peer_networks(ends: Ends) -> tuple[NDArray[np.void], NDArray[np.intp]]:
-    """The distinct networks of the peers, /24 or /64, and the one that each socket belongs to."""
-    addresses = ends["peer"].copy()
-    is_ipv4 = (addresses[:, :12] == np.frombuffer(MAPPED_PREFIX, np.uint8)).all(axis=1)
-    addresses[:, 15] = 0
-    addresses[~is_ipv4, 8:] = 0
-    return np.unique(addresses.view("V16")[:, 0], return_inverse=True)
-
-
-def network_name(packed: bytes) -> str:
-    address = unpack(packed)
-    return f"{address}/{24 if address.version == 4 else 64}"

@@ -5,7 +5,7 @@ import re
 import numpy as np
 
 from htl_agent.rows import Floats
-from htl_agent.tcp_stats import UNSET_SSTHRESH, Stat
+from htl_agent.tcp_stats import ADDED_WITH, UNSET_SSTHRESH, Stat
 
 _NUMBER = r"\d{1,20}(?:[.,]\d{1,20})?(?:e[+-]\d\d)?"
 _MS = 1000
@@ -29,7 +29,6 @@ _FIELDS: dict[str, tuple[re.Pattern[str], tuple[Stat, ...], float]] = {
 _DEFAULTS = np.zeros(len(Stat))
 _DEFAULTS[Stat.reordering] = 3
 _DEFAULTS[[Stat.ssthresh, Stat.minrtt, Stat.pacing_rate]] = np.nan
-_SINCE_4_19 = [Stat.bytes_sent, Stat.dsack_dups, Stat.reord_seen]
 
 _WHOLE_WORD = re.compile(
     r"[a-z_]+:[\d.,/]+(?:ms(?:\([\d.,]+%\))?)?|[\d.,/]+[kKMGT]?bps|pacing_rate|delivery_rate"
@@ -71,9 +70,18 @@ def parse_fields(text: str) -> Floats:
                 stats[column] = round(_number(number) * scale)
     if stats[Stat.ssthresh] >= UNSET_SSTHRESH:
         stats[Stat.ssthresh] = np.nan
-    if not stats[Stat.bytes_sent] and (stats[Stat.data_segs_out] or "segs_out:" not in text):
-        stats[_SINCE_4_19] = np.nan  # the kernel or `ss` is too old to have them
+    if not stats[Stat.bytes_sent] and _has_sent(text):
+        # A socket that has sent shows these marks, unless the kernel or `ss` is too old for them.
+        for mark, added in ADDED_WITH.items():
+            if mark.name not in text:
+                stats[added] = np.nan
     return stats
+
+
+def _has_sent(text: str) -> bool:
+    acked = re.search(r"bytes_acked:(\d{1,20})", text)
+    # The SYN counts as a byte. Before Linux 4.2 there is no telling.
+    return "data_segs_out:" in text or "segs_out:" not in text or bool(acked and int(acked[1]) > 1)
 
 
 def _number(text: str) -> float:

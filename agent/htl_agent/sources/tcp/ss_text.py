@@ -15,7 +15,7 @@ from htl_agent.rows import Floats
 from htl_agent.sources.tcp.sockets import endpoint, pack, unpack
 from htl_agent.sources.tcp.ss_clock import Clock
 from htl_agent.sources.tcp.ss_fields import has_fields, is_whole, parse_fields, rejoin
-from htl_agent.tcp_stats import WINDOW_SNAPSHOTS, Stat
+from htl_agent.tcp_stats import WINDOW_SNAPSHOTS, WRAP, Stat
 
 MAX_LINE_CHARS = 1 << 20
 MAX_FLOWS = 500_000
@@ -102,8 +102,10 @@ def _saved_flow(trail: _Trail, origin: str) -> SavedFlow:
         del kept[-2]
     kept = kept[-WINDOW_SNAPSHOTS:]
     stats = np.array([parse_sighting(sighting, origin) for _, sighting in kept])
-    # A 64-bit counter only falls when a new connection has taken the same ports.
-    first = np.flatnonzero(np.diff(stats[:, Stat.bytes_sent]) < 0).max(initial=-1) + 1
+    # Counters fall, other than by wrapping, when a new connection has taken the same ports.
+    grown = np.diff(stats, axis=0)
+    fell = (grown[:, Stat.bytes_sent] < 0) | (grown[:, Stat.segs_out] % WRAP > WRAP / 2)
+    first = np.flatnonzero(fell).max(initial=-1) + 1
     times = np.array([time for time, _ in kept])
     return SavedFlow(kept[-1][1].local, kept[-1][1].peer, times[first:], stats[first:])
 

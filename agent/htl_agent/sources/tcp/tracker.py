@@ -16,6 +16,8 @@ class Flows:
     """One poll's sockets, in the order of their cookies, and the windows of those that sent."""
 
     ends: Ends
+    ages: NDArray[np.intp]  # in polls, up to a window
+    polls: int  # the age of a socket that was there from the start
     sending: NDArray[np.intp]  # the row in `ends` of each window
     windows: Windows
 
@@ -29,6 +31,7 @@ class FlowTracker:
     def __init__(self, *, keep_idle: bool = False) -> None:
         self._keep_idle = keep_idle
         self._times = np.zeros(WINDOW_SNAPSHOTS)
+        self._polls = 0
         self._remember(
             Sockets(np.empty(0, ENDS), np.empty((0, len(Stat)))),
             np.empty(0, np.intp),
@@ -79,7 +82,9 @@ class FlowTracker:
         snapshots = ages[sending]
         times = self._times[np.maximum(_SNAPSHOTS, WINDOW_SNAPSHOTS - snapshots[:, None])]
         self._remember(sockets, order, ages, sending, history)
-        return Flows(sockets.ends.take(order), sending, Windows(history, times, snapshots))
+        self._polls += 1
+        windows = Windows(history, times, snapshots)
+        return Flows(sockets.ends.take(order), ages, self._polls, sending, windows)
 
 
 def _by_cookie(ends: Ends) -> tuple[NDArray[np.intp], NDArray[np.uint64]]:

@@ -1,0 +1,70 @@
+"""Reading the receiving host's damaged packets from its agent's journal or records."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from htl_agent.errors import InputError
+from htl_agent.models.diagnosis.corruption import Damage
+from htl_agent.sinks.journal import read_host_rows
+
+MAX_RECORD_BYTES = 16 << 20
+_SQLITE = b"SQLite format 3"
+_CHECKSUMS, _FRAMES, _SEGMENTS = _WANTED = ("isegcsum/s", "all_rxfram/s", "iseg/s")
+_MAX_STEP_SECONDS = 60
+
+_Row = tuple[str, float, Mapping[str, float | None]]
+
+
+class _Record(msgspec.Struct):
+    host: str = ""
+    time: float | None = None  # `htl-agent sample --json` gives none
+    features: dict[str, float | None] = {}
+
+
+def read_damage(path: Path) -> Damage:
+    rates: dict[float, list[float | None]] = {}  # by time, since Kafka may repeat a record
+    hosts = set()
+    for host, time, features in _journal_rows(path) if _is_journal(path) else _json_rows(path):
+        if _CHECKSUMS in features:
+            hosts.add(host)
+            rates[time] = [features.get(name) for name in _WANTED]
+    if not rates:
+        raise InputError(f"{path}: no host record has {_CHECKSUMS}, the rate of bad checksums")
+    if len(hosts) > 1:
+        named = ", ".join(sorted(hosts)[:3])
+        raise InputError(f"{path}: holds several hosts ({named}); keep only the receiver's records")
+    times = np.array(sorted(rates))
+    checksums, frames, segments = np.nan_to_num(np.array([rates[it] for it in times], float)).T
+    usual = min(np.median(np.diff(times)), _MAX_STEP_SECONDS) if len(times) > 1 else 1
+    seconds = np.minimum(np.diff(times, prepend=times[0] - usual), 2 * usual)
+    return Damage(times, seconds, (checksums + frames) * seconds, segments * seconds)
+
+
+def _is_journal(path: Path) -> bool:
+    if not path.is_file():
+        return path.is_dir()
+    with path.open("rb") as file:
+        return file.read(len(_SQLITE)) == _SQLITE
+
+
+def _journal_rows(path: Path) -> Iterator[_Row]:
+    for block in read_host_rows(path):
+        names = [name for name in _WANTED if name in block.names]
+        values = block.values[:, [block.names.index(name) for name in names]]
+        for time, row in zip(block.times.tolist(), values.tolist(), strict=True):
+            yield block.host, time, dict(zip(names, row, strict=True))
+
+
+def _json_rows(path: Path) -> Iterator[_Row]:
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        for number, line in enumerate(iter(lambda: file.readline(MAX_RECORD_BYTES), ""), 1):
+            if not line.strip():
+                continue
+            try:
+                record = msgspec.json.decode(line, type=_Record)
+            except (msgspec.DecodeError, RecursionError) as error:
+                raise InputError(f"{path}: line {number}: not a JSON record: {error}") from error
+            yield record.host, number if record.time is None else record.time, record.features

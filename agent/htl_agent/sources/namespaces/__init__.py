@@ -1,0 +1,1 @@
+"""Other network namespaces, such as containers', whose sockets take a privileged helper."""

@@ -1,0 +1,103 @@
+"""Whose a socket is: its user and cgroup from sock_diag, and its process if that is readable."""
+
+import os
+import pwd
+import re
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+_CONTAINER = re.compile(r"[0-9a-f]{64}")
+_UNIT = re.compile(r"[^/\n]+\.(?:service|scope)(?=/|$)", re.MULTILINE)
+_FRESH_SECONDS = 15
+_SEARCH_SECONDS = 0.25  # a host may have a million descriptors
+
+
+class Owner(msgspec.Struct):
+    user: str
+    cgroup: str | None
+    process: str | None
+
+
+def workload_name(cgroups: str) -> str | None:
+    """The container's short id or else the unit, from a cgroup path or a /proc/PID/cgroup."""
+    if containers := _CONTAINER.findall(cgroups):
+        return f"container {containers[-1][:12]}"
+    units: list[str] = _UNIT.findall(cgroups)
+    return units[-1] if units else None
+
+
+class Owners:
+    """The searches are slow, so they run only when someone looks, and their results are kept."""
+
+    def __init__(self, proc: Path = Path("/proc"), cgroupfs: Path = Path("/sys/fs/cgroup")) -> None:
+        self._cgroups = _Kept(lambda: _cgroup_paths(cgroupfs))
+        self._processes = _Kept(lambda: _socket_holders(proc))
+
+    def of(self, ends: np.void) -> Owner:
+        return Owner(
+            _user(int(ends["uid"])),
+            self._cgroups.get(int(ends["cgroup"])),
+            self._processes.get(int(ends["inode"])),
+        )
+
+
+class _Kept:
+    def __init__(self, search: Callable[[], dict[int, str]]) -> None:
+        self._search = search
+        self._found: dict[int, str] = {}
+        self._stale_at = -np.inf
+        self._lock = threading.Lock()
+
+    def get(self, key: int) -> str | None:
+        with self._lock:
+            if key and key not in self._found and time.monotonic() >= self._stale_at:
+                self._found = self._search()
+                self._stale_at = time.monotonic() + _FRESH_SECONDS
+            return self._found.get(key)
+
+
+@lru_cache(maxsize=1024)
+def _user(uid: int) -> str:
+    try:
+        return _text(pwd.getpwuid(uid).pw_name)
+    except KeyError:
+        return str(uid)
+
+
+def _text(name: str) -> str:
+    return os.fsencode(name).decode(errors="backslashreplace")
+
+
+def _cgroup_paths(root: Path) -> dict[int, str]:
+    if (root / "unified/cgroup.controllers").exists():  # version 2 beside version 1
+        root /= "unified"
+    elif not (root / "cgroup.controllers").exists():
+        return {}
+    paths = {}
+    for folder, _, _ in os.walk(root):
+        with suppress(OSError):
+            paths[Path(folder).stat().st_ino] = _text(folder.removeprefix(str(root)) or "/")
+    return paths
+
+
+def _socket_holders(proc: Path) -> dict[int, str]:
+    holders: dict[int, str] = {}
+    deadline = time.thread_time() + _SEARCH_SECONDS
+    for process in proc.glob("[0-9]*"):
+        with suppress(OSError), os.scandir(process / "fd") as descriptors:
+            name = (process / "comm").read_text(errors="backslashreplace").removesuffix("\n")
+            label = f"{name} ({process.name})"
+            for descriptor in descriptors:
+                if time.thread_time() > deadline:
+                    return holders
+                with suppress(OSError):
+                    if (target := os.readlink(descriptor.path)).startswith("socket:["):  # noqa: PTH115
+                        holders.setdefault(int(target[8:-1]), label)
+    return holders
