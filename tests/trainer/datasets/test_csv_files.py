@@ -216,3 +216,8 @@ def test_newest_first_through_a_clock_change(read):
     clocks = ("03:00", "02:40", "02:20", "02:00", "02:40", "02:20", "02:00", "01:40")
     table = read("time,tps\n" + "".join(f"2023-10-29 {c},1\n" for c in clocks), timezone=PARIS)
     assert set(np.diff(table.times)) == {-1200}
+
+
+def test_keys_follow_the_file_s_decimal_mark(read):
+    assert read('row,a\n999,0.5\n"1,000",0.5\n').times.tolist() == [999, 1000]
+    assert read("t;a\n0,125;5\n1,125;6\n").times.tolist() == [0.125, 1.125]

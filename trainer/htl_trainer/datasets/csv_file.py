@@ -88,7 +88,7 @@ class _CsvReader:
                 "give each host's rows as --features HOST=FILE"
             )
         key_name = " ".join(layout.header[column] for column in layout.key) or "row"
-        spelling = replace(spelling, decimal=mark if mark == "comma" else spelling.decimal)
+        spelling = replace(spelling, decimal=mark)
         times = parse_times(origin, keys, lines, spelling)
         values = np.frombuffer(stored, stored.typecode).reshape(len(keys), len(self._columns))
         values[np.isinf(values)] = np.nan
@@ -113,7 +113,7 @@ class _CsvReader:
         )
 
     def _cells_for_evidence(self) -> Iterator[Row]:
-        columns = sorted({*self._layout.data_columns(), *self._columns})
+        columns = [*sorted({*self._layout.data_columns(), *self._columns}), *self._layout.key]
         return ((line, [cells[c] for c in columns]) for line, cells in self._data_rows())
 
     def _data_rows(self) -> Iterator[Row]:

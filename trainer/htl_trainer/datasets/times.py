@@ -11,7 +11,7 @@ from dateutil import parser  # type: ignore[import-untyped, unused-ignore]
 from htl_agent.errors import InputError
 from htl_agent.rows import Floats
 from htl_trainer.datasets.numbers import parse_number
-from htl_trainer.datasets.table import DateOrder, DecimalMark, Spelling
+from htl_trainer.datasets.table import DateOrder, Spelling
 
 DAY = 86_400
 _SMALLEST_EPOCH = 1e8  # 1973. Smaller numbers count rows or elapsed seconds.
@@ -98,6 +98,7 @@ class _TimeReader:
     def __init__(self, spelling: Spelling, order: DateOrder) -> None:
         self._spelling = spelling
         self._order = order
+        self._mark = spelling.decimal or "point"
         self._latest: float | None = None
         self._step = 0.0
         self.saw_zoneless = False
@@ -114,7 +115,7 @@ class _TimeReader:
                 hour = hour % 12 + (12 if clock[4] in "pP" else 0)
             second = float((clock[3] or "0").replace(",", "."))
             return hour * 3600 + int(clock[2]) * 60 + second, False
-        number = None if _COMPACT.fullmatch(text) else parse_number(text, self._mark_in(text))
+        number = None if _COMPACT.fullmatch(text) else parse_number(text, self._mark)
         if number is None:
             return self.seconds(self._moment(text)), True
         if not abs(number) < 1e20:
@@ -123,9 +124,6 @@ class _TimeReader:
             if number >= _SMALLEST_EPOCH * per_second * 10:
                 return number / per_second, True
         return number, number >= _SMALLEST_EPOCH
-
-    def _mark_in(self, text: str) -> DecimalMark:
-        return self._spelling.decimal or ("comma" if "," in text else "point")
 
     def _moment(self, text: str) -> datetime:
         try:
