@@ -1,8 +1,10 @@
-"""Writing a file so that a crash leaves either the old one or the new one."""
+"""Replacing a file so that a crash leaves the old one or the new one, and noticing that."""
 
 import os
 import tempfile
 from pathlib import Path
+
+Stamp = tuple[int, int, int] | None
 
 
 def write_atomically(path: Path, content: bytes, mode: int = 0o644) -> None:
@@ -21,3 +23,12 @@ def write_atomically(path: Path, content: bytes, mode: int = 0o644) -> None:
         os.fsync(folder)
     finally:
         os.close(folder)
+
+
+def stamp(path: Path) -> Stamp:
+    """Something that changes whenever the file does. None if it is not there."""
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_ino, status.st_size, status.st_ctime_ns

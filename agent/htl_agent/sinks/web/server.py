@@ -17,6 +17,7 @@ from urllib.parse import urlsplit
 
 from htl_agent.address import Address
 from htl_agent.errors import InputError
+from htl_agent.sinks.web.gate import Gate
 
 log = logging.getLogger(__name__)
 
@@ -38,8 +39,11 @@ class WebServer(socketserver.ThreadingTCPServer):
     allow_reuse_address = True
     request_queue_size = 256
 
-    def __init__(self, address: Address, pages: Mapping[str, Page]) -> None:
+    def __init__(
+        self, address: Address, pages: Mapping[str, Page], gate: Gate | None = None
+    ) -> None:
         self.pages = pages
+        self.gate = gate or Gate()  # may be replaced, as on a reload
         self._deadlines: dict[socket.socket, float] = {}
         self._lock = threading.Lock()
         self._open = True
@@ -80,6 +84,14 @@ class WebServer(socketserver.ThreadingTCPServer):
             self._deadlines.pop(client, None)  # to the back: the dict stays in deadline order
             self._deadlines[client] = time.monotonic() + CLIENT_SECONDS
 
+    def get_request(self) -> tuple[socket.socket, Any]:
+        client, address = super().get_request()
+        self.gate.refresh()
+        if (access := self.gate.access) and access.tls:
+            # The handshake happens on the first read, in the client's thread and on its clock.
+            client = access.tls.wrap_socket(client, True, do_handshake_on_connect=False)
+        return client, address
+
     def process_request(self, request: Any, client_address: Any) -> None:
         self.renew(request)
         super().process_request(request, client_address)
@@ -96,7 +108,8 @@ class WebServer(socketserver.ThreadingTCPServer):
 
 def _hang_up(connection: socket.socket) -> None:
     with contextlib.suppress(OSError):
-        connection.shutdown(socket.SHUT_RDWR)
+        # A TLS socket's own method would let its thread carry on in the clear.
+        socket.socket.shutdown(connection, socket.SHUT_RDWR)
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -106,22 +119,46 @@ class _Handler(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
 
     def do_GET(self) -> None:
+        access = self.server.gate.access
         page = self.server.pages.get(self.path.partition("?")[0])
-        if page is None:
-            self.send_error(HTTPStatus.NOT_FOUND)
-        elif page.private and not self._is_local():
-            self.send_error(HTTPStatus.FORBIDDEN, explain="Only this host may list connections")
+        if access and access.users and not access.accepts(self.headers.get("Authorization", "")):
+            self.close_connection = True
+            self._answer(HTTPStatus.UNAUTHORIZED, b"A user and a password are needed.\n")
+        elif page is None:
+            self._answer(HTTPStatus.NOT_FOUND, b"See / and /metrics.\n")
+        elif page.private and not (self._is_authenticated() or self._is_local()):
+            reason = b"Connections are listed over loopback, or to clients that log in.\n"
+            self._answer(HTTPStatus.FORBIDDEN, reason)
         else:
-            body = page.render()
-            self.send_response_only(HTTPStatus.OK)
-            self.send_header("Content-Type", page.content_type)
-            self.send_header("Content-Length", str(len(body)))
-            self.send_header("Cache-Control", "no-store")
-            self.send_header("X-Content-Type-Options", "nosniff")
-            self.end_headers()
-            if self.command != "HEAD":
-                self.wfile.write(body)
+            self._answer(HTTPStatus.OK, page.render(), page)
             self.server.renew(self.connection)
+
+    def _answer(self, status: HTTPStatus, body: bytes, page: Page | None = None) -> None:
+        access = self.server.gate.access
+        headers = {
+            "Server": "htl-agent",
+            "Content-Type": page.content_type if page else "text/plain",
+            "Content-Length": str(len(body)),
+            "Cache-Control": "no-store",
+            "X-Content-Type-Options": "nosniff",
+            **(access.headers if access else {}),
+        }
+        if status is HTTPStatus.UNAUTHORIZED:
+            headers["WWW-Authenticate"] = 'Basic realm="htl-agent", charset="UTF-8"'
+        self.send_response_only(status)
+        for name, value in headers.items():
+            self.send_header(name, value)
+        self.end_headers()
+        if self.command != "HEAD":
+            self.wfile.write(body)
+
+    def _is_authenticated(self) -> bool:
+        access = self.server.gate.access
+        certificate = getattr(self.connection, "getpeercert", dict)()  # only a verified one shows
+        return bool((access and access.users) or certificate)
+
+    def version_string(self) -> str:
+        return "htl-agent"
 
     do_HEAD = do_GET
 
