@@ -1,0 +1,172 @@
+"""A service, its agent and the clock, simulated around a real ServiceWatch and registry."""
+
+from bisect import bisect_left
+from typing import NamedTuple
+
+import numpy as np
+
+from htl_agent.models.latency import LatencyModel
+from htl_agent.models.registry import Registry
+from htl_agent.rows import HostRow
+from htl_agent.services.history import Outcomes, Presence, Rows
+from htl_agent.services.settings import ServiceSettings
+from htl_agent.services.watch_settings import WatchSettings
+from htl_agent.services.watch_state import WatchStateReader
+from htl_agent.sources.labels.settings import LabelSettings
+from htl_trainer.watcher.learning import run_job
+from htl_trainer.watcher.service import ServiceWatch
+from tests.support.cheap_learner import least_squares
+
+SERVICE = ServiceSettings("kv", ("kv*",), LabelSettings(push=True, unit="ms"))
+COUNTERS = ("load", "cpu0_%usr", "eth0_rxpck/s", "ldavg-1", "sda_tps", "sda_await")
+TICK = 5
+
+
+class Second(NamedTuple):
+    hosts: dict
+    load: float  # of each host, and the value of all its counters but the idle ones
+    label: float
+    served: float
+
+
+class World:
+    """Latency is `base + slope x` each host's share of a periodic load, with a little noise."""
+
+    def __init__(self, state_dir, hosts=2, **settings):
+        self.state_dir = state_dir
+        self.registry = Registry(state_dir)
+        self.settings = WatchSettings(**{"first_labels": 60, **settings})
+        self.now = 1_800_000_000.0
+        self.hosts = {f"kv{number}": COUNTERS for number in range(hosts)}
+        self.idle = set()
+        self.base, self.slope = 2.0, 1.0
+        self.label_every, self.labels_late_by, self.agent_runs = 1, 0, True
+        self.learner, self.training_takes = least_squares, 10
+        self.decisions, self.jobs, self.warm_ups = [], [], []
+        self._random = np.random.default_rng(1)
+        self._seconds, self._times = {}, []
+        self._scorers = {}
+        self.restart_watcher()
+
+    def restart_watcher(self):
+        self._job = None
+        parts = (self.state_dir, SERVICE, self.settings, self, self, lambda: self.now)
+        self.watch = ServiceWatch(*parts)
+
+    def run(self, seconds, *, watching=True):
+        """Returns the kinds of the decisions that were made meanwhile."""
+        known = len(self.decisions)
+        for _ in range(seconds // TICK):
+            scorer = self._serving()
+            for _ in range(TICK):
+                self._live_a_second(scorer)
+            if watching:
+                self.decisions += self.watch.tick()
+        return [each.decision for each in self.decisions[known:]]
+
+    def run_until(self, kind, seconds=600):
+        for _ in range(seconds // TICK):
+            if kind in self.run(TICK):
+                return self.last(kind)
+        raise AssertionError(f"no {kind} in {seconds} s, only {self.decisions}")
+
+    def last(self, kind):
+        return self.all(kind)[-1]
+
+    def all(self, kind):
+        return [each for each in self.decisions if each.decision == kind]
+
+    def step_clock(self, seconds):
+        self.now += seconds
+        del self._times[bisect_left(self._times, self.now) :]
+
+    @property
+    def state(self):
+        return WatchStateReader(self.state_dir, "kv").read()
+
+    @property
+    def serving(self):
+        return self.registry.index("kv").serving
+
+    def _serving(self):
+        if not self.registry.names():
+            return None
+        if (number := self.serving) not in self._scorers:
+            self._scorers[number] = LatencyModel(self.registry.load("kv"))
+        return self._scorers[number]
+
+    def _live_a_second(self, scorer):
+        self.now += 1
+        if not self.agent_runs:
+            return
+        load = (20 + 15 * np.sin(self.now / 7)) / (len(self.hosts) or 1)
+        label = (self.base + self.slope * load) * self._random.normal(1, 0.03)
+        served = None
+        if scorer and self.hosts:
+            names = tuple(f"{host}:load" for host in self.hosts)
+            served = scorer.score(HostRow(self.now, names, np.full(len(names), load))).value
+        labelled = self.label_every and self.now % self.label_every == 0
+        self._seconds[self.now] = Second(
+            dict(self.hosts), load, label if labelled else np.nan, served or np.nan
+        )
+        self._times.append(self.now)
+
+    # As ServiceHistory
+
+    def _between(self, since, until):
+        times = self._times[bisect_left(self._times, since) : bisect_left(self._times, until)]
+        return [(time, self._seconds[time]) for time in times]
+
+    def labels(self, since, until):
+        seconds = self._between(since, min(until, self.now - self.labels_late_by))
+        return {time: it.label for time, it in seconds if not np.isnan(it.label)}
+
+    def outcomes(self, since, until):
+        entries = [(time, it.label, it.served) for time, it in self._between(since, until)]
+        times, labels, served = np.array(entries).T
+        version = np.where(np.isnan(served), 0, 1)
+        return Outcomes(times, labels, served, served, served, version, version == 0)
+
+    def presence(self, since, until):
+        found, latest = [], {}
+        for time, second in self._between(since, until):
+            for host, names in second.hosts.items():
+                last = found[latest[host]] if host in latest else None
+                if last and last.names == names and last.last == time - 1:
+                    found[latest[host]] = last._replace(last=time)
+                else:
+                    latest[host] = len(found)
+                    found.append(Presence(host, names, time, time))
+        return found
+
+    def rows(self, since, until, *, times, names):
+        seconds = [(t, it) for t, it in self._between(since, until) if t in times and it.hosts]
+        rows = [
+            {
+                f"{host}:{name}": 0.0 if name in self.idle else it.load
+                for host, own in it.hosts.items()
+                for name in own
+            }
+            for _, it in seconds
+        ]
+        found = sorted({name for row in rows for name in row if names is None or name in names})
+        values = np.array([[row.get(name, np.nan) for name in found] for row in rows], np.float32)
+        moments, labels = np.array([(t, it.label) for t, it in seconds]).reshape(-1, 2).T
+        return Rows(tuple(found), moments, values.reshape(len(rows), len(found)), labels)
+
+    # As Trainers
+
+    def warm_up(self):
+        self.warm_ups.append(self.now)
+
+    def start(self, job, _seconds):
+        self.jobs.append(job)
+        self._job = job, self.now + self.training_takes
+        return True
+
+    def result(self, _service):
+        job, done = self._job
+        return run_job(job, self.learner, self) if self.now >= done else None
+
+    def cancel(self, _service):
+        self._job = None

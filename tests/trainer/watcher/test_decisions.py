@@ -1,0 +1,235 @@
+"""Promotion, refinement, rollback and drift."""
+
+from itertools import count, pairwise
+
+import pytest
+
+from htl_agent.errors import InputError
+from htl_agent.models.registry_folder import LockedFolder
+from htl_trainer.watcher.triggers import leave_trigger
+from tests.support.cheap_learner import least_squares
+from tests.support.linear_model import linear_model
+from tests.support.watched_world import COUNTERS, World
+
+
+def scale_out(world):
+    world.hosts["kv2"] = COUNTERS
+    world.slope = 3
+
+
+def useless(_source, dataset):
+    return linear_model({dataset.names[0]: 0.0}, 500 + len(dataset.times))
+
+
+def test_a_rejected_candidate_is_retried_with_more_labels_and_ever_more_rarely(world):
+    serving, earlier = world.serving, len(world.jobs)
+    world.learner = useless
+    world.hosts = {"kv7": COUNTERS}
+    world.run(900)
+    spans = [job.until - job.since for job in world.jobs[earlier:] if job.cause == "features"]
+    assert len(spans) == 5
+    assert all(later >= 2 * span for span, later in pairwise(spans))
+    assert (world.serving, bool(world.state.degraded)) == (serving, True)
+    world.learner = least_squares
+    assert world.run_until("promoted", 900).labels_used > 1400
+
+
+def test_a_model_that_stays_the_best_is_kept(world):
+    serving, world.learner = world.serving, useless
+    leave_trigger(world.state_dir, "kv", "a deploy that changed nothing", world.now)
+    assert world.run_until("kept").version == serving
+    assert (world.serving, world.state.degraded) == (serving, None)
+
+
+def test_a_failed_training_is_recorded_and_retried(world):
+    def failing(*_):
+        raise InputError("no room")
+
+    world.learner = failing
+    scale_out(world)
+    assert world.run_until("failed").reason == "no room"
+    assert world.state.decisions["failed"] == 1
+    world.learner = least_squares
+    assert world.run_until("promoted").trigger == "features"
+
+
+def test_a_damaged_candidate_fails_and_is_trained_again(world):
+    world.training_takes = 0
+    scale_out(world)
+    world.run_until("change")
+    while world.state.phase != "validating":
+        world.run(5)
+    (world.state_dir / "models/kv/candidate.htl").write_bytes(b"torn")
+    assert "damaged" in world.run_until("failed").reason
+    assert world.run_until("promoted").trigger == "features"
+
+
+def test_refinements_start_from_the_model_before_the_change(world):
+    source, changed = world.serving, world.now
+    scale_out(world)
+    world.run_until("promoted")
+    assert world.run_until("confirmed").error < 0.05
+    world.run(800)
+    jobs = [job for job in world.jobs if job.cause == "refinement" and job.since > changed]
+    assert len(jobs) == 3
+    assert {job.source for job in jobs} == {source}
+
+
+def test_a_refinement_that_is_better_is_promoted(new_world):
+    world = new_world()
+    world.learner = lambda *_: linear_model({"kv0:load": 1.0}, 3.0)
+    world.run_until("promoted")
+    world.learner = least_squares
+    promotion = world.run_until("promoted")
+    assert (promotion.trigger, promotion.version) == ("refinement", 2)
+    assert promotion.labels_used > 200
+
+
+def test_a_model_that_does_worse_after_its_promotion_is_rolled_back(world):
+    before = world.serving
+    world.slope = 3
+    leave_trigger(world.state_dir, "kv", "deploy", world.now)
+    promoted = world.run_until("promoted").version
+    world.slope = 1
+    rollback = world.run_until("rolled_back")
+    assert (rollback.version, world.serving) == (promoted, before)
+    assert rollback.error > rollback.rival_error
+    assert world.registry.index("kv").state(promoted) == "rolled back"
+    assert not world.all("adopted")
+
+
+def test_lasting_drift_is_learned_from_the_rows_since_it_began(world):
+    began, world.base = world.now, 20
+    change = world.run_until("change", 1000)
+    assert change.trigger == "drift"
+    assert change.time - began > 800
+    promotion = world.run_until("promoted", 120)
+    assert promotion.trigger == "drift"
+    assert promotion.labels_from > began
+
+
+@pytest.mark.parametrize("after", [0, 60, 130, 330])
+def test_an_incident_of_ten_minutes_is_not_learned(new_world, after):
+    """Not by a refinement either, whenever that falls due."""
+    world = new_world()
+    world.run_until("promoted")
+    world.run(after)
+    began, world.base = world.now, 30
+    world.run(600)
+    assert not [it for it in world.all("promoted") if it.labels_to > began + 30]
+    world.base = 2
+    world.run(500)
+    assert not world.all("change")
+
+
+def test_an_incident_after_a_gap_in_the_labels_is_not_drift(world):
+    world.base = 30
+    world.run(60)
+    world.label_every = 0
+    world.run(900)
+    world.label_every = 1
+    assert "change" not in world.run(120)
+
+
+def test_without_labels_a_transfer_waits_and_goes_on_when_they_return(world):
+    world.label_every = 0
+    world.run(70)
+    scale_out(world)
+    warm_ups = len(world.warm_ups)
+    assert "training" not in world.run(600)
+    assert (world.state.phase, len(world.warm_ups)) == ("collecting", warm_ups)
+    world.label_every = 1
+    assert world.run_until("promoted", 120).labels_used == 60
+
+
+@pytest.mark.parametrize(("every", "late"), [(15, 0), (1, 90)])
+def test_sparse_or_late_labels_take_longer_and_no_more_of_them(world, every, late):
+    world.label_every, world.labels_late_by = every, late
+    scale_out(world)
+    world.run(400 if every > 1 else 50)
+    world.restart_watcher()
+    assert world.run_until("promoted").labels_used == 60
+
+
+def test_an_operators_rollback_stands_against_drift_until_the_next_change(settled_world):
+    world = settled_world(drift_seconds=100)
+    before, world.base = world.serving, 20
+    while world.run_until("promoted").trigger != "drift":
+        pass
+    world.registry.rollback("kv", "that was an incident")
+    assert world.run(400) == ["adopted"]
+    assert "that was an incident" in world.last("adopted").reason
+    assert (world.serving, world.state.phase) == (before, "held")
+    scale_out(world)
+    assert world.run_until("promoted").trigger == "features"
+
+
+def test_an_operators_promotion_calls_a_transfer_off(world):
+    scale_out(world)
+    world.run_until("change")
+    world.run(10)
+    chosen = world.registry.add("kv", linear_model({"kv0:load": 9.0}), "by hand", promote=True)
+    assert "promoted" not in world.run(300)
+    assert world.serving == chosen
+
+
+@pytest.mark.parametrize(("host", "transfers"), [("kv0", 0), ("kv9", 1)])
+def test_a_model_that_was_there_is_transferred_only_if_it_lacks_inputs(new_world, host, transfers):
+    world = new_world()
+    model = linear_model({f"{host}:load": 0.001}, 0.002, unit="s")
+    world.registry.add("kv", model, "by hand", promote=True)
+    assert world.run(150).count("promoted") == transfers
+    assert world.decisions[0].decision == "adopted"
+
+
+def test_a_rival_in_another_unit_is_compared_in_the_labels_unit(new_world):
+    world = new_world()
+    world.registry.add("kv", linear_model({"kv0:load": 0.001}, 0.002, unit="s"), "", promote=True)
+    world.run(60)
+    world.learner = useless
+    leave_trigger(world.state_dir, "kv", "deploy", world.now)
+    assert world.run_until("rejected").rival_error < 0.05
+
+
+class Killed(BaseException):
+    pass
+
+
+def test_a_kill_at_any_write_loses_and_repeats_no_decision(new_world, tmp_path, monkeypatch):
+    """A promotion and its rollback, with a kill after each write that they take, in turn."""
+    publish = LockedFolder._publish
+    countdown = 0
+
+    def publish_and_die(folder, name):
+        nonlocal countdown
+        publish(folder, name)
+        if name != "watch.json" and (countdown := countdown - 1) == 0:
+            raise Killed
+
+    def run_until(world, done):
+        for _ in range(60):
+            try:
+                world.run(5)
+            except Killed:
+                world.restart_watcher()
+            if world.watch.policy.memory.counts.get(done):
+                return
+
+    monkeypatch.setattr(LockedFolder, "_publish", publish_and_die)
+    for writes in count(1):
+        world = World(tmp_path / str(writes), probation_labels=50, settle_seconds=5)
+        world.registry.add("kv", linear_model({"kv0:load": 1.0}, 2.0), "by hand", promote=True)
+        world.run(15)
+        leave_trigger(world.state_dir, "kv", "deploy", world.now)
+        world.slope, countdown = 3, writes
+        run_until(world, "promoted")
+        world.slope = 1
+        run_until(world, "rolled_back")
+
+        counts = world.watch.policy.memory.counts
+        assert [counts[kind] for kind in ("adopted", "promoted", "rolled_back")] == [1, 1, 1]
+        history = world.registry.index("kv").history[2:]
+        assert [each.action for each in history] == ["add", "promote", "rollback"]
+        if countdown > 0:
+            break
+    assert writes > 8

@@ -1,0 +1,3 @@
+from htl_trainer.cli.main import main
+
+main()

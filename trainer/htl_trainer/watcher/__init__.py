@@ -1,0 +1,1 @@
+"""`htl-trainer watch`: keeping each service's model right while its hosts change."""

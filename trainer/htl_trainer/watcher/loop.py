@@ -1,0 +1,156 @@
+"""The watcher's process: its services, their locks, and its signals."""
+
+import fcntl
+import logging
+import os
+import queue
+import signal
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import closing
+from pathlib import Path
+from typing import BinaryIO
+
+from htl_agent.config import Config
+from htl_agent.errors import InputError
+from htl_agent.models.registry_folder import locked_folder
+from htl_agent.services.history import ServiceHistory
+from htl_agent.services.settings import ServiceSettings
+from htl_agent.services.watch_state import WatchDecision
+from htl_agent.signals import Signals
+from htl_trainer.watcher.jobs import Trainers
+from htl_trainer.watcher.memory import read_memory
+from htl_trainer.watcher.service import ServiceWatch
+
+log = logging.getLogger(__name__)
+
+_LOCK_FILE = "watch.lock"
+_TICK_SECONDS = 1.0
+_STOP_SECONDS = 1.0
+
+
+class _Post:
+    """One service, watched while this process holds its lock. The kernel frees it if we die."""
+
+    def __init__(self, state_dir: Path, service: ServiceSettings) -> None:
+        read_memory(state_dir, service.name)  # refuse a file that we could not carry on from
+        with locked_folder(state_dir, service.name) as folder:
+            if not (folder.path / _LOCK_FILE).exists():
+                folder.put_bytes(_LOCK_FILE, b"")
+            self._lock: BinaryIO = (folder.path / _LOCK_FILE).open("rb")
+        self.name = service.name
+        self.watch: ServiceWatch | None = None
+        self._said: str | None = None
+
+    def acquire(self) -> bool:
+        try:
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            self.say(logging.WARNING, "another watcher has it; standing by")
+            return False
+        return True
+
+    def say(self, level: int, message: str) -> None:
+        if message != self._said:
+            log.log(level, "%s: %s", self.name, message)
+        self._said = message
+
+    def close(self) -> None:
+        self._lock.close()
+
+
+class Watcher:
+    def __init__(
+        self, config: Config, trainers: Trainers, report: Callable[[WatchDecision], None]
+    ) -> None:
+        self._trainers = trainers
+        self._report = report
+        self._posts: dict[ServiceSettings, _Post] = {}
+        self._config = config
+        self.reconfigure(config)
+
+    def reconfigure(self, config: Config) -> None:
+        """A service whose entry is unchanged goes on undisturbed."""
+        services = [service for service in config.services if service.labels]
+        if not services:
+            raise InputError("nothing to watch: --config must name [[services]] with labels")
+        same = self._posts if config.state_dir == self._config.state_dir else {}
+        posts = {it: same.get(it) or _Post(config.state_dir, it) for it in services}
+        for post in set(self._posts.values()) - set(posts.values()):
+            self._trainers.cancel(post.name)
+            post.close()
+        self._posts, self._config = posts, config
+
+    def tick(self) -> None:
+        for service, post in self._posts.items():
+            try:
+                decisions = self._tick(service, post)
+            except (InputError, OSError) as error:
+                post.say(logging.ERROR, str(error))
+            else:
+                for decision in decisions:
+                    self._report(decision)
+        self._trainers.tidy()
+
+    def close(self) -> None:
+        self._trainers.close()
+        for post in self._posts.values():
+            post.close()
+
+    def _tick(self, service: ServiceSettings, post: _Post) -> list[WatchDecision]:
+        state_dir, settings = self._config.state_dir, self._config.watch
+        if post.watch is None:
+            if not post.acquire():
+                return []
+            history = ServiceHistory(state_dir, service)
+            post.watch = ServiceWatch(
+                state_dir, service, settings, history, self._trainers, time.time
+            )
+        post.watch.policy.settings = settings
+        decisions = post.watch.tick()
+        post.say(logging.INFO, "watching")
+        return decisions
+
+
+def run(watcher: Watcher, read_config: Callable[[], Config], signals: Signals) -> None:
+    """The work has a thread of its own, so that a long read cannot hold up a stop."""
+    requests: queue.SimpleQueue[int] = queue.SimpleQueue()
+    ended: Future[None] = Future()
+
+    def work() -> None:
+        try:
+            with closing(watcher):
+                _serve(watcher, read_config, requests)
+            ended.set_result(None)
+        except BaseException as error:
+            ended.set_exception(error)
+
+    thread = threading.Thread(target=work, name="watch", daemon=True)
+    thread.start()
+    while not ended.done():
+        if received := signals.wait(_TICK_SECONDS):
+            requests.put(received)
+            if received != signal.SIGHUP:
+                log.info("stopping")
+                thread.join(_STOP_SECONDS)
+                if thread.is_alive():
+                    os._exit(0)  # as safe as any kill, and the children die with us
+    ended.result()
+
+
+def _serve(
+    watcher: Watcher, read_config: Callable[[], Config], requests: queue.SimpleQueue[int]
+) -> None:
+    while True:
+        watcher.tick()
+        try:
+            if requests.get(timeout=_TICK_SECONDS) != signal.SIGHUP:
+                return
+            watcher.reconfigure(read_config())
+            log.info("reloaded")
+        except queue.Empty:
+            pass
+        except InputError as error:
+            log.error("reload refused, the old config stays: %s", error)

@@ -1,0 +1,243 @@
+"""Watching one service: showing the policy what has happened, and doing what it decides."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import msgspec
+
+from htl_agent.errors import InputError
+from htl_agent.features.names import names_for_model
+from htl_agent.models.latency import LatencyModel
+from htl_agent.models.registry_folder import locked_folder
+from htl_agent.services.history import SETTLE_SECONDS, ServiceHistory
+from htl_agent.services.settings import ServiceSettings
+from htl_agent.services.watch_settings import WatchSettings
+from htl_agent.services.watch_state import HEARTBEAT_SECONDS, STATE_FILE, WatchDecision, WatchState
+from htl_trainer.watcher.disks import is_only_idle_disks
+from htl_trainer.watcher.evidence import Labels
+from htl_trainer.watcher.feed import PIECE_SECONDS, Feed
+from htl_trainer.watcher.jobs import Job, Trainers
+from htl_trainer.watcher.layouts import LayoutTracker, Step, grouped, qualified, ungrouped
+from htl_trainer.watcher.memory import MEMORY_FILE, Serving, read_memory
+from htl_trainer.watcher.policy import Plan, Policy
+from htl_trainer.watcher.shelf import Shelf, with_provenance
+from htl_trainer.watcher.triggers import read_trigger
+
+_LOOK_BACK_SECONDS = 3600.0  # for rows, at the first start or after a long stop
+_LABELS_LOOK_BACK_SECONDS = 86_400.0
+_LATE_ROWS_SECONDS = 60.0
+_CURSOR_SECONDS = 300.0  # how stale the stored cursor may get
+_CLOCK_STEP_SECONDS = 5.0
+_UNKNOWN_ERROR = 0.25
+
+
+class ServiceWatch:
+    """The caller holds the service's lock. Any step may be the last before a kill."""
+
+    def __init__(
+        self,
+        state_dir: Path,
+        service: ServiceSettings,
+        settings: WatchSettings,
+        history: ServiceHistory,
+        trainers: Trainers,
+        clock: Callable[[], float],
+    ) -> None:
+        self.service = service
+        self._state_dir = state_dir
+        self._trainers = trainers
+        self._clock = clock
+        self._feed = Feed(history, service)
+        self._shelf = Shelf(state_dir, service)
+        self._memory = memory = read_memory(state_dir, service.name)
+        self.policy = Policy(service.name, memory, settings, clock)
+        self._layouts = LayoutTracker(ungrouped(memory.layout), memory.cursor or 0.0)
+        self._last_tick = memory.cursor or 0.0
+        self._waiting = True
+        self._stored = b""
+        self._published: WatchState | None = None
+
+    def tick(self) -> list[WatchDecision]:
+        """Returns the decisions that were made, once they are stored."""
+        now = self._clock()
+        if now < self._last_tick - _CLOCK_STEP_SECONDS:
+            self.policy.clock_stepped_back(self._last_tick - now)
+            self._layouts = LayoutTracker(self._layouts.settled, now)
+            self._memory.cursor = now
+            self._feed.forget()
+        self._last_tick = now
+        self._carry_out_order()
+        self._follow_rows(now)
+        unsettled = self._layouts.unsettled(self.policy.settings.settle_seconds)
+        # Until the hosts are known, their arrival would look like a change.
+        if self._memory.serving or (self._layouts.settled and not unsettled):
+            self._follow_registry()
+            self._follow_trigger(now)
+        self._follow_training()
+        labels = self._labels(now)
+        row_time = self._layouts.cursor
+        self._waiting = self.policy.must_wait(row_time, unsettled) or not self._layouts.settled
+        if not self._waiting:
+            self._judge(labels)
+            self.policy.check_drift(labels)
+            self._follow_training()
+            if plan := self.policy.due(labels):
+                self._train(plan)
+        if not self.policy.training and self.policy.training_is_near(labels, row_time, unsettled):
+            self._trainers.warm_up()
+        self._store()
+        self._publish()
+        news, self.policy.news = self.policy.news, []
+        return news
+
+    def _follow_rows(self, now: float) -> None:
+        layouts, settle = self._layouts, self.policy.settings.settle_seconds
+        since = layouts.cursor = max(layouts.cursor, now - _LOOK_BACK_SECONDS)
+        while since < now - SETTLE_SECONDS:
+            until = min(since + PIECE_SECONDS, now - SETTLE_SECONDS)
+            for stretch in self._feed.stretches(since, until):
+                if step := layouts.observe(stretch, settle):
+                    self._memory.layout = grouped(layouts.settled)
+                    self._memory.cursor = layouts.resume
+                    if self._matters(step):
+                        self.policy.layout_changed(step)
+            since = until
+            layouts.cursor = max(layouts.cursor, min(until, now - _LATE_ROWS_SECONDS))
+        if layouts.resume > (self._memory.cursor or 0) + _CURSOR_SECONDS:
+            self._memory.cursor = layouts.resume
+
+    def _matters(self, step: Step) -> bool:
+        model = self._shelf.scorer(self._memory.serving)
+        inputs = model.manifest.inputs if model else ()
+        return not is_only_idle_disks(step, inputs, self._feed, self.policy.settings.settle_seconds)
+
+    def _follow_registry(self) -> None:
+        version, known = self._shelf.serving(), self._memory.serving
+        if (version and version.id) == (known and known.id):
+            return
+        if version is None:
+            self.policy.adopt(None, "the registry has no serving model any more", hold=False)
+            return
+        usual_error = version.scores.get("nmae", _UNKNOWN_ERROR)
+        serving = Serving(version.number, version.id, self._clock(), usual_error)
+        if known:
+            last = self._shelf.index().history[-1]
+            self.policy.adopt(serving, f"an operator's {last.action}: {last.reason}", hold=True)
+            return
+        self.policy.adopt(serving, "it was in the registry already", hold=False)
+        if model := self._shelf.scorer(serving):
+            names = names_for_model(model.manifest.inputs, qualified(self._layouts.settled))
+            if absent := model.absent(names):
+                lost = f"{len(absent)} of the model's inputs are gone, such as {absent[0]}"
+                self.policy.inputs_lost(lost, self._layouts.cursor)
+
+    def _follow_trigger(self, now: float) -> None:
+        trigger, memory = read_trigger(self._state_dir, self.service.name), self._memory
+        if trigger and trigger.id != memory.last_trigger:
+            memory.last_trigger = trigger.id
+            earliest = memory.episode.start if memory.episode else now - _LOOK_BACK_SECONDS
+            self.policy.triggered(trigger.reason, min(max(trigger.time, earliest), now))
+
+    def _follow_training(self) -> None:
+        if not self.policy.training:
+            self._trainers.cancel(self.service.name)
+        elif isinstance(result := self._trainers.result(self.service.name), str):
+            self.policy.failed(result)
+        elif result:
+            self.policy.trained(result)
+
+    def _labels(self, now: float) -> Labels:
+        settings, memory = self.policy.settings, self._memory
+        since = now - 2 * settings.drift_seconds
+        if memory.episode and (memory.episode.open or memory.candidate or memory.probation):
+            since = min(since, max(memory.episode.start, now - _LABELS_LOOK_BACK_SECONDS))
+        budgets = settings.first_labels + settings.transfer_labels + settings.probation_labels
+        keep = 2 * (budgets + self.service.grid.slots_in(settings.drift_seconds))
+        return self._feed.labels(since, self._layouts.cursor, keep)
+
+    def _train(self, plan: Plan) -> None:
+        service = self.service
+        job = Job(
+            state_dir=str(self._state_dir),
+            service=service.name,
+            hosts=service.hosts,
+            step_seconds=service.step_seconds,
+            unit=service.unit,
+            layout=self._memory.layout,
+            **plan._asdict(),
+        )
+        if self._trainers.start(job, self.policy.settings.training_seconds):
+            self.policy.started(plan)
+
+    def _judge(self, labels: Labels) -> None:
+        memory, shelf, policy = self._memory, self._shelf, self.policy
+        if (candidate := memory.candidate) and (unseen := policy.validation_labels(labels)):
+            try:
+                own = LatencyModel(shelf.candidate(candidate))
+            except InputError as error:
+                policy.failed(str(error))
+                return
+            rival = shelf.scorer(memory.serving)
+            policy.validated(
+                candidate, shelf.duel(own, rival, unseen, candidate.median, self._feed)
+            )
+        elif (probation := memory.probation) and (unseen := policy.probation_labels(labels)):
+            sides = shelf.scorer(memory.serving), shelf.scorer(probation.previous)
+            policy.probation_ended(
+                probation, shelf.duel(*sides, unseen, probation.median, self._feed)
+            )
+        self._carry_out_order()
+
+    def _carry_out_order(self) -> None:
+        """Safe to repeat after a kill. An operator who got there first wins."""
+        memory, registry, name = self._memory, self._shelf.registry, self.service.name
+        if (order := memory.order) is None:
+            return
+        self._store()
+        ours = memory.serving and memory.serving.id
+        if candidate := memory.candidate:
+            try:
+                model = with_provenance(self._shelf.candidate(candidate, attachments=True), order)
+            except InputError as error:
+                self.policy.failed(str(error))
+                return
+            if self._serving_id() in (ours, model.id):
+                version = registry.add(name, model, order.reason, promote=True)
+                self.policy.promoted(order, candidate, version, model.id)
+                self._store()
+                self._shelf.drop_candidate()
+        elif (probation := memory.probation) and probation.previous:
+            if self._serving_id() == ours:
+                registry.rollback(name, order.reason)
+            if self._serving_id() == probation.previous.id:
+                self.policy.rolled_back(order, probation)
+        memory.order = None
+        self._follow_registry()
+
+    def _serving_id(self) -> str | None:
+        version = self._shelf.serving()
+        return version and version.id
+
+    def _store(self) -> None:
+        if (content := msgspec.json.encode(self._memory)) != self._stored:
+            self._write(MEMORY_FILE, content)
+            self._stored = content
+
+    def _publish(self) -> None:
+        memory, now, last = self._memory, self._clock(), self._published
+        state = WatchState(
+            heartbeat=last.heartbeat if last else now,
+            phase=self.policy.phase(self._waiting),
+            degraded=self.policy.degraded,
+            decisions=dict(memory.counts),
+            last=memory.decisions[-1] if memory.decisions else None,
+            promoted=memory.serving and memory.serving.since,
+        )
+        if state != last or abs(now - state.heartbeat) >= HEARTBEAT_SECONDS:
+            state = msgspec.structs.replace(state, heartbeat=now)
+            self._write(STATE_FILE, msgspec.json.encode(state))
+            self._published = state
+
+    def _write(self, name: str, content: bytes) -> None:
+        with locked_folder(self._state_dir, self.service.name) as folder:
+            folder.put_bytes(name, content)
