@@ -3,7 +3,15 @@
 import subprocess
 import sys
 
-USUAL = ["agent_cost", "detection", "diagnosis"]
+USUAL = [
+    "agent_cost",
+    "detection",
+    "diagnosis",
+    "data_loading",
+    "latency_accuracy",
+    "latency_cost",
+    "fleet",
+]
 
 failed = []
 for name in sys.argv[1:] or USUAL:

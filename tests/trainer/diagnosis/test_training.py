@@ -7,9 +7,9 @@ from sklearn.tree import DecisionTreeClassifier
 
 from htl_trainer.datasets.captures import read_captures
 from htl_trainer.diagnosis import scoring
-from htl_trainer.diagnosis.examples import training_windows
+from htl_trainer.diagnosis.examples import examples_of, training_windows
 from htl_trainer.diagnosis.export import export
-from htl_trainer.diagnosis.fitting import examples_of
+from htl_trainer.diagnosis.fitting import Recipe
 from htl_trainer.onnx_export import ParityError
 from tests.support.flows import captures, snapshots_of
 from tests.support.programs import assert_refused, run
@@ -50,7 +50,7 @@ def test_no_fold_is_trained_on_the_network_that_it_judges(small, monkeypatch):
     monkeypatch.setattr(scoring, "fit", fit)
     monkeypatch.setattr(scoring, "Classifier", lambda model: model)
     monkeypatch.setattr(scoring, "answers_of", answers_of)
-    scoring.answers_on_unseen_networks(transfers, examples_of(transfers), 3, 0)
+    scoring.answers_on_unseen_networks(transfers, examples_of(transfers), 3, Recipe())
     assert [(len(seen), len(judged), seen & judged) for seen, judged in folds] == [
         (2, 1, set())
     ] * 3

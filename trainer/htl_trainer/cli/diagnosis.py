@@ -12,7 +12,8 @@ from htl_agent.errors import InputError
 from htl_agent.models.diagnosis.classifier import Classifier
 from htl_agent.models.file import write_model
 from htl_trainer.datasets.captures import Capture, read_captures
-from htl_trainer.diagnosis.fitting import examples_of, fit
+from htl_trainer.diagnosis.examples import examples_of
+from htl_trainer.diagnosis.fitting import Recipe, fit
 from htl_trainer.diagnosis.scoring import (
     Score,
     answers_of,
@@ -47,7 +48,8 @@ def diagnosis(
     _check_output(out, [*files, *test_files])
     captures, tested = _read(files), _read(test_files)
     examples = examples_of(captures)
-    model = fit(examples, seed)
+    recipe = Recipe(seed=seed)
+    model = fit(examples, recipe)
     click.echo(
         f"Trained on {len(examples.rows):,} windows of {len(captures):,} transfers", err=True
     )
@@ -55,7 +57,7 @@ def diagnosis(
         scores = scores_by_source(tested, answers_of(Classifier(model), tested))
     elif len({capture.network for capture in captures}) > 1:
         click.echo(f"Scoring on networks left out of training, in {folds} folds", err=True)
-        answers = answers_on_unseen_networks(captures, examples, folds, seed)
+        answers = answers_on_unseen_networks(captures, examples, folds, recipe)
         scores = scores_by_source(captures, answers)
     else:
         click.echo("Not scored: there is one network, and no --test", err=True)

@@ -1,23 +1,67 @@
 """Cutting captures into the windows that the agent will see."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
+from htl_agent.features.flow_activity import activity_of
+from htl_agent.features.flow_features import feature_matrix, feature_names
+from htl_agent.models.diagnosis.decision import judgeable
 from htl_agent.rows import Floats
 from htl_agent.tcp_stats import ADDED_WITH, WINDOW_SNAPSHOTS, Windows, stack_windows
 from htl_trainer.datasets.captures import Capture
 
-_MAX_ENDS = 6  # a long capture repeats itself
-_LENGTHS = (1, 2, 4, 6, 7, WINDOW_SNAPSHOTS)
-_OLDER_KERNELS = 7  # one window in so many loses the counters that they lack
-_EARLIEST_END = 4  # before this, a transfer is mostly its slow start
+# How many windows of each length a capture gives. A long one only repeats itself.
+_WINDOWS = {1: 3, 2: 1, 4: 1, 6: 2, WINDOW_SNAPSHOTS: 5}
+_EARLIEST_END = 5  # before this, a transfer is mostly its slow start
+_OLDER_KERNELS = 11  # one window in so many loses the counters that they lack
+_TRANSFER_WEIGHT = 10
+_SIBLING_SHARE = 0.3
+_BATCH = 1000  # captures
+
+
+@dataclass(frozen=True)
+class Examples:
+    rows: NDArray[np.float32]  # a column for each of feature_names()
+    labels: NDArray[np.str_]
+    weights: Floats
+    captures: NDArray[np.intp]  # which capture each row was cut from
+    networks: NDArray[np.intp]  # rows of one network belong on one side of any split
+
+    def __getitem__(self, chosen: NDArray[np.bool_] | NDArray[np.intp]) -> "Examples":
+        return Examples(*(getattr(self, column)[chosen] for column in self.__match_args__))
+
+    def folds(self, count: int, seed: int) -> NDArray[np.intp]:
+        networks, index = np.unique(self.networks, return_inverse=True)
+        return np.random.default_rng(seed).permutation(len(networks))[index] % count
 
 
 def sender_label(capture: Capture) -> str:
     """The receiver discards a corrupt segment, so its sender sees a loss."""
     return "loss" if capture.label == "corrupt" else capture.label
+
+
+def network_numbers(captures: Sequence[Capture]) -> NDArray[np.intp]:
+    return np.unique([capture.network for capture in captures], axis=0, return_inverse=True)[1]
+
+
+def examples_of(captures: Sequence[Capture]) -> Examples:
+    rows, cut_from = [], []
+    for start in range(0, len(captures), _BATCH):
+        windows, owners = training_windows(captures[start : start + _BATCH])
+        activity = activity_of(windows)
+        usable = judgeable(activity)
+        rows.append(feature_matrix(activity, feature_names())[usable])
+        cut_from.append(start + owners[usable])
+    owners = np.concatenate(cut_from)
+    labels = np.array([sender_label(capture) for capture in captures])
+    # Every transfer counts the same, however many windows it gave.
+    weights = np.where([capture.sibling for capture in captures], _SIBLING_SHARE, 1)[owners]
+    weights *= _TRANSFER_WEIGHT / np.bincount(owners)[owners]
+    networks = network_numbers(captures)[owners]
+    return Examples(np.concatenate(rows), labels[owners], weights, owners, networks)
 
 
 def last_windows(captures: Sequence[Capture], snapshots: int = WINDOW_SNAPSHOTS) -> Windows:
@@ -35,12 +79,12 @@ def training_windows(captures: Sequence[Capture]) -> tuple[Windows, NDArray[np.i
 
 def _cuts(capture: Capture) -> Iterator[Floats]:
     seconds = len(capture.stats)
-    for length in _LENGTHS:
-        if length == 1 and capture.switch_s:
-            continue  # its lifetime counters mix two labels
+    for length, count in _WINDOWS.items() if capture.effective else ():
         first_end = max(capture.switch_s + length, min(_EARLIEST_END, seconds))
-        for end in range(first_end, seconds + 1)[-_MAX_ENDS:]:
-            yield capture.stats[end - length : end]
+        # After a switch, the lifetime counters of a lone snapshot mix two labels.
+        if first_end <= seconds and not (length == 1 and capture.switch_s):
+            for end in np.unique(np.linspace(seconds, first_end, count).round().astype(int)):
+                yield capture.stats[end - length : end]
 
 
 def _timed(stats: Floats) -> tuple[Floats, Floats]:

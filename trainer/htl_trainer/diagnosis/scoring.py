@@ -11,8 +11,8 @@ from htl_agent.models.diagnosis.classifier import Classifier
 from htl_agent.tcp_stats import WINDOW_SNAPSHOTS
 from htl_agent.verdicts import FAULTS, Diagnosis
 from htl_trainer.datasets.captures import Capture
-from htl_trainer.diagnosis.examples import last_windows, sender_label
-from htl_trainer.diagnosis.fitting import Examples, fit
+from htl_trainer.diagnosis.examples import Examples, last_windows, network_numbers, sender_label
+from htl_trainer.diagnosis.fitting import Recipe, fit
 
 Names = NDArray[np.str_]
 _NAMES = np.array([diagnosis.name for diagnosis in Diagnosis])
@@ -45,16 +45,14 @@ def answers_of(classifier: Classifier, captures: Sequence[Capture]) -> Names:
 
 
 def answers_on_unseen_networks(
-    captures: Sequence[Capture], examples: Examples, folds: int, seed: int
+    captures: Sequence[Capture], examples: Examples, folds: int, recipe: Recipe
 ) -> Names:
     """Each transfer is judged by a model that saw nothing of its network."""
-    networks = sorted({capture.network for capture in captures})
-    order = np.random.default_rng(seed).permutation(len(networks))
-    fold_of = dict(zip(networks, order % folds, strict=True))
-    fold = np.array([fold_of[capture.network] for capture in captures])
+    networks = network_numbers(captures)
+    fold = np.random.default_rng(recipe.seed).permutation(networks.max() + 1)[networks] % folds
     answers = np.empty((2, len(captures)), _NAMES.dtype)
     for left_out in np.unique(fold):
-        classifier = Classifier(fit(examples[fold[examples.captures] != left_out], seed))
+        classifier = Classifier(fit(examples[fold[examples.captures] != left_out], recipe))
         unseen = np.flatnonzero(fold == left_out)
         answers[:, unseen] = answers_of(classifier, [captures[index] for index in unseen])
     return answers
