@@ -1,6 +1,7 @@
 """Starting a worker on this machine's kernel, or in the guest."""
 
 import os
+import re
 import shlex
 import socket
 import subprocess
@@ -42,14 +43,15 @@ def launch_guest(job: Path, spool: Path) -> Worker:
     init = job.with_suffix(".sh")
     exports = shlex.join(f"{name}={value}" for name, value in _ENVIRONMENT.items())
     command = shlex.join([*_WORKER, "guest", str(job), str(spool)])
-    init.write_text(f"#!/bin/sh\nexport {exports}\nexec {command}\n")
+    init.write_text(f"#!/bin/sh\nexport {exports}\nmount -n -t proc none /proc\nexec {command}\n")
     init.chmod(0o700)
     boot = [str(kernel_path()), *_BOOT.split(), f"init={init}", f"uml_dir={job.parent}"]
     return _start(boot, job, {"TMPDIR": "/dev/shm", "HOME": str(job.parent)})
 
 
 def last_words(job: Path) -> str:
-    lines = job.with_suffix(".log").read_text(errors="replace").splitlines()
+    log = job.with_suffix(".log").read_text(errors="replace")
+    lines = re.split("Kernel panic|reboot: ", log)[0].splitlines()
     return " / ".join([line.strip() for line in lines if line.strip()][-3:])
 
 

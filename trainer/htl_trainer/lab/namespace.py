@@ -6,6 +6,7 @@ import os
 import socket
 import struct
 import subprocess
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -92,10 +93,6 @@ class Namespace:
         with self.entered():
             Path("/proc/sys", name.replace(".", "/")).write_text(str(value))
 
-    def index(self, device: str) -> int:
-        with self.entered():
-            return socket.if_nametoindex(device)
-
     def disable_offloads(self, device: str, *offloads: Literal["tx", "sg", "tso", "gso"]) -> None:
         with self.socket() as handle:
             for offload in offloads:
@@ -135,6 +132,13 @@ class Namespace:
                 netlink.link("set", index=index, flags=_UP_WITHOUT_ARP, change=_UP_WITHOUT_ARP)
                 host, _, prefix = own.partition("/")
                 netlink.addr("add", index=index, address=host, prefixlen=int(prefix), flags=_NO_DAD)
+        self._await_carrier(device)
+
+    def _await_carrier(self, device: str) -> None:
+        """The end that came up first drops what it sends until the kernel notices its peer."""
+        with self.netlink() as netlink:
+            while netlink.link("get", ifname=device)[0].get("IFLA_OPERSTATE") != "UP":
+                time.sleep(0.02)
 
     def route(self, network: str, gateway: str) -> None:
         with self.netlink() as netlink:

@@ -7,7 +7,7 @@ from htl_trainer.lab.namespace import Namespace
 
 _ROOT = 0x10000  # the handle 1:
 _NETEM_PACKETS = 1_000_000  # netem holds all that is in flight, and must never overflow
-_IN_ORDER_RATE = 4_000_000_000  # bytes a second. Given any rate, netem keeps packets in order.
+_IN_ORDER_RATE = "100gbit"  # given any rate, netem keeps packets in order
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ def queue_fairly(hop: Namespace) -> None:
 
 def emulate(hop: Namespace, device: str, netem: Netem) -> None:
     """Set netem, or change it and keep the packets that it holds."""
-    if netem.burst_packets or netem.corrupt == 0:
+    if netem.in_order or netem.burst_packets or netem.corrupt == 0:
         hop.run(f"tc qdisc replace dev {device} root handle 1: {_tc_words(netem)}")
         return
     with hop.netlink() as netlink:
@@ -59,12 +59,15 @@ def emulate(hop: Namespace, device: str, netem: Netem) -> None:
             duplicate=netem.duplicate,
             prob_reorder=netem.reorder,
             prob_corrupt=netem.corrupt or 0,
-            rate=_IN_ORDER_RATE if netem.in_order else 0,
         )
 
 
 def _tc_words(netem: Netem) -> str:
-    words = f"netem limit {_NETEM_PACKETS} delay {netem.delay_us}us corrupt {netem.corrupt or 0}%"
+    words = f"netem limit {_NETEM_PACKETS} delay {netem.delay_us}us {netem.jitter_us}us"
+    if netem.in_order:
+        words += f" rate {_IN_ORDER_RATE}"
+    if netem.corrupt is not None:
+        words += f" corrupt {netem.corrupt}%"
     if netem.burst_packets:
         # Gilbert's model: the chances of entering and of leaving the state that loses everything.
         leave = 100 / netem.burst_packets

@@ -31,8 +31,8 @@ def work(job: Path, spool: Path) -> None:
 def work_as_guest(job: Path, spool: Path) -> None:
     """The guest sees the host's files read-only, except for the spool."""
     try:
-        _mount("proc", Path("/proc"), b"")
-        _mount("hostfs", spool, bytes(spool))
+        if _libc.mount(b"none", bytes(spool), b"hostfs", 0, bytes(spool)):
+            raise OSError(ctypes.get_errno(), "cannot mount the spool")
         for name, value in _GUEST_SYSCTLS.items():
             Path("/proc/sys", name).write_text(value)
         work(job, spool)
@@ -40,11 +40,6 @@ def work_as_guest(job: Path, spool: Path) -> None:
         traceback.print_exc()
     os.sync()
     _libc.reboot(_POWER_OFF)
-
-
-def _mount(kind: str, target: Path, options: bytes) -> None:
-    if _libc.mount(b"none", bytes(target), kind.encode(), 0, options):
-        raise OSError(ctypes.get_errno(), f"cannot mount {kind}", str(target))
 
 
 if __name__ == "__main__":

@@ -72,7 +72,7 @@ def draw(seed: int, index: int) -> Scenario:
         queue_ms=_queue_ms(dice, rtt_ms, qdisc),
         burst_kb=_burst_kb(dice, mbit, qdisc, offloads),
         rtt_ms=rtt_ms,
-        noise_ms=round(noise_ms, 3) if dice.chance(0.4) else 0,
+        noise_ms=round(noise_ms, 3) if dice.chance(0.4) and not fault.both_ways else 0,
         qdisc=qdisc,
         bottleneck=dice.pick(_BOTTLENECKS),
         offloads=offloads,
