@@ -10,9 +10,9 @@ from tests.support.linear_model import linear_model
 
 
 def least_squares(source, dataset):
-    """Fits the counters whose names end in `load`."""
+    """Fits the simulated hosts' `load`, or a real host's context switches."""
     values, labels = dataset.values[dataset.labelled], dataset.labels[dataset.labelled]
-    columns = [at for at, name in enumerate(dataset.names) if name.endswith("load")]
+    columns = [at for at, name in enumerate(dataset.names) if name.endswith(("load", "cswch/s"))]
     whole = np.isfinite(values[:, columns]).all(axis=1)
     if whole.sum() < 10:
         raise InputError("too few labels")

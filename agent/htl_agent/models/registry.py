@@ -1,4 +1,4 @@
-"""Named latency models with numbered versions, lineage, and the decisions that were made.
+"""Named models with numbered versions, lineage, and the decisions that were made.
 
 STATE_DIR/models/NAME/ holds a file for each version and one index. A version's file is in place
 before the index names it, and the index is replaced by a rename, so readers need no lock and a
@@ -7,7 +7,7 @@ writer may die at any point.
 
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from math import isfinite
 from pathlib import Path
@@ -16,12 +16,13 @@ from typing import Literal
 import msgspec
 
 from htl_agent.errors import InputError
-from htl_agent.models.file import ModelFile, read_model
+from htl_agent.models.file import ModelFile, Task, read_model
 from htl_agent.models.latency import LatencyModel
 from htl_agent.models.registry_folder import MODELS, LockedFolder, locked_folder
 
 FORMAT = 1
 INDEX = "index.json"
+DIAGNOSIS = "diagnosis"  # the one name that holds no latency model; see DiagnosisRegistry
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
 
 Action = Literal["add", "promote", "reject", "rollback"]
@@ -65,7 +66,7 @@ class Index(msgspec.Struct, kw_only=True):
     def lineage(self, number: int) -> list[Version]:
         """The version's ancestors in this registry, its parent first."""
         by_id = {version.id: version for version in self.versions}
-        parent = next(version.parent for version in self.versions if version.number == number)
+        parent = next((each.parent for each in self.versions if each.number == number), None)
         ancestors = []
         while parent in by_id:
             ancestors.append(by_id.pop(parent))
@@ -82,6 +83,8 @@ def is_model_name(name: str) -> bool:
 
 
 class Registry:
+    task: Task = "latency"
+
     def __init__(self, state_dir: Path) -> None:
         self.state_dir = state_dir
 
@@ -113,20 +116,29 @@ class Registry:
             raise InputError(f"{self.state_dir}: no model is named {name!r}; there are: {known}")
         return index
 
+    def versions(self, index: Index) -> list[Version]:
+        return index.versions
+
+    def check(self, model: ModelFile, origin: str) -> None:
+        """Refuse a model that the agent could not serve."""
+        LatencyModel(model, origin)
+
     def load(self, name: str, number: int | None = None, *, attachments: bool = False) -> ModelFile:
         """A version, by default the serving one, checked against the digest in the index."""
         return self._load(name, self.index(name), number, attachments=attachments)
 
     def add(self, name: str, model: ModelFile, reason: str, *, promote: bool = False) -> int:
         """Store a model and return its number. A model that is already there keeps its own."""
-        LatencyModel(model, name)
+        if (name == DIAGNOSIS) != (model.manifest.task == "diagnosis"):
+            raise InputError(f"{name}: a {model.manifest.task} model cannot go by this name")
+        self.check(model, name)
         with self._editing(name) as (index, folder):
             number = next((v.number for v in index.versions if v.id == model.id), None)
             if number is None:
                 # Counting files too keeps the versions of an index that was lost.
                 stored = [int(p.stem) for p in folder.path.glob("*.htl") if p.stem.isdecimal()]
                 number = max([0, *stored, *(v.number for v in index.versions)]) + 1
-                index.versions.append(_describe(number, model))
+                index.versions.append(describe(number, model, time.time()))
                 index.history.append(Decision(time.time(), "add", number, reason))
                 folder.put_model(_file_name(number), model)
             elif self._damage(name, index, number):
@@ -165,34 +177,49 @@ class Registry:
             cause = damage or "no earlier version has served"
             raise InputError(f"{name}: nothing to roll back to: {cause}")
 
+    def remove(self, name: str, numbers: Collection[int]) -> None:
+        """Delete versions with their history, except the one that serves. Safe to repeat."""
+        with self._editing(name) as (index, _):
+            gone = set(numbers) - {index.serving}
+            index.versions = [it for it in index.versions if it.number not in gone]
+            index.history = [it for it in index.history if it.version not in gone]
+            index.previous = [number for number in index.previous if number not in gone]
+        with locked_folder(self.state_dir, name) as folder:
+            for number in gone:
+                (folder.path / _file_name(number)).unlink(missing_ok=True)
+
+    def _first_index(self) -> Index:
+        return Index()
+
     @contextmanager
     def _editing(self, name: str) -> Iterator[tuple[Index, LockedFolder]]:
         path = self.index_path(name)
         with locked_folder(self.state_dir, name) as folder:
-            index = _read_index(path) or Index()
+            index = _read_index(path) or self._first_index()
             yield index, folder
             folder.put_bytes(INDEX, msgspec.json.format(msgspec.json.encode(index)) + b"\n")
 
     def _version(self, name: str, index: Index, number: int | None) -> Version:
         wanted = index.serving if number is None else number
-        for version in index.versions:
+        versions = self.versions(index)
+        for version in versions:
             if version.number == wanted:
                 return version
-        known = ", ".join(str(version.number) for version in index.versions[-10:])
+        known = ", ".join(str(version.number) for version in versions[-10:])
         lacking = "serving version" if wanted is None else f"version {wanted}"
         raise InputError(f"{name}: there is no {lacking}; the latest are {known}")
 
     def _load(self, name: str, index: Index, number: int | None, *, attachments: bool) -> ModelFile:
         version = self._version(name, index, number)
         path = self.model_path(name, version.number)
-        model = read_model(path, "latency", attachments=attachments)
+        model = read_model(path, self.task, attachments=attachments)
         if model.id != version.id:
             raise InputError(f"{path}: damaged: it is not the model that was stored here")
         return model
 
     def _damage(self, name: str, index: Index, number: int) -> InputError | None:
         try:
-            LatencyModel(self._load(name, index, number, attachments=True), f"{name}@{number}")
+            self.check(self._load(name, index, number, attachments=True), f"{name}@{number}")
         except InputError as error:
             return error
         return None
@@ -224,13 +251,13 @@ def _read_index(path: Path) -> Index | None:
         raise InputError(f"{path}: the index is damaged: {error}") from error
 
 
-def _describe(number: int, model: ModelFile) -> Version:
+def describe(number: int, model: ModelFile, added: float) -> Version:
     manifest = model.manifest
     return Version(
         number=number,
         id=model.id,
         parent=manifest.parent,
-        added=time.time(),
+        added=added,
         method=manifest.method,
         target=manifest.target,
         unit=manifest.unit,

@@ -1,5 +1,6 @@
 """Promotion, refinement, rollback and drift."""
 
+import json
 from itertools import count, pairwise
 
 import pytest
@@ -9,6 +10,7 @@ from htl_agent.models.registry_folder import LockedFolder
 from htl_trainer.watcher.triggers import leave_trigger
 from tests.support.cheap_learner import least_squares
 from tests.support.linear_model import linear_model
+from tests.support.programs import run
 from tests.support.watched_world import COUNTERS, World
 
 
@@ -189,6 +191,36 @@ def test_a_rival_in_another_unit_is_compared_in_the_labels_unit(new_world):
     world.learner = useless
     leave_trigger(world.state_dir, "kv", "deploy", world.now)
     assert world.run_until("rejected").rival_error < 0.05
+
+
+def test_only_the_watchers_own_old_versions_are_deleted(new_world):
+    world = new_world(keep_versions=3)
+    world.registry.add("kv", linear_model({"kv0:load": 1.0}), "by hand", promote=True)
+    world.run(60)
+    for world.slope in range(3, 9):
+        leave_trigger(world.state_dir, "kv", "deploy", world.now)
+        world.run_until("promoted")
+    assert [each.number for each in world.registry.index("kv").versions] == [1, 5, 6, 7]
+    files = sorted(path.stem for path in (world.state_dir / "models/kv").glob("*.htl"))
+    assert files == ["1", "5", "6", "7"]
+    assert [world.registry.rollback("kv", "back") for _ in range(3)] == [6, 5, 1]
+
+
+def test_models_list_shows_decisions_that_made_no_version(new_world):
+    def listed(*options):
+        result = run("htl-trainer", "models", "list", "--state-dir", world.state_dir, *options)
+        assert result.returncode == 0, result.stderr
+        return result.stdout
+
+    world = new_world()
+    world.learner = useless
+    reason = world.run_until("rejected").reason
+    assert reason in listed("kv")
+    world.learner = least_squares
+    world.run_until("promoted")
+    entry = json.loads(listed("--json"))
+    assert entry["state"] == "serving"
+    assert [it["reason"] for it in entry["watcher"]] == [it.reason for it in world.decisions]
 
 
 class Killed(BaseException):

@@ -15,7 +15,9 @@ from htl_agent.models.registry import Index, Registry, Version
 from htl_trainer.cli.model_options import find_model, registry_option, version_number
 from htl_trainer.reports.story import Listing, Story, figure
 from htl_trainer.reports.terminal import print_summary
+from htl_trainer.watcher.memory import read_memory, watched_services
 
+_RECENT_DECISIONS = 20
 _reason_option = click.option("--reason", metavar="TEXT", help="Why, for the history.")
 
 
@@ -26,25 +28,39 @@ def models() -> None:
 
 @models.command("list")
 @click.argument("name", required=False)
+@click.option("--all", "unfold", is_flag=True, help="List the watcher's older decisions too.")
 @registry_option
 @json_option
-def list_versions(name: str | None, registry: Registry, as_json: bool) -> None:
-    """List every version of every model, or of NAME."""
-    names = [name] if name else registry.names()
+def list_versions(name: str | None, unfold: bool, registry: Registry, as_json: bool) -> None:
+    """List every version of every model, or of NAME, and what the watcher has decided."""
+    stored, watched = registry.names(), watched_services(registry.state_dir)
+    names = [name] if name else sorted({*stored, *watched})
     if not names:
         click.echo(f"no models in {registry.state_dir}; add one with `models promote`", err=True)
-    rows, damage = [], []
+    rows, decided, damage = [], [], []
     for each in names:
         try:
-            index = registry.index(each)
+            index = Index() if each in watched and each not in stored else registry.index(each)
         except InputError as error:
             damage.append(error)
             continue
+        try:
+            decisions = read_memory(registry.state_dir, each).decisions
+        except InputError as error:
+            damage.append(error)
+            decisions = []
+        if as_json and decisions and index.serving is None:
+            print_json({"name": each, "version": None, "state": None, "watcher": decisions})
+        decided += [
+            (each, _moment(it.time), it.decision, it.version or "-", it.trigger or "-", it.reason)
+            for it in (decisions if unfold else decisions[-_RECENT_DECISIONS:])
+        ]
         numbers = {version.id: str(version.number) for version in index.versions}
         reasons = {decision.version: decision.reason for decision in index.history}
         for version in index.versions:
             if as_json:
-                print_json(_entry(each, index, version))
+                own = {"watcher": decisions} if version.number == index.serving else {}
+                print_json(_entry(each, index, version) | own)
                 continue
             rows.append(
                 (
@@ -58,6 +74,10 @@ def list_versions(name: str | None, registry: Registry, as_json: bool) -> None:
     if rows:
         about = ("Target", "Method", "Labels", "NMAE", "Parent", "Last decision")
         console().print(table(("Name", "Version", "State", "Added (UTC)", *about), rows))
+    if decided and not as_json:
+        headers = ("Name", "Time (UTC)", "Watcher's decision", "Version", "Trigger", "Reason")
+        click.echo("\n" if rows else "", nl=False)
+        console().print(table(headers, decided))
     if damage:
         raise damage[0]
 

@@ -69,7 +69,7 @@ def read_dataset(job: Job, history: ServiceHistory, service: ServiceSettings) ->
     labels = np.full(len(times), np.nan)
     for rows in Feed(history, service).batches(times, columns):
         places = times.searchsorted(rows.times - grid.step / 2)
-        values[np.ix_(places, [columns[name] for name in rows.names])] = rows.values
+        values[places[:, np.newaxis], [columns[name] for name in rows.names]] = rows.values
         labels[places] = rows.labels
     return Dataset(tuple(names), values, times, labels, "latency", job.unit, dated=True)
 

@@ -20,6 +20,7 @@ from htl_agent.services.history import ServiceHistory
 from htl_agent.services.settings import ServiceSettings
 from htl_agent.services.watch_state import WatchDecision
 from htl_agent.signals import Signals
+from htl_agent.systemd import Watchdog, notify, notify_reloading
 from htl_trainer.watcher.jobs import Trainers
 from htl_trainer.watcher.memory import read_memory
 from htl_trainer.watcher.service import ServiceWatch
@@ -67,6 +68,7 @@ class Watcher:
     ) -> None:
         self._trainers = trainers
         self._report = report
+        self._watchdog = Watchdog()
         self._posts: dict[ServiceSettings, _Post] = {}
         self._config = config
         self.reconfigure(config)
@@ -85,6 +87,7 @@ class Watcher:
 
     def tick(self) -> None:
         for service, post in self._posts.items():
+            self._watchdog.feed()
             try:
                 decisions = self._tick(service, post)
             except (InputError, OSError) as error:
@@ -129,10 +132,12 @@ def run(watcher: Watcher, read_config: Callable[[], Config], signals: Signals) -
 
     thread = threading.Thread(target=work, name="watch", daemon=True)
     thread.start()
+    notify("READY=1")
     while not ended.done():
         if received := signals.wait(_TICK_SECONDS):
             requests.put(received)
             if received != signal.SIGHUP:
+                notify("STOPPING=1")
                 log.info("stopping")
                 thread.join(_STOP_SECONDS)
                 if thread.is_alive():
@@ -148,9 +153,12 @@ def _serve(
         try:
             if requests.get(timeout=_TICK_SECONDS) != signal.SIGHUP:
                 return
+        except queue.Empty:
+            continue
+        notify_reloading()
+        try:
             watcher.reconfigure(read_config())
             log.info("reloaded")
-        except queue.Empty:
-            pass
         except InputError as error:
             log.error("reload refused, the old config stays: %s", error)
+        notify("READY=1")

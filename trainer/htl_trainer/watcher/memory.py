@@ -72,6 +72,7 @@ class Memory(msgspec.Struct, kw_only=True):
     probation: Probation | None = None
     # A promotion or rollback, stored before the registry is touched and cleared after.
     order: WatchDecision | None = None
+    own_versions: list[int] = []  # only these are ever deleted
     last_trigger: str | None = None
     counts: dict[str, int] = {}
     decisions: list[WatchDecision] = []

@@ -238,8 +238,9 @@ class Policy:
             memory.serving, episode.open = replace(memory.serving, usual_error=usual), False
 
     def probation_labels(self, labels: Labels) -> Labels | None:
-        probation = self.memory.probation
-        return probation and _first(labels.after(probation.after), self.settings.probation_labels)
+        if (probation := self.memory.probation) is None:
+            return None
+        return _first(labels.after(probation.after), self.settings.probation_labels)
 
     def probation_ended(self, probation: Probation, duel: Duel) -> None:
         reason = self._score(duel, probation.previous)
@@ -265,6 +266,7 @@ class Policy:
             median=candidate.median,
         )
         memory.serving = Serving(version, id, self._clock(), max(candidate.error, order.error or 0))
+        memory.own_versions.append(version)
         memory.order = memory.candidate = None
         self._episode.open = False
         self._record(replace(order, time=self._clock(), version=version))
@@ -276,6 +278,18 @@ class Policy:
         self._episode.open = probation.cause != "refinement"
         self._episode.attempts += 1
         self._record(replace(order, time=self._clock()))
+
+    def spare_versions(self) -> list[int]:
+        """The watcher's older versions, but for those that a rollback or a refinement needs."""
+        memory, probation = self.memory, self.memory.probation
+        needed = {
+            memory.serving and memory.serving.version,
+            memory.episode and memory.episode.source,
+            probation and probation.previous and probation.previous.version,
+        }
+        return [
+            it for it in memory.own_versions[: -self.settings.keep_versions] if it not in needed
+        ]
 
     @property
     def _episode(self) -> Episode:

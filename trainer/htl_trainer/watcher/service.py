@@ -205,7 +205,7 @@ class ServiceWatch:
                 version = registry.add(name, model, order.reason, promote=True)
                 self.policy.promoted(order, candidate, version, model.id)
                 self._store()
-                self._shelf.drop_candidate()
+                self._tidy()
         elif (probation := memory.probation) and probation.previous:
             if self._serving_id() == ours:
                 registry.rollback(name, order.reason)
@@ -214,9 +214,15 @@ class ServiceWatch:
         memory.order = None
         self._follow_registry()
 
+    def _tidy(self) -> None:
+        self._shelf.drop_candidate()
+        if spare := self.policy.spare_versions():
+            self._shelf.registry.remove(self.service.name, spare)
+            self._memory.own_versions = [it for it in self._memory.own_versions if it not in spare]
+
     def _serving_id(self) -> str | None:
         version = self._shelf.serving()
-        return version and version.id
+        return version.id if version else None
 
     def _store(self) -> None:
         if (content := msgspec.json.encode(self._memory)) != self._stored:
@@ -231,7 +237,7 @@ class ServiceWatch:
             degraded=self.policy.degraded,
             decisions=dict(memory.counts),
             last=memory.decisions[-1] if memory.decisions else None,
-            promoted=memory.serving and memory.serving.since,
+            promoted=memory.serving.since if memory.serving else None,
         )
         if state != last or abs(now - state.heartbeat) >= HEARTBEAT_SECONDS:
             state = msgspec.structs.replace(state, heartbeat=now)

@@ -37,8 +37,10 @@ class Shelf:
 
     def scorer(self, serving: Serving | None) -> LatencyModel | None:
         """None too for a damaged version, which answers nothing in the agent either."""
+        if serving is None:
+            return None
         try:
-            return serving and LatencyModel(self.registry.load(self._service.name, serving.version))
+            return LatencyModel(self.registry.load(self._service.name, serving.version))
         except InputError:
             return None
 
