@@ -1,0 +1,108 @@
+"""What the agent served after a change, beside what it could have served instead."""
+
+from math import isnan
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from htl_agent.config import load_config
+from htl_agent.models.file import ModelFile
+from htl_agent.models.latency import LatencyModel
+from htl_agent.models.registry import Registry
+from htl_agent.rows import Floats
+from htl_agent.services.history import Rows, ServiceHistory
+from htl_trainer.datasets.dataset import Dataset
+from htl_trainer.latency.api import train
+from htl_trainer.scores import nmae
+from htl_trainer.testbed.director import Change
+from htl_trainer.testbed.workspace import DemoFailed
+
+CONTENDERS = ("transferred", "stale", "scratch", "median")
+
+
+class Sample(msgspec.Struct):
+    time: float
+    measured: float
+    transferred: float
+    stale: float | None
+    scratch: float
+    median: float
+
+
+class Result(msgspec.Struct):
+    """One line of `--json`."""
+
+    event: str
+    changed_at: float
+    labels_used: int
+    seconds_to_promotion: float
+    unit: str | None
+    nmae: dict[str, float | None]
+    unserved: int  # labels that have no sample, because the agent predicted nothing
+    samples: list[Sample]
+
+
+class Records:
+    """The scoring agent's journals and registry."""
+
+    def __init__(self, config_path: Path) -> None:
+        config = load_config(config_path)
+        (self._service,) = config.services
+        self._registry = Registry(config.state_dir)
+        self.history = ServiceHistory(config.state_dir, self._service)
+
+    def judge(self, change: Change) -> Result:
+        promotion, half_step = change.promotion, self._service.step_seconds / 2
+        assert promotion.labels_used and promotion.labels_from and promotion.labels_to
+        taught = self.history.rows(
+            promotion.labels_from - half_step, promotion.labels_to + half_step
+        )
+        median = float(np.nanmedian(taught.labels))
+
+        served = self.history.outcomes(promotion.time, change.followed_until)
+        if promotion.version not in served.version:
+            raise DemoFailed(f"version {promotion.version} was promoted, but never served")
+        rows = self.history.rows(promotion.time, change.followed_until)
+        followed = ~np.isnan(served.labels)
+        followed[: np.argmax(served.version == promotion.version)] = False
+        scored = followed & ~np.isnan(served.prediction) & np.isin(served.times, rows.times)
+        at = rows.times.searchsorted(served.times[scored])
+
+        stale = _predict(self._serving_at(change.time), rows)[at]
+        # Where a model withholds its answer, the agent would serve the median.
+        scratch = np.nan_to_num(_predict(self._from_scratch(taught), rows)[at], nan=median)
+        measured = served.labels[scored]
+        predicted = (served.prediction[scored], stale, scratch, np.full(len(at), median))
+        errors = {
+            name: nmae(measured, values) for name, values in zip(CONTENDERS, predicted, strict=True)
+        }
+        table = np.column_stack([served.times[scored], measured, *predicted]).round(4)
+        return Result(
+            event=change.stage.event,
+            changed_at=change.time,
+            labels_used=promotion.labels_used,
+            seconds_to_promotion=round(promotion.time - change.time, 1),
+            unit=self._service.unit,
+            nmae={name: None if isnan(error) else error for name, error in errors.items()},
+            unserved=int(followed.sum() - scored.sum()),
+            samples=[
+                Sample(time, label, new, None if isnan(old) else old, fresh, middle)
+                for time, label, new, old, fresh, middle in table.tolist()
+            ],
+        )
+
+    def _serving_at(self, moment: float) -> ModelFile:
+        history = self._registry.index(self._service.name).history
+        earlier = [d for d in history if d.time < moment and d.action in ("promote", "rollback")]
+        return self._registry.load(self._service.name, earlier[-1].version)
+
+    def _from_scratch(self, rows: Rows) -> ModelFile:
+        """The best that `htl-trainer train` can do, with no source."""
+        name, unit = self._service.name, self._service.unit
+        dataset = Dataset(rows.names, rows.values, rows.times, rows.labels, name, unit, dated=True)
+        return train(dataset).model
+
+
+def _predict(model: ModelFile, rows: Rows) -> Floats:
+    return LatencyModel(model).predict(rows.names, rows.values).value

@@ -1,0 +1,103 @@
+"""Taking the service through its stages, and telling what the watcher makes of them."""
+
+import re
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from htl_agent.services.history import SETTLE_SECONDS
+from htl_agent.services.watch_state import WatchDecision
+from htl_trainer.testbed.client import Measurement
+from htl_trainer.testbed.plan import Stage
+from htl_trainer.testbed.sites import CLIENT, SCORER, WATCHER, Site
+
+_PATIENCE_SECONDS = 420  # for a promotion: several times what it takes on an idle machine
+_REMARK_SECONDS = 20
+_FIRST_MODEL_TICKS = 20  # for which it serves before anything changes
+
+
+@dataclass(frozen=True)
+class Change:
+    stage: Stage
+    time: float
+    promotion: WatchDecision
+    followed_until: float
+
+
+class Director:
+    def __init__(self, site: Site, say: Callable[[str], None]) -> None:
+        self.decisions: list[WatchDecision] = []
+        self._site, self._workspace, self._say = site, site.workspace, say
+        self._remarked = time.time()
+
+    def play(self) -> list[Change]:
+        self.learn()
+        self.linger(_FIRST_MODEL_TICKS * self._site.choices.pace.tick_seconds)
+        changes = [self._change(stage) for stage in self._site.stages[1:]]
+        self.linger(SETTLE_SECONDS)
+        self._workspace.stop(WATCHER, SCORER, CLIENT)
+        self._workspace.stop(*self._workspace.processes)
+        return changes
+
+    def learn(self) -> None:
+        first = self._site.stages[0]
+        self._site.start()
+        address = re.findall(r"serving (http://\S+)", self._workspace.log(SCORER))[0]
+        self._say(f"The agent that scores the service is at {address}")
+        self._say(f"{first.event}: {first.story}")
+        self._site.enter(first)
+        self._await_promotion("the first model", since=0)
+
+    def linger(self, seconds: float) -> None:
+        end = time.monotonic() + seconds
+        self._await(lambda: time.monotonic() >= end, "time to pass", seconds + _PATIENCE_SECONDS)
+
+    def _change(self, stage: Stage) -> Change:
+        self._say(f"{stage.event}: {stage.story}")
+        began = time.time()
+        self._site.enter(stage)
+        promotion = self._await_promotion(f"a transferred model after {stage.event}", began)
+        self._say(
+            f"Version {promotion.version} took over {promotion.time - began:.0f} s after "
+            f"the change, from {promotion.labels_used} labels. Following it for a while."
+        )
+        self.linger(self._site.choices.pace.sample_seconds)
+        return Change(stage, began, promotion, time.time())
+
+    def _await_promotion(self, what: str, since: float) -> WatchDecision:
+        def promotions() -> list[WatchDecision]:
+            return [
+                each
+                for each in self.decisions
+                if each.decision == "promoted"
+                and each.trigger != "refinement"
+                and each.time > since
+            ]
+
+        self._await(lambda: bool(promotions()), what, _PATIENCE_SECONDS)
+        return promotions()[0]
+
+    def _await(self, condition: Callable[[], bool], what: str, seconds: float) -> None:
+        def narrated() -> bool:
+            self._narrate()
+            return condition()
+
+        self._workspace.wait_for(narrated, what, seconds)
+
+    def _narrate(self) -> None:
+        for decision in self._workspace.printed(WATCHER, WatchDecision)[len(self.decisions) :]:
+            self.decisions.append(decision)
+            self._say(f"watcher: {decision.decision}: {decision.reason}")
+        if time.time() >= self._remarked + _REMARK_SECONDS:
+            ticks = self._workspace.printed(CLIENT, Measurement)
+            if recent := [tick for tick in ticks if tick.time > self._remarked]:
+                rates = _span([tick.requests for tick in recent])
+                reads = _span([tick.read for tick in recent])
+                writes = _span([tick.write for tick in recent])
+                self._say(f"  client: {rates} requests/s, reads {reads} ms, writes {writes} ms")
+            self._remarked = time.time()
+
+
+def _span(values: list[float | None]) -> str:
+    known = [value for value in values if value is not None]
+    return f"{min(known):.0f} to {max(known):.0f}" if known else "unknown"

@@ -1,0 +1,63 @@
+"""The paper's two loads: Poisson arrivals whose rate follows a sine wave or flash crowds.
+
+A level is a share of the peak rate, from 0 to 1.
+"""
+
+import math
+import random
+from collections.abc import Callable, Iterator
+
+Level = Callable[[float], float]
+
+# The paper's loads take an hour to repeat. These show their whole range within a minute.
+PERIOD_SECONDS = 26.0
+QUIET = 0.3
+_CROWD_SECONDS = 41.0  # one crowd comes at a random moment in each such span
+_RAMP_UP, _SUSTAINED, _RAMP_DOWN = 4.0, 5.0, 12.0
+_SMALLEST_CROWD = 0.85
+_WAVE_UNDER_CROWDS = 0.9
+
+
+def periodic(seed: int) -> Level:
+    phase = random.Random(seed).uniform(0, math.tau)
+
+    def level(seconds: float) -> float:
+        return QUIET + (1 - QUIET) * (1 + math.sin(phase + math.tau * seconds / PERIOD_SECONDS)) / 2
+
+    return level
+
+
+def flash_crowd(seed: int) -> Level:
+    """Each crowd gathers quickly, stays, and leaves slowly."""
+    length = _RAMP_UP + _SUSTAINED + _RAMP_DOWN
+
+    def level(seconds: float) -> float:
+        span, moment = divmod(seconds, _CROWD_SECONDS)
+        draw = random.Random(f"{seed}/{span:.0f}")
+        age = moment - draw.uniform(0, _CROWD_SECONDS - length)
+        present = max(0.0, min(age / _RAMP_UP, 1.0, (length - age) / _RAMP_DOWN))
+        return QUIET + (draw.uniform(_SMALLEST_CROWD, 1) - QUIET) * present
+
+    return level
+
+
+def both(seed: int) -> Level:
+    """Flash crowds that stand out above a wave."""
+    wave, crowds = periodic(seed), flash_crowd(seed)
+    return lambda seconds: max(_WAVE_UNDER_CROWDS * wave(seconds), crowds(seconds))
+
+
+LOADS: dict[str, Callable[[int], Level]] = {
+    "both": both,
+    "periodic": periodic,
+    "flash-crowd": flash_crowd,
+}
+
+
+def arrivals(level: Level, peak: float, start: float, draw: random.Random) -> Iterator[float]:
+    """The moments of requests: a Poisson process at the peak rate, thinned to the level."""
+    moment = start
+    while True:
+        moment += draw.expovariate(peak)
+        if draw.random() < level(moment):
+            yield moment

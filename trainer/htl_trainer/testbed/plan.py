@@ -1,0 +1,76 @@
+"""What the demo does: its servers and their load at each stage, and how long it lingers."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Server:
+    number: int
+    interface: str
+    mbit: float
+
+    @property
+    def name(self) -> str:
+        return f"kv{self.number}"
+
+
+@dataclass(frozen=True)
+class Stage:
+    event: str
+    story: str
+    servers: tuple[Server, ...]
+    peak: float  # requests a second, set to keep the slowest link about 85% busy
+    write_share: float = 0.2
+    collectors_off: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Pace:
+    tick_seconds: float  # between rows, and between labels
+    sample_seconds: float  # how long a promoted model is followed
+    watch: Mapping[str, object] = field(default_factory=dict)  # the `[watch]` table
+
+
+_FIRST = (Server(1, "eth0", 6), Server(2, "eth0", 6))
+FLEET = (
+    Stage("start", "Two servers, kv1 and kv2, each on a 6 Mbit/s link.", _FIRST, peak=360),
+    Stage(
+        "scale-out",
+        "Demand grows by a third. kv3 and kv4 join, on 4 Mbit/s links, and take half of the keys.",
+        (*_FIRST, Server(3, "eth0", 4), Server(4, "eth0", 4)),
+        peak=480,
+    ),
+    Stage(
+        "migrate",
+        "All four are replaced by kv5 to kv8, where the interface is ens5 and carries 4.5 Mbit/s. "
+        "Demand grows by an eighth.",
+        tuple(Server(number, "ens5", 4.5) for number in range(5, 9)),
+        peak=540,
+    ),
+)
+
+# Only requests can be paced here, so it is writes that make the queue, and reads wait behind them.
+_ALONE = (Server(1, "lo", 6),)
+SINGLE_HOST = (
+    Stage("start", "One server on loopback. TCP paces requests to 6 Mbit/s.", _ALONE, 220, 0.7),
+    Stage(
+        "collector-off",
+        "The agent's `interfaces` collector is switched off, and its config reloaded.",
+        _ALONE,
+        peak=220,
+        write_share=0.7,
+        collectors_off=("interfaces",),
+    ),
+)
+
+FULL = Pace(tick_seconds=1, sample_seconds=95)
+SHORT = Pace(
+    tick_seconds=0.25,
+    sample_seconds=5,
+    watch={"first_labels": 100, "settle_seconds": 10, "probation_labels": 400},
+)
+
+
+def clock(seconds: float) -> str:
+    return f"{seconds // 60:.0f}:{int(seconds % 60):02}"

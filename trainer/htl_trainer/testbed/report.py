@@ -1,0 +1,168 @@
+"""The demo's HTML report."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from htl_agent.services.history import Outcomes
+from htl_agent.services.watch_state import WatchDecision
+from htl_trainer.reports.page import write_page
+from htl_trainer.reports.plots import Plot, _axes, _encoded
+from htl_trainer.reports.story import Listing
+from htl_trainer.testbed.client import Measurement
+from htl_trainer.testbed.contenders import CONTENDERS, Result
+from htl_trainer.testbed.plan import clock
+from htl_trainer.testbed.sites import Site
+
+_MEASURED, _DEGRADED, _EVENT, _PROMOTION = "#33383d", "#d9822b", "#b3261e", "#2e7d32"
+_COLOURS = {"transferred": "#1f6fb2", "stale": _DEGRADED, "scratch": "#8e5bb5", "median": "#8a939c"}
+_SERVED = _COLOURS["transferred"]
+
+
+@dataclass(frozen=True)
+class Run:
+    started: float
+    served: Outcomes
+    ticks: Sequence[Measurement]
+    decisions: Sequence[WatchDecision]
+    results: Sequence[Result]
+
+
+def summary(results: Sequence[Result]) -> Listing:
+    rows = [
+        (
+            result.event,
+            f"{result.seconds_to_promotion:.0f} s",
+            str(result.labels_used),
+            str(len(result.samples)),
+            *(_error(result, name) for name in CONTENDERS),
+        )
+        for result in results
+    ]
+    headers = ("Change", "Promoted after", "Labels used", "Samples", *CONTENDERS)
+    return Listing("NMAE after each promotion", headers, rows)
+
+
+def write_report(path: Path, site: Site, run: Run) -> None:
+    told = [(run.started, site.stages[0].event, site.stages[0].story)]
+    told += [
+        (result.changed_at, stage.event, stage.story)
+        for result, stage in zip(run.results, site.stages[1:], strict=True)
+    ]
+    told += [(each.time, f"watcher: {each.decision}", each.reason) for each in run.decisions]
+    events: list[tuple[str, ...]] = [
+        (clock(time - run.started), what, why) for time, what, why in sorted(told)
+    ]
+    write_page(
+        path,
+        title="A service changes, and its latency model follows",
+        introduction="A key-value store was loaded and changed while htl-agent predicted its "
+        "clients' read latency from host counters, and htl-trainer watch kept the model right.",
+        facts={
+            "Length": f"{clock(run.ticks[-1].time - run.started)} minutes",
+            "Load": f"{site.choices.load}, seed {site.choices.seed}",
+            "Labels": f"{np.isfinite(run.served.labels).sum():,}, "
+            f"one every {site.choices.pace.tick_seconds:g} s",
+            "Changes": ", ".join(result.event for result in run.results),
+        },
+        plots=[_timeline(run), _load(run), *(_after(each, run.started) for each in run.results)],
+        listings=[summary(run.results), Listing("Events", ("Time", "What", "Why"), events)],
+        notes=[
+            "transferred is what the agent served, and stale is the model from before the change. "
+            "scratch is a model with no source, and median a constant: both come from the labels "
+            "that the transfer used, validation included.",
+            *(
+                f"After {result.event}, the agent served nothing for {result.unserved} labels."
+                for result in run.results
+                if result.unserved
+            ),
+            site.caveat,
+        ],
+    )
+
+
+def _error(result: Result, contender: str) -> str:
+    error = result.nmae[contender]
+    if error is None:
+        return "withheld"
+    answered = sum(getattr(sample, contender) is not None for sample in result.samples)
+    return f"{error:.3f}" + (f" (on {answered})" if answered < len(result.samples) else "")
+
+
+def _timeline(run: Run) -> Plot:
+    served = run.served
+    minutes = (served.times - run.started) / 60
+    axes = _axes((10.0, 3.8))
+    axes.plot(minutes, served.labels, ".", color=_MEASURED, ms=2.5, label="measured")
+    for label, colour, shown in (
+        ("served", _SERVED, ~served.degraded),
+        ("served, marked degraded", _DEGRADED, served.degraded),
+    ):
+        axes.plot(minutes, np.where(shown, served.prediction, np.nan), colour, lw=1.1, label=label)
+    band = {"color": _SERVED, "alpha": 0.15, "lw": 0, "label": "90% interval"}
+    axes.fill_between(minutes, served.lower, served.upper, **band)  # type: ignore[arg-type]
+    axes.set(ylabel="read latency (ms)", ylim=(0, 1.15 * np.nanmax(served.labels)))
+    _mark_events(axes, run, named=True)
+    caption = "Measured and predicted latency. Red lines are changes, and green ones promotions"
+    return Plot(caption, _encoded(_with_legend(axes)), wide=True)
+
+
+def _load(run: Run) -> Plot:
+    minutes = [(tick.time - run.started) / 60 for tick in run.ticks]
+    axes = _axes((10.0, 2.2))
+    axes.plot(minutes, [tick.requests for tick in run.ticks], color=_MEASURED, lw=0.9)
+    axes.set(ylabel="requests/s", ylim=(0, None))
+    _mark_events(axes, run, named=False)
+    writes = axes.twinx()
+    writes.spines["top"].set_visible(False)
+    latencies = np.array([tick.write for tick in run.ticks], float)
+    writes.plot(minutes, latencies, ".", color=_COLOURS["scratch"], ms=2)
+    writes.set_ylabel("write latency (ms)", color=_COLOURS["scratch"])
+    writes.set_ylim(bottom=0)
+    return Plot("The load, and the writes' latency", _encoded(axes), wide=True)
+
+
+def _after(result: Result, started: float) -> Plot:
+    minutes = [(sample.time - started) / 60 for sample in result.samples]
+    axes = _axes((5.0, 3.4))
+    measured = [sample.measured for sample in result.samples]
+    axes.plot(minutes, measured, ".", color=_MEASURED, ms=4)
+    for name in CONTENDERS:
+        if result.nmae[name] is not None:
+            values = np.array([getattr(sample, name) for sample in result.samples], float)
+            width = 1.6 if name == "transferred" else 0.9
+            axes.plot(minutes, values, color=_COLOURS[name], lw=width, label=name)
+    axes.set(xlabel="minutes", ylabel="read latency (ms)", ylim=(0, None))
+    caption = f"The contenders after {result.event}. Dots are measured"
+    return Plot(caption, _encoded(_with_legend(axes)))
+
+
+def _mark_events(axes: Axes, run: Run, *, named: bool) -> None:
+    marks = [(result.changed_at, result.event, _EVENT) for result in run.results]
+    marks += [
+        (d.time, f"v{d.version}", _PROMOTION) for d in run.decisions if d.decision == "promoted"
+    ]
+    for time, name, colour in marks:
+        minute = (time - run.started) / 60
+        axes.axvline(minute, color=colour, lw=0.9, ls="--")
+        if named:
+            top = axes.get_xaxis_transform()
+            axes.text(minute, 0.99, f" {name}", color=colour, va="top", transform=top)
+    axes.set(xlabel="minutes", xlim=(0, (run.ticks[-1].time - run.started) / 60))
+
+
+def _with_legend(axes: Axes) -> Axes:
+    axes.legend(
+        ncols=4,
+        frameon=False,
+        fontsize=9,
+        handlelength=1.3,
+        columnspacing=1.2,
+        loc="lower left",
+        bbox_to_anchor=(0, 1),
+        borderaxespad=0,
+    )
+    return axes

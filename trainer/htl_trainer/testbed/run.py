@@ -1,0 +1,65 @@
+"""The demo from start to finish."""
+
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+
+from htl_agent.errors import InputError
+from htl_trainer.testbed.broker import reach_broker
+from htl_trainer.testbed.client import Measurement
+from htl_trainer.testbed.contenders import Records, Result
+from htl_trainer.testbed.director import Director
+from htl_trainer.testbed.hosts import why_no_hosts
+from htl_trainer.testbed.plan import clock
+from htl_trainer.testbed.programs import check_installed
+from htl_trainer.testbed.report import Run, write_report
+from htl_trainer.testbed.sites import CLIENT, Choices, Fleet, SingleHost, Site
+from htl_trainer.testbed.workspace import Workspace
+
+
+def run_demo(
+    choices: Choices,
+    *,
+    single_host: bool,
+    kafka: str | None,
+    keep: Path | None,
+    report: Path | None,
+    narrate: Callable[[str], None],
+) -> list[Result]:
+    started = time.time()
+
+    def say(line: str) -> None:
+        narrate(f"{clock(time.time() - started):>5}  {line}")
+
+    check_installed()
+    if not single_host and (obstacle := why_no_hosts()):
+        if kafka:
+            raise InputError(f"--kafka is for the fleet, which cannot run here: {obstacle}")
+        say(f"Running the single-host version, since the fleet cannot run here: {obstacle}")
+        single_host = True
+
+    with ExitStack() as stack:
+        broker = None if single_host else stack.enter_context(reach_broker(kafka))
+        workspace = stack.enter_context(Workspace(keep))
+        # TensorFlow leaves temporary files behind when it is killed.
+        stack.callback(setattr, tempfile, "tempdir", tempfile.tempdir)
+        tempfile.tempdir = str(workspace.scratch)
+        site: Site = (
+            stack.enter_context(Fleet(workspace, choices, broker))
+            if broker
+            else SingleHost(workspace, choices)
+        )
+        director = Director(site, say)
+        changes = director.play()
+
+        say("The servers are stopped. Training models from scratch, to compare.")
+        records = Records(site.config)
+        results = [records.judge(change) for change in changes]
+        if report:
+            ticks = workspace.printed(CLIENT, Measurement)
+            run = Run(started, records.history.outcomes(), ticks, director.decisions, results)
+            write_report(report, site, run)
+            say(f"The report is {report}")
+        return results
