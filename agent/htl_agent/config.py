@@ -118,7 +118,8 @@ def _by_key(message: str) -> str:
 def config_keys(section: Any = None, prefix: str = "") -> list[str]:
     """Every table and key, dotted."""
     keys = []
-    for entry in (section or msgspec.inspect.type_info(Config)).fields:
+    section = section or msgspec.inspect.type_info(Config)
+    for entry in section.fields:
         keys.append(prefix + entry.encode_name)
         inner = [entry.type, *getattr(entry.type, "types", ())]
         inner += [kind.item_type for kind in inner if hasattr(kind, "item_type")]

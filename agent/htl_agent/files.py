@@ -4,6 +4,8 @@ import os
 import tempfile
 from pathlib import Path
 
+from htl_agent.errors import InputError
+
 Stamp = tuple[int, int, int] | None
 
 
@@ -32,3 +34,16 @@ def stamp(path: Path) -> Stamp:
     except OSError:
         return None
     return status.st_ino, status.st_size, status.st_ctime_ns
+
+
+def read_secret(path: Path, key: str) -> str:
+    """`key` is the config's name for the file."""
+    try:
+        secret = path.read_text(encoding="utf-8-sig").rstrip("\n")
+    except OSError as error:
+        raise InputError(f"{key} {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{key} {path}: not UTF-8 text") from None
+    if not secret:
+        raise InputError(f"{key} {path}: empty")
+    return secret

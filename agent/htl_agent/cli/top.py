@@ -72,6 +72,7 @@ def _screen(status: dict[str, Any]) -> Iterator[Text]:
         written = status["journal"]["written"]
         yield plain(f"Healthy: {len(status['collectors'])} collectors, {written:,} records{kafka}")
     yield from map(plain, map(_prediction, status["predictions"]))
+    yield from map(plain, map(_service, status["services"]))
     yield Text()
     if status["counts"] is None:
         yield plain("Flows are not being collected.")
@@ -99,12 +100,37 @@ def _problems(status: dict[str, Any]) -> Iterator[str]:
         yield f"The journal cannot be written: {status['journal']['last_error']}"
     if (kafka := status["kafka"]) and not kafka["connected"]:
         yield f"Kafka is {kafka['backlog']:,} records behind: {kafka['last_error'] or 'connecting'}"
+    if (fleet := status["fleet"]) and not fleet["connected"]:
+        yield f"The fleet's rows are not arriving: {fleet['error'] or 'connecting'}"
+    if fleet and not fleet["journal"]["writable"]:
+        yield f"The fleet's journal cannot be written: {fleet['journal']['last_error']}"
+    for service in status["services"]:
+        name = service["name"]
+        if service["labels"] and service["labels"]["error"]:
+            yield f"No label for {name}: {service['labels']['error']}"
+        if silent := service["hosts_silent"]:
+            yield f"Silent hosts of {name}: {', '.join(silent[:10])}{' ...' * (len(silent) > 10)}"
+        if service["slower_than_hosts_explain"]:
+            ratio = service["unexplained_ratio"]
+            yield f"Clients of {name} are {ratio:.1f} times as slow as its hosts explain"
+
+
+def _service(service: dict[str, Any]) -> str:
+    parts = [f"hosts reporting: {service['hosts_reporting']}"]
+    if (labels := service["labels"]) and labels["value"] is not None:
+        parts.append(f"measured {labels['value']:.4g} {labels['unit']}")
+    if watcher := service["watcher"]:
+        parts.append(f"watcher: {watcher['phase']}")
+    return f"{service['name']}: {', '.join(parts)}"
 
 
 def _prediction(record: dict[str, Any]) -> str:
     if record["withheld"]:
         return f"{record['model']}: no prediction: {record['withheld'].replace('_', ' ')}"
     drivers = ", ".join(f"{it['feature']} {it['effect']:+.2g}" for it in record["drivers"][:3])
+    if record["degraded"]:
+        served = "" if record["model_version"] else ", so this is the recent median"
+        drivers = f"degraded ({record['degraded'].replace('_', ' ')}){served}  {drivers}"
     return (
         f"{record['model']}: {record['target']} {record['prediction']:.4g} {record['unit'] or ''}"
         f" ({record['lower']:.4g} to {record['upper']:.4g})  {drivers}"

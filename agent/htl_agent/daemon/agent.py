@@ -3,6 +3,7 @@
 import logging
 import time
 from contextlib import ExitStack
+from typing import TYPE_CHECKING
 
 from htl_agent.config import Config
 from htl_agent.daemon.flow_events import FlowEvents
@@ -14,11 +15,15 @@ from htl_agent.models.serving import ServedModels
 from htl_agent.sinks.flow_report import FlowReport
 from htl_agent.sinks.journal import Appendable, Journal
 from htl_agent.sinks.kafka import KafkaSink
+from htl_agent.sinks.service_status import ServicesStatus
 from htl_agent.sinks.status import CollectorHealth, Status
 from htl_agent.sinks.web.pages import pages
 from htl_agent.sinks.web.server import WebServer
 from htl_agent.sources.host import HostSampler
 from htl_agent.sources.tcp.filter import SocketFilter
+
+if TYPE_CHECKING:
+    from htl_agent.services.running import RunningServices
 
 log = logging.getLogger(__name__)
 
@@ -39,6 +44,7 @@ class Agent:
         self._flows = FlowWatch(SocketFilter(config.tcp), Classifier.load(config.diagnosis.model))
         self._events = FlowEvents()
         self._kafka: KafkaSink | None = None
+        self._services: RunningServices | None = None
         with ExitStack() as opened:
             self._journal = Journal(config.state_dir, config.hostname, config.journal)
             opened.callback(self._journal.close)
@@ -46,6 +52,8 @@ class Agent:
             self._host = HostSampler(config.host)
             self._replace_kafka(self._new_kafka(config))
             opened.callback(self._replace_kafka, None)
+            opened.callback(self._stop_services)
+            self._configure_services(config)
             self.poll()
             self.web = self._listen(config)
             opened.callback(lambda: self.web.close())
@@ -55,7 +63,7 @@ class Agent:
         started, wall = time.monotonic(), time.time()
         row = self._host.sample(started, wall)
         errors = dict(self._host.status)
-        predictions = self._models.score(row) if row else []
+        predictions = self._models.score(row, self._service_names) if row else []
         records: list[Appendable] = [row, *predictions] if row else []
 
         flows = None
@@ -69,6 +77,9 @@ class Agent:
                 every_verdict=self.config.diagnosis.record_every_verdict,
             )
         self._journal.append(records)
+
+        services, fleet = self._services.after_poll(row) if self._services else ServicesStatus()
+        predictions += [service.prediction for service in services if service.prediction]
 
         self._collectors = after_poll(self._collectors, errors)
         self.status = Status(
@@ -86,6 +97,8 @@ class Agent:
             models=self._models.status(),
             journal=self._journal.health(),
             kafka=self._kafka.health() if self._kafka else None,
+            services=services,
+            fleet=fleet,
         )
 
     def _poll_flows(self, monotonic: float) -> tuple[FlowReport | None, str | None]:
@@ -103,16 +116,43 @@ class Agent:
             if getattr(config, key) != getattr(old, key):
                 raise InputError(f"{key} changes only with a restart")
         classifier = Classifier.load(config.diagnosis.model)
-        kafka = self._new_kafka(config)  # even if unchanged: its password file may be new
         if config.listen != old.listen:
             self._move_web(config)
-        self._replace_kafka(kafka)
+        try:
+            self._configure_services(config)
+        except InputError:
+            if config.listen != old.listen:
+                self._move_web(old)
+            raise
+        if config.kafka != old.kafka:
+            self._replace_kafka(self._new_kafka(config))
+        elif self._kafka:
+            self._kafka.reconnect()  # its password file may be new
         if config.host != old.host:
             self._host.close()
             self._host = HostSampler(config.host)
         self._flows.classifier, self._flows.sockets = classifier, SocketFilter(config.tcp)
         self._journal.settings = config.journal
         self.config = config
+
+    def _configure_services(self, config: Config) -> None:
+        if config.services:
+            from htl_agent.services.running import RunningServices  # most agents have none
+
+            services = self._services or RunningServices(
+                config.state_dir, config.hostname, self._journal, self._models
+            )
+            kafka = config.kafka if any(map(config.needs_kafka, config.services)) else None
+            services.configure(config.services, kafka, config.journal)
+            self._services = services
+        else:
+            self._stop_services()
+        self._service_names = {service.name for service in config.services}
+
+    def _stop_services(self) -> None:
+        if self._services:
+            self._services.close()
+            self._services = None
 
     def _listen(self, config: Config) -> WebServer:
         web = WebServer(config.address, pages(lambda: self.status))

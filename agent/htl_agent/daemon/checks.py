@@ -11,21 +11,30 @@ from typing import Literal
 import numpy as np
 
 from htl_agent.address import Address
+from htl_agent.brokers.errors import problem_of
 from htl_agent.config import Config
 from htl_agent.errors import InputError
 from htl_agent.models.diagnosis.classifier import Classifier
 from htl_agent.models.serving import ServedModels
 from htl_agent.rows import HostRow
+from htl_agent.services.fleet import bookmark_path
+from htl_agent.services.settings import ServiceSettings
 from htl_agent.sinks.journal import journal_path, read_host_rows
 from htl_agent.sinks.kafka import probe
 from htl_agent.sinks.web.server import WebServer
+from htl_agent.sources.fleet.bookmark import load_bookmark
+from htl_agent.sources.fleet.topic import Topic
 from htl_agent.sources.host import HostSampler
+from htl_agent.sources.labels.feed import attempt, remote_source
+from htl_agent.sources.labels.push import socket_path
+from htl_agent.sources.labels.source import LabelError
 from htl_agent.sources.tcp.filter import SocketFilter
 from htl_agent.sources.tcp.netlink import SocketDumper
 from htl_agent.tcp_stats import Stat
 
 _KAFKA_SECONDS = 5
 _SAMPLE_SECONDS = 0.5
+_QUERY_STEPS = 5
 
 
 @dataclass(frozen=True)
@@ -47,6 +56,10 @@ def findings(config: Config) -> Iterator[Finding]:
     yield _listener(config.address)
     yield _journal(config)
     yield _kafka(config)
+    for service in config.services:
+        yield _labels(config, service)
+    if any(map(config.needs_kafka, config.services)):
+        yield _fleet(config)
 
 
 def _host(sampler: HostSampler, row: HostRow) -> Iterator[Finding]:
@@ -82,7 +95,8 @@ def _models(config: Config, row: HostRow) -> Iterator[Finding]:
     except InputError as error:
         yield Finding("diagnosis model", "fail", f"{error}; mend or remove diagnosis.model")
     with closing(ServedModels(config.state_dir, config.hostname)) as models:
-        withheld = {record.model: record.withheld for record in models.score(row)}
+        fleets = {service.name for service in config.services if service.hosts}
+        withheld = {record.model: record.withheld for record in models.score(row, fleets)}
         for model in models.status():
             check = f"model {model.name}"
             if model.error:
@@ -91,7 +105,8 @@ def _models(config: Config, row: HostRow) -> Iterator[Finding]:
                 mend = "`htl-trainer transfer` fits it to this host"
                 yield Finding(check, "note", f"no prediction: {reason.replace('_', ' ')}; {mend}")
             elif model.version:
-                yield Finding(check, "ok", f"version {model.version} scores this host")
+                scored = "its service's hosts" if model.name in fleets else "this host"
+                yield Finding(check, "ok", f"version {model.version} scores {scored}")
 
 
 def _listener(address: Address) -> Finding:
@@ -132,3 +147,36 @@ def _kafka(config: Config) -> Finding:
     if problem := probe(config.kafka, _KAFKA_SECONDS):
         return Finding("kafka", "fail", f"{problem}; see the [kafka] table")
     return Finding("kafka", "ok", f"topic {config.kafka.topic} is reachable")
+
+
+def _labels(config: Config, service: ServiceSettings) -> Finding:
+    check = f"labels {service.name}"
+    if (settings := service.labels) is None:
+        return Finding(check, "note", "none are configured, so nothing is learned")
+    if settings.push:
+        return Finding(check, "ok", f"pushed to {socket_path(config.state_dir, service.name)}")
+    try:
+        since = time.time() - _QUERY_STEPS * max(settings.period, 1)
+        source = remote_source(settings, service.grid, service.name, config.hostname, since)
+    except InputError as error:
+        return Finding(check, "fail", str(error))
+    with closing(source):
+        readings = attempt(source)
+    if not readings:
+        return Finding(check, "note", "the query has no recent sample")
+    if isinstance(latest := readings[-1], LabelError):
+        is_idle = latest.reason in ("no_value", "stale")
+        return Finding(check, "note" if is_idle else "fail", str(latest))
+    return Finding(check, "ok", f"measured {latest.value:.3g} {settings.unit}")
+
+
+def _fleet(config: Config) -> Finding:
+    def read() -> None:
+        load_bookmark(bookmark_path(config.state_dir), config.kafka.topic)
+        with closing(Topic(config.kafka, _KAFKA_SECONDS)) as topic:
+            topic.follow({})
+            topic.poll()
+
+    if problem := problem_of(read, config.kafka, _KAFKA_SECONDS):
+        return Finding("fleet", "fail", problem)
+    return Finding("fleet", "ok", f"topic {config.kafka.topic} can be read")

@@ -3,8 +3,10 @@
 import logging
 import threading
 import time
+from collections.abc import Container
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 from htl_agent.errors import InputError
 from htl_agent.features.names import names_for_model
@@ -28,25 +30,30 @@ class ModelStatus:
     error: str | None  # why the two differ, or why the registry cannot be read
 
 
+class Serving(NamedTuple):
+    version: int
+    model: LatencyModel
+
+
 class _Scorer:
     def __init__(self, name: str, version: int, model: LatencyModel, host: str) -> None:
         self.version = version
         self.id = model.id
         self.failure: str | None = None
         self._name = name
-        self._model = model
+        self.model = model
         self._host = host
         self._row_names: tuple[str, ...] = ()
         self._model_names: tuple[str, ...] = ()
 
     def score(self, row: HostRow) -> PredictionRecord:
-        manifest = self._model.manifest
+        manifest = self.model.manifest
         if row.names is not self._row_names:
             self._row_names = row.names
             self._model_names = names_for_model(manifest.inputs, row.names, self._host)
         about = (row.time, self._name, self.version, manifest.target, manifest.unit)
         try:
-            answer = self._model.score(HostRow(row.time, self._model_names, row.values))
+            answer = self.model.score(HostRow(row.time, self._model_names, row.values))
         except Exception as error:  # onnxruntime's errors share no narrower base
             self.failure = f"version {self.version} failed on a row: {error}"
             return PredictionRecord(*about, None, None, None, "model_failed", [])
@@ -80,8 +87,14 @@ class ServedModels:
         )
         self._thread.start()
 
-    def score(self, row: HostRow) -> list[PredictionRecord]:
-        return [slot.scorer.score(row) for slot in self._slots.values() if slot.scorer]
+    def score(self, row: HostRow, apart_from: Container[str] = ()) -> list[PredictionRecord]:
+        slots = (slot for name, slot in self._slots.items() if name not in apart_from)
+        return [slot.scorer.score(row) for slot in slots if slot.scorer]
+
+    def serving(self, name: str) -> Serving | None:
+        """For a service, which lines up its own rows."""
+        scorer = self._slots.get(name, _Slot()).scorer
+        return Serving(scorer.version, scorer.model) if scorer else None
 
     def status(self) -> list[ModelStatus]:
         """One for each name. A registry that cannot be listed has an entry with an empty name."""

@@ -99,7 +99,7 @@ class ServiceHistory:
         if wanted is not None:
             slots = np.intersect1d(slots, wanted)
         found, values = self._table(slots, blocks)
-        moments = slots * self._grid.step
+        moments = slots.astype(np.float64) * self._grid.step
         labels = self.labels(since, until)
         return Rows(found, moments, values, np.array([labels.get(at, np.nan) for at in moments]))
 
@@ -208,7 +208,7 @@ class ServiceHistory:
         self._check_size(len(slots) * len(columns))
         table = np.full((len(slots), len(columns)), np.nan, np.float32)
         for targets, layout, values, sources in pieces:
-            table[np.ix_(targets, layout)] = values[sources]
+            table[targets[:, np.newaxis], layout] = values[sources]
         return tuple(columns), table
 
     def _slots(self, times: Floats) -> Slots:

@@ -2,6 +2,8 @@
 
 from typing import Literal, NamedTuple
 
+Sample = tuple[str, float, *tuple[str, ...]]  # a key of METRICS, the value, then the labels
+
 
 class Metric(NamedTuple):
     name: str

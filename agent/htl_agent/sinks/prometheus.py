@@ -10,14 +10,13 @@ from prometheus_client.core import Metric as Family
 from prometheus_client.exposition import generate_latest
 
 from htl_agent import __version__
-from htl_agent.sinks.metrics import METRICS
+from htl_agent.sinks.metrics import METRICS, Sample
+from htl_agent.sinks.service_metrics import fleet_samples, service_samples
 from htl_agent.sinks.status import Status
 from htl_agent.units import to_seconds
 from htl_agent.verdicts import Diagnosis, Limit
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
-
-Sample = tuple[str, float, *tuple[str, ...]]  # a key of METRICS, the value, then the labels
 
 
 class _Scrape:
@@ -36,7 +35,16 @@ class _Scrape:
 
 
 def exposition(status: Status) -> bytes:
-    parts = _flows, _receive_errors, _predictions, _collectors, _sinks, _process
+    parts = (
+        _flows,
+        _receive_errors,
+        _predictions,
+        service_samples,
+        fleet_samples,
+        _collectors,
+        _sinks,
+        _process,
+    )
     return generate_latest(_Scrape(sample for part in parts for sample in part(status)))
 
 

@@ -7,6 +7,7 @@ from htl_agent.records import PredictionRecord
 from htl_agent.sinks.flow_report import FlowReport
 from htl_agent.sinks.journal import JournalHealth
 from htl_agent.sinks.kafka import KafkaHealth
+from htl_agent.sinks.service_status import FleetStatus, ServiceStatus
 from htl_agent.sources.host import ReceiveErrors
 
 
@@ -33,3 +34,5 @@ class Status:
     models: list[ModelStatus]
     journal: JournalHealth
     kafka: KafkaHealth | None
+    services: tuple[ServiceStatus, ...]
+    fleet: FleetStatus | None

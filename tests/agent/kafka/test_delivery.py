@@ -8,9 +8,9 @@ from contextlib import contextmanager
 import psutil
 import pytest
 
+from htl_agent.brokers.client import Client
 from htl_agent.records import LabelRecord
 from htl_agent.sinks.kafka import KafkaSettings, KafkaSink, probe
-from htl_agent.sinks.kafka.connection import _Client
 from tests.support.journals import flow, host_rows, opened, prediction
 from tests.support.kafka import any_broker, mock_broker, probe_until
 from tests.support.programs import wait_for
@@ -189,8 +189,8 @@ def test_failed_attempts_leave_no_descriptors_or_threads(broker, journal):
 
 def test_the_sender_sleeps_while_a_broker_accepts_but_never_answers(broker, journal, monkeypatch):
     polls = []
-    poll = _Client.poll
-    monkeypatch.setattr(_Client, "poll", lambda *a, **k: polls.append(1) or poll(*a, **k))
+    poll = Client.poll
+    monkeypatch.setattr(Client, "poll", lambda *a, **k: polls.append(1) or poll(*a, **k))
     with running(broker.settings(timeout_seconds=2), journal) as sink:
         wait_for(lambda: sink.health().connected, "a connection")
         broker.mock.take_down()

@@ -28,7 +28,7 @@ def ca():
 @pytest.fixture
 def ca_file(ca, tmp_path):
     ca.cert_pem.write_to_path(tmp_path / "ca.pem")
-    return str(tmp_path / "ca.pem")
+    return tmp_path / "ca.pem"
 
 
 def server_tls(ca, name="127.0.0.1"):
@@ -40,7 +40,7 @@ def server_tls(ca, name="127.0.0.1"):
 def login(tmp_path, mechanism, password=PASSWORD):
     file = tmp_path / "password"
     file.write_bytes(f"{password}\r\n".encode())
-    return {"sasl_mechanism": mechanism, "username": "agent", "password_file": str(file)}
+    return {"sasl_mechanism": mechanism, "username": "agent", "password_file": file}
 
 
 def send_rows(settings, tmp_path):
@@ -100,7 +100,7 @@ def test_a_client_certificate(broker, ca, ca_file, tmp_path):
     identity = ca.issue_cert("web1.example")
     identity.cert_chain_pems[0].write_to_path(tmp_path / "cert.pem")
     identity.private_key_pem.write_to_path(tmp_path / "key.pem")
-    files = {"cert_file": str(tmp_path / "cert.pem"), "key_file": str(tmp_path / "key.pem")}
+    files = {"cert_file": tmp_path / "cert.pem", "key_file": tmp_path / "key.pem"}
     with secured(broker, context) as front:
         options = {"brokers": (front.address,), "ca_file": ca_file}
         assert probe(broker.settings(**options), 0.5) is not None
@@ -129,5 +129,5 @@ def test_an_unusable_file_is_named(broker, tmp_path, key, content):
     file = tmp_path / "bad"
     if content is not None:
         file.write_bytes(content)
-    options = login(tmp_path, "PLAIN") | {key: str(file)}
+    options = login(tmp_path, "PLAIN") | {key: file}
     assert probe(broker.settings(**options), 30).startswith(f"{key} {file}: ")

@@ -13,8 +13,6 @@ import numpy as np
 from htl_agent.records import FlowRecord, LabelRecord, PredictionRecord
 from htl_agent.rows import Floats, HostRow
 
-Appendable = HostRow | FlowRecord | PredictionRecord | LabelRecord
-
 # A lane is a table with its own numbering and its own share of the bytes.
 LANE_SHARES = {"history": 0.75, "flows": 0.15, "predictions": 0.10}
 HOST, LABEL, FLOW, PREDICTION = range(4)
@@ -29,6 +27,21 @@ class Layout(NamedTuple):
     packed: bytes
 
 
+class ForeignRow(NamedTuple):
+    """Another host's row. Its sender keeps the layout: no small cache holds a fleet's."""
+
+    host: str
+    row: HostRow
+    layout: Layout
+
+    @property
+    def time(self) -> float:
+        return self.row.time
+
+
+Appendable = HostRow | ForeignRow | FlowRecord | PredictionRecord | LabelRecord
+
+
 class Entry(NamedTuple):
     """A record on its way to the disk."""
 
@@ -36,6 +49,7 @@ class Entry(NamedTuple):
     time: float
     body: bytes
     layout: Layout | None
+    host: bytes | None = None  # unless it is this one
 
     @property
     def size(self) -> int:
@@ -81,6 +95,9 @@ def make_entry(record: Appendable) -> Entry:
     if not isfinite(record.time):
         raise ValueError(f"time is {record.time}")
     time = record.time + 0.0  # SQLite would hand -0.0 back as 0.0, which fails the checksum
+    if isinstance(record, ForeignRow):
+        values = _pack_values(record.row.values)
+        return Entry(HOST, float(time), values, record.layout, record.host.encode())
     if isinstance(record, HostRow):
         if record.values.shape != (len(record.names),):
             raise ValueError(f"{len(record.names)} names for {record.values.size} values")

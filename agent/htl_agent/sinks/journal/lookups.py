@@ -38,6 +38,8 @@ def _marks(path: Path, query: str, arguments: tuple[float, ...]) -> list[RowMark
         select = "SELECT CAST(host AS BLOB), layout, time FROM history"
         rows = database.execute(f"{select} {query}", arguments).fetchall()
         layouts = {digest: load_names(database, digest) for digest in {row[1] for row in rows}}
+    alike = {names: names for names in layouts.values()}  # the journal keeps several copies
+    layouts = {digest: alike[names] for digest, names in layouts.items()}
     return [
         RowMark(host.decode(errors="replace"), names, time)
         for host, digest, time in rows

@@ -84,12 +84,14 @@ class Store:
         stamp = self._clock()
         rows = []
         layouts = {}
-        for seq, (kind, moment, body, layout) in enumerate(entries, self.lanes[name].last + 1):
+        for seq, (kind, moment, body, layout, other) in enumerate(
+            entries, self.lanes[name].last + 1
+        ):
             key = 0
             if layout:
                 key = layout.digest ^ (seq // _ROWS_PER_COPY)
                 layouts[key] = layout.packed
-            rows.append(Stored(seq, self.run, stamp, kind, moment, key, host, body))
+            rows.append(Stored(seq, self.run, stamp, kind, moment, key, other or host, body))
         self.insert(name, rows, layouts)
 
     def insert(self, name: str, rows: Sequence[Stored], layouts: dict[int, bytes]) -> None:

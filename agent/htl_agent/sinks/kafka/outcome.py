@@ -3,7 +3,3 @@
 from typing import Literal
 
 Outcome = Literal["sent", "too_large", "rejected"]
-
-
-class DeliveryError(Exception):
-    """A failure that a later try may not meet. The message is one line, and holds no password."""

@@ -8,11 +8,10 @@ from contextlib import closing
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from htl_agent.errors import InputError
+from htl_agent.brokers.errors import describe, problem_of
+from htl_agent.brokers.settings import KafkaSettings
 from htl_agent.sinks.journal import Journal
 from htl_agent.sinks.journal.outbox import Message, Outbox
-from htl_agent.sinks.kafka.outcome import DeliveryError
-from htl_agent.sinks.kafka.settings import KafkaSettings
 
 if TYPE_CHECKING:
     from htl_agent.sinks.kafka.connection import Connection
@@ -48,6 +47,7 @@ class KafkaSink:
         self._suspects = 0  # this many records go one at a time
         self._quiet_until = 0.0
         self._owes_all_clear = False
+        self._renewing = threading.Event()
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, name="kafka", daemon=True)
 
@@ -63,6 +63,11 @@ class KafkaSink:
         if self._thread.is_alive():
             self._thread.join(timeout if self._connected else 0)
 
+    def reconnect(self) -> None:
+        """Log in afresh, with the certificate and password files as they are now."""
+        self._renewing.set()
+        self._journal.grown.set()
+
     def health(self) -> KafkaHealth:
         dropped = self._outbox.lost | self._outcomes
         sent = dropped.pop("sent")
@@ -71,6 +76,7 @@ class KafkaSink:
 
     def _run(self) -> None:
         while not self._stopping.is_set():
+            self._renewing.clear()
             try:
                 with closing(_connect(self.settings, self.settings.timeout_seconds)) as connection:
                     # After a failure, only an acknowledgement shows that the trouble is over.
@@ -79,7 +85,7 @@ class KafkaSink:
             except Exception as error:  # whatever the library throws, the sink must live on
                 self._connected = False
                 if not self._stopping.is_set():
-                    self._report(_describe(error))
+                    self._report(describe(error))
                     self._outbox.skip_evicted()
                 # The spread keeps a fleet from returning to a broker all at once.
                 self._stopping.wait(self._pause * random.uniform(0.5, 1))
@@ -87,7 +93,7 @@ class KafkaSink:
         self._connected = False
 
     def _follow(self, connection: "Connection") -> None:
-        while not self._stopping.is_set():
+        while not (self._stopping.is_set() or self._renewing.is_set()):
             started = time.thread_time()
             if messages := self._outbox.peek():
                 self._deliver(connection, messages[:1] if self._suspects else messages)
@@ -127,28 +133,10 @@ def probe(settings: KafkaSettings, timeout: float) -> str | None:
     """What keeps the agent from logging in and finding its topic, if anything. Sends no record."""
     if not settings.brokers:
         return None
-    problem: str | None = f"{', '.join(settings.brokers)}: no answer in {timeout:g} s"
-
-    def attempt() -> None:
-        nonlocal problem
-        try:
-            _connect(settings, timeout).close()
-            problem = None
-        except Exception as error:
-            problem = _describe(error)
-
-    # A name lookup cannot be given a time-out. The margin lets the attempt name its own cause.
-    thread = threading.Thread(target=attempt, name="kafka-probe", daemon=True)
-    thread.start()
-    thread.join(2 * timeout + 2)
-    return problem
+    return problem_of(lambda: _connect(settings, timeout).close(), settings, timeout)
 
 
 def _connect(settings: KafkaSettings, timeout: float) -> "Connection":
     from htl_agent.sinks.kafka.connection import Connection
 
     return Connection(settings, timeout)
-
-
-def _describe(error: Exception) -> str:
-    return str(error) if isinstance(error, DeliveryError | InputError) else repr(error)

@@ -35,6 +35,8 @@ def _status_json(status: Status) -> bytes:
             "peer_networks": flows.worst_networks(status.max_peer_networks) if flows else [],
             "predictions": status.predictions,
             "models": status.models,
+            "services": status.services,
+            "fleet": status.fleet,
             "collectors": status.collectors,
             "config_error": status.config_error,
             "journal": status.journal,

@@ -1,11 +1,11 @@
 """Settings as the options that every kafka-python client takes."""
 
 import ssl
-from pathlib import Path
 from typing import Any
 
+from htl_agent.brokers.settings import KafkaSettings
 from htl_agent.errors import InputError
-from htl_agent.sinks.kafka.settings import KafkaSettings
+from htl_agent.files import read_secret
 
 
 def client_options(settings: KafkaSettings) -> dict[str, Any]:
@@ -24,7 +24,7 @@ def client_options(settings: KafkaSettings) -> dict[str, Any]:
     if settings.password_file:
         options["sasl_mechanism"] = settings.sasl_mechanism
         options["sasl_plain_username"] = settings.username
-        options["sasl_plain_password"] = _read_password(settings.password_file)
+        options["sasl_plain_password"] = read_secret(settings.password_file, "password_file")
     return options
 
 
@@ -44,15 +44,3 @@ def _tls_context(settings: KafkaSettings) -> ssl.SSLContext:
             key = f" and key_file {settings.key_file}" if settings.key_file else ""
             raise InputError(f"cert_file {settings.cert_file}{key}: {cause}") from None
     return context
-
-
-def _read_password(file: str) -> str:
-    try:
-        password = Path(file).read_text(encoding="utf-8-sig").rstrip("\n")
-    except OSError as error:
-        raise InputError(f"password_file {file}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise InputError(f"password_file {file}: not UTF-8 text") from None
-    if not password:
-        raise InputError(f"password_file {file}: empty")
-    return password

@@ -1,0 +1,60 @@
+"""Putting a host's rows on this agent's clock.
+
+A row that is far from the present is either late or stamped by a wrong clock. Late rows catch up,
+so their lag changes from row to row; a wrong clock's lag stays the same.
+"""
+
+from dataclasses import replace
+
+from htl_agent.rows import HostRow
+
+MAX_AHEAD_SECONDS = 1.0
+MAX_BEHIND_SECONDS = 1.5
+STEADY_SECONDS = 4.0  # a lag must hold for so long to be taken for the clock's
+_STEADY_WITHIN = 0.75
+_MAX_HELD = 100
+
+
+class HostClock:
+    def __init__(self, offset: float = 0.0) -> None:
+        self.offset = offset  # added to the host's times
+        self._held: list[HostRow] = []  # until it is known which of the two they are
+        self._doubt: tuple[float, float] | None = None  # since when, and at what lag
+        self._least_lag = 0.0
+
+    def place(self, row: HostRow, now: float, *, caught_up: bool) -> list[HostRow]:
+        """The rows whose time is now settled. `caught_up`: this one did not wait in the topic."""
+        lag = now - row.time
+        if _is_timely(lag - self.offset):
+            self._doubt = None
+            return [*self._release(), self._shifted(row)]
+        if caught_up and _is_timely(lag):  # the clock has been mended
+            late = self._release()
+            self.offset, self._doubt = 0.0, None
+            return [*late, row]
+        late = []
+        if not self._doubt or abs(lag - self._doubt[1]) > _STEADY_WITHIN:
+            late = self._release()
+            self._doubt, self._least_lag = (now, lag), lag
+        self._held.append(row)
+        self._least_lag = min(self._least_lag, lag)
+        if caught_up and now - self._doubt[0] >= STEADY_SECONDS:
+            self.offset, self._doubt = self._least_lag, None
+            return self._release()
+        return late + (self._release() if len(self._held) > _MAX_HELD else [])
+
+    def overdue(self, now: float) -> list[HostRow]:
+        """Rows that no later one came to explain, which are taken as late."""
+        is_overdue = self._doubt and not 0 <= now - self._doubt[0] < 2 * STEADY_SECONDS
+        return self._release() if is_overdue else []
+
+    def _release(self) -> list[HostRow]:
+        held, self._held = self._held, []
+        return [self._shifted(row) for row in held]
+
+    def _shifted(self, row: HostRow) -> HostRow:
+        return replace(row, time=row.time + self.offset) if self.offset else row
+
+
+def _is_timely(lag: float) -> bool:
+    return -MAX_AHEAD_SECONDS <= lag <= MAX_BEHIND_SECONDS

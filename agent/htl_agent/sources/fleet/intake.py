@@ -1,0 +1,177 @@
+"""From the topic's messages to host rows that are whole, on time's grid once, and on our clock."""
+
+import statistics
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import msgspec
+import numpy as np
+
+from htl_agent.grid import FilledSlots, Grid
+from htl_agent.records import WIRE_VERSION, FlowRecord, HostRecord, LabelRecord, PredictionRecord
+from htl_agent.rows import HostRow
+from htl_agent.sources.fleet.clock import MAX_AHEAD_SECONDS, HostClock
+
+MAX_HOSTS = 2000
+MAX_FEATURES = 20_000  # of one host
+MAX_ALL_FEATURES = 2_000_000
+MAX_NAME_LENGTH = 253
+MAX_RECORD_BYTES = 1 << 20
+MAX_LATE_SECONDS = 3600  # behind the same host's newest row
+FORGET_SECONDS = 600
+OUTCOMES = (
+    "accepted",
+    "other_host",
+    "other_kind",
+    "repeated",
+    "too_old",
+    "ahead",
+    "malformed",
+    "newer_version",
+    "too_large",
+    "too_many_hosts",
+    "passed_over",
+)
+
+OtherRecord = FlowRecord | PredictionRecord | LabelRecord
+
+
+class Subscriber(Protocol):
+    """Called on the consumer's thread, for the hosts of this agent's services."""
+
+    def host_row(self, host: str, row: HostRow) -> None:
+        """Once for each accepted row, with its time on this agent's clock."""
+
+    def other_record(self, host: str, record: OtherRecord) -> None:
+        """Also on this agent's clock, but possibly repeated."""
+
+
+class _Head(msgspec.Struct):
+    version: int
+    host: str = ""
+    kind: str = ""
+
+
+_head = msgspec.json.Decoder(_Head)
+_record = msgspec.json.Decoder(HostRecord | OtherRecord)
+_KINDS = ("host", "flow", "prediction", "label")
+
+
+@dataclass(slots=True)
+class _Host:
+    filled: FilledSlots
+    heard: float
+    clock: HostClock = field(default_factory=HostClock)
+    names: tuple[str, ...] = ()
+    lag: float | None = None
+
+
+class Intake:
+    """For one thread."""
+
+    def __init__(self, grid: Grid, wanted: Callable[[str], object], subscriber: Subscriber) -> None:
+        self.outcomes = dict.fromkeys(OUTCOMES, 0)
+        self._grid = grid
+        self._wanted = wanted
+        self._subscriber = subscriber
+        self._hosts: dict[str, _Host] = {}
+        self._features = 0
+
+    def remember(self, name: str, time: float, now: float) -> None:
+        """A row that was accepted before this agent's restart."""
+        self._host(name, now).filled.add(self._grid.slot(time))
+
+    def set_clock(self, name: str, offset: float, now: float) -> None:
+        self._host(name, now).clock.offset = offset
+
+    def clocks(self) -> dict[str, float]:
+        """The corrections that are in force."""
+        return {name: it.clock.offset for name, it in self._hosts.items() if it.clock.offset}
+
+    def lag(self) -> float | None:
+        lags = [host.lag for host in self._hosts.values() if host.lag is not None]
+        return max(0.0, statistics.median(lags)) if lags else None
+
+    def take(self, key: bytes | None, value: bytes | None, now: float, *, caught_up: bool) -> None:
+        if outcome := self._take(key, value or b"", now, caught_up):
+            self.outcomes[outcome] += 1
+
+    def tidy(self, now: float) -> None:
+        for name, host in list(self._hosts.items()):
+            self._accept(name, host, host.clock.overdue(now), now)
+            if now - host.heard > FORGET_SECONDS:
+                self._features -= len(self._hosts.pop(name).names)
+
+    def _take(self, key: bytes | None, value: bytes, now: float, caught_up: bool) -> str | None:
+        if key and not self._wanted(key.decode(errors="replace")):
+            return "other_host"
+        if len(value) > MAX_RECORD_BYTES:
+            return "too_large"
+        try:
+            head = _head.decode(value)
+            if head.version > WIRE_VERSION:
+                return "newer_version"
+            name = head.host
+            if not _is_host_name(name) or not head.kind or (key and key != name.encode()):
+                return "malformed"
+            if not self._wanted(name):
+                return "other_host"
+            if head.kind not in _KINDS:
+                return "other_kind"
+            record = _record.decode(value)
+        except (msgspec.DecodeError, UnicodeError, RecursionError):
+            return "malformed"
+        if not 0 < record.time < 1e11:
+            return "malformed"
+        if isinstance(record, HostRecord):
+            return self._take_row(name, record, now, caught_up)
+        if name in self._hosts:
+            record.time += self._hosts[name].clock.offset
+        self._subscriber.other_record(name, record)
+        return "other_kind"
+
+    def _take_row(self, name: str, record: HostRecord, now: float, caught_up: bool) -> str | None:
+        if name not in self._hosts and len(self._hosts) >= MAX_HOSTS:
+            return "too_many_hosts"
+        host = self._host(name, now)
+        names = tuple(record.features)
+        if not names:
+            return "malformed"
+        if names != host.names:  # otherwise the old tuple stays, since consumers cache on it
+            features = self._features + len(names) - len(host.names)
+            if len(names) > MAX_FEATURES or max(map(len, names)) > MAX_NAME_LENGTH:
+                return "too_large"
+            if features > MAX_ALL_FEATURES:
+                return "too_many_hosts"
+            host.names, self._features = names, features
+        values = np.fromiter(record.features.values(), float, len(names))
+        row = HostRow(record.time, host.names, values)
+        host.heard = now
+        self._accept(name, host, host.clock.place(row, now, caught_up=caught_up), now)
+        host.lag = now - row.time - host.clock.offset
+        return None
+
+    def _accept(self, name: str, host: _Host, rows: list[HostRow], now: float) -> None:
+        for row in rows:
+            slot = self._grid.slot(row.time)
+            host.filled.forget_after(self._grid.slot(now + 2 * MAX_AHEAD_SECONDS))
+            if row.time > now + MAX_AHEAD_SECONDS:
+                self.outcomes["ahead"] += 1
+            elif host.filled.is_too_old(slot):
+                self.outcomes["too_old"] += 1
+            elif slot in host.filled:
+                self.outcomes["repeated"] += 1
+            else:
+                host.filled.add(slot)
+                self.outcomes["accepted"] += 1
+                self._subscriber.host_row(name, row)
+
+    def _host(self, name: str, now: float) -> _Host:
+        if name not in self._hosts:
+            self._hosts[name] = _Host(FilledSlots(self._grid.slots_in(MAX_LATE_SECONDS)), now)
+        return self._hosts[name]
+
+
+def _is_host_name(name: str) -> bool:
+    return 0 < len(name) <= MAX_NAME_LENGTH and name.isprintable() and ":" not in name

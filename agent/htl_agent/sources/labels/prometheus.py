@@ -1,0 +1,105 @@
+"""Labels from a Prometheus query, with the past filled in at the start and after an outage."""
+
+import time
+from collections import defaultdict
+from math import floor, isfinite
+from urllib.parse import urlencode
+
+import msgspec
+
+from htl_agent.sources.labels.network import Endpoint
+from htl_agent.sources.labels.source import LabelError, Measured, Reading
+
+STALE_SECONDS = 60  # Prometheus repeats a series' last sample for 5 minutes
+_SCRAPE_SECONDS = 2  # a scrape is stored under the time at which it began
+_MAX_POINTS = 10_000  # Prometheus refuses 11,000 and more
+
+
+class _Series(msgspec.Struct):
+    values: list[tuple[float, float]] = []
+
+
+class _Data(msgspec.Struct):
+    result: list[_Series]
+
+
+class _Answer(msgspec.Struct):
+    data: _Data | None = None
+    error: str = ""
+
+
+class PrometheusQuery:
+    """`resume_after` is the time of the latest label that is already recorded."""
+
+    def __init__(self, endpoint: Endpoint, resume_after: float) -> None:
+        self._endpoint = endpoint
+        self._step = endpoint.settings.period
+        self._reach = max(60 * endpoint.settings.backfill_minutes, 5 * self._step)
+        self._asked = self._sampled = resume_after
+        self._changed = Measured(0.0, -1.0)
+
+    def read(self) -> list[Reading]:
+        now = time.time()
+        if self._asked > now:  # the clock was set back
+            self._asked = self._sampled = now - self._reach
+        first = floor(max(self._asked, now - _SCRAPE_SECONDS - self._reach) / self._step) + 1
+        last = min(floor((now - _SCRAPE_SECONDS) / self._step), first + _MAX_POINTS)
+        if last < first:
+            return []
+        query = self._endpoint.settings.query or ""
+        values = self._range(query, first, last)
+        # For a plain series this is when it was scraped; for anything computed, the step's time.
+        stamps = self._range(f"timestamp({query}\n)", first, last)
+        self._asked = (last + 0.5) * self._step
+        readings = [
+            self._reading(at * self._step, values[at], stamps[at])
+            for at in sorted(values.keys() & stamps)
+        ]
+        if last not in values:
+            readings.append(self._error("the query returns no series"))
+        return [reading for reading in readings if reading is not None]
+
+    def close(self) -> None:
+        pass
+
+    def _reading(self, at: float, values: list[float], stamps: list[float]) -> Reading | None:
+        if len(values) > 1:
+            problem = f"the query returns {len(values)} series; make it one with avg() or max()"
+            return LabelError("invalid", f"{self._endpoint.name}: {problem}")
+        measured = Measured(stamps[0], values[0])
+        if not isfinite(measured.value):
+            return self._error(f"the query returns {measured.value}, as it may without traffic")
+        if measured.value != self._changed.value:
+            self._changed = measured
+        if at - self._changed.time > STALE_SECONDS + self._step:
+            problem = f"the query's value has not changed for over {STALE_SECONDS} s"
+            return LabelError("stale", f"{self._endpoint.name}: {problem}")
+        if measured.time <= self._sampled:
+            return None
+        self._sampled = measured.time
+        return measured
+
+    def _error(self, problem: str) -> LabelError:
+        return LabelError("no_value", f"{self._endpoint.name}: {problem}")
+
+    def _range(self, query: str, first: int, last: int) -> dict[int, list[float]]:
+        """The values of all series at each step."""
+        url = self._endpoint.settings.url
+        span = {"start": first * self._step, "end": last * self._step, "step": self._step}
+        form = urlencode({"query": query} | {key: f"{at:.3f}" for key, at in span.items()})
+        extra = f"&{url.query}" if url.query else ""
+        reply = self._endpoint.get(f"{url.path.rstrip('/')}/api/v1/query_range?{form}{extra}")
+        try:
+            answer = msgspec.json.decode(reply.body, type=_Answer, strict=False)
+        except (ValueError, RecursionError):
+            answer = _Answer()
+        if reply.status != 200 or answer.data is None:
+            # Only these statuses are about the query; a refused login might be quoted back.
+            said = " ".join(answer.error.split())[:300] if reply.status in (400, 422) else ""
+            cause = said or "not an answer to a query"
+            raise LabelError("error_reply", f"{self._endpoint.name}: HTTP {reply.status}: {cause}")
+        points = defaultdict(list)
+        for series in answer.data.result:
+            for moment, value in series.values:
+                points[round(moment / self._step)].append(value)
+        return points
