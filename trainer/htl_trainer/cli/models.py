@@ -9,10 +9,11 @@ import msgspec
 
 from htl_agent.cli.output import console, json_option, print_json, table
 from htl_agent.errors import InputError
-from htl_agent.models.file import read_model
-from htl_agent.models.latency import LatencyModel
-from htl_agent.models.registry import Index, Registry, Version
+from htl_agent.models.diagnosis.registry import DiagnosisRegistry
+from htl_agent.models.file import ModelFile, read_model
+from htl_agent.models.registry import DIAGNOSIS, Index, Registry, Version
 from htl_trainer.cli.model_options import find_model, registry_option, version_number
+from htl_trainer.diagnosis.story import DiagnosisStory
 from htl_trainer.reports.story import Listing, Story, figure
 from htl_trainer.reports.terminal import print_summary
 from htl_trainer.watcher.memory import read_memory, watched_services
@@ -40,7 +41,9 @@ def list_versions(name: str | None, unfold: bool, registry: Registry, as_json: b
     rows, decided, damage = [], [], []
     for each in names:
         try:
-            index = Index() if each in watched and each not in stored else registry.index(each)
+            keeper = _keeper(each, registry)
+            index = Index() if each in watched and each not in stored else keeper.index(each)
+            versions = keeper.versions(index)
         except InputError as error:
             damage.append(error)
             continue
@@ -55,9 +58,9 @@ def list_versions(name: str | None, unfold: bool, registry: Registry, as_json: b
             (each, _moment(it.time), it.decision, it.version or "-", it.trigger or "-", it.reason)
             for it in (decisions if unfold else decisions[-_RECENT_DECISIONS:])
         ]
-        numbers = {version.id: str(version.number) for version in index.versions}
+        numbers = {version.id: str(version.number) for version in versions}
         reasons = {decision.version: decision.reason for decision in index.history}
-        for version in index.versions:
+        for version in versions:
             if as_json:
                 own = {"watcher": decisions} if version.number == index.serving else {}
                 print_json(_entry(each, index, version) | own)
@@ -89,16 +92,18 @@ def list_versions(name: str | None, unfold: bool, registry: Registry, as_json: b
 @json_option
 def show(model: str, unfold: bool, registry: Registry, as_json: bool) -> None:
     """Show how MODEL was made. It is a file, or NAME or NAME@VERSION in the registry."""
-    found = find_model(model, registry)
-    story = Story(found.file, model)
-    facts, listings, result = {"File": str(found.path)}, story.listings(), story.as_json()
-    if found.name and found.version:
-        index = registry.index(found.name)
-        state = index.state(found.version)
-        lineage = [ancestor.number for ancestor in index.lineage(found.version)]
-        facts["Version"] = f"{found.name}@{found.version}, {state}"
+    file, path, name, number = _find(model, registry)
+    story = DiagnosisStory(file) if file.manifest.task == "diagnosis" else Story(file, model)
+    facts, listings, result = {"File": str(path)}, story.listings(), story.as_json()
+    if name and number is not None:
+        registry = _keeper(name, registry)
+        index = registry.index(name)
+        index.versions = registry.versions(index)
+        state = index.state(number)
+        lineage = [ancestor.number for ancestor in index.lineage(number)]
+        facts["Version"] = f"{name}@{number}, {state}"
         if lineage:
-            facts["Lineage"] = " <- ".join(map(str, (found.version, *lineage)))
+            facts["Lineage"] = " <- ".join(map(str, (number, *lineage)))
         decisions: list[tuple[str, ...]] = [
             (_moment(each.time), each.action, str(each.version), each.reason)
             for each in index.history
@@ -106,10 +111,10 @@ def show(model: str, unfold: bool, registry: Registry, as_json: bool) -> None:
         listings.append(
             Listing("History", ("Time (UTC)", "Action", "Version", "Reason"), decisions)
         )
-        result |= {"name": found.name, "version": found.version, "state": state}
+        result |= {"name": name, "version": number, "state": state}
         result |= {"lineage": lineage, "history": index.history}
     if as_json:
-        print_json({"file": str(found.path), **result})
+        print_json({"file": str(path), **result})
     else:
         print_summary(facts | story.facts(), listings, unfold=unfold)
 
@@ -133,11 +138,14 @@ def promote(
     if number is not None and own_name and name not in (None, own_name):
         raise click.UsageError(f"{model} is not a version of {name}")
     name = name or (own_name if number is not None else None)
+    if not name and path.is_file() and read_model(path).manifest.task == "diagnosis":
+        name = DIAGNOSIS
     if not name:
         raise click.UsageError("say which model this is a version of, with --name NAME")
+    registry = _keeper(name, registry)
     if number is None:
-        file = read_model(path, "latency", attachments=True)
-        LatencyModel(file, model)
+        file = read_model(path, registry.task, attachments=True)
+        registry.check(file, model)
         number = registry.add(name, file, reason or f"by hand, from {path.name}", promote=True)
     else:
         registry.promote(name, number, reason or "by hand")
@@ -158,15 +166,42 @@ def rollback(
     if len(given) != 1 or not (name := given.pop()):
         known = ", ".join(registry.names()) or "none"
         raise click.UsageError(f"name one model to roll back; there are: {known}")
+    registry = _keeper(name, registry)
     _confirm(name, registry.rollback(name, reason or "by hand"), registry, as_json)
+
+
+def _keeper(name: str, registry: Registry) -> Registry:
+    return DiagnosisRegistry(registry.state_dir) if name == DIAGNOSIS else registry
+
+
+def _find(reference: str, registry: Registry) -> tuple[ModelFile, Path, str | None, int | None]:
+    """A model of either task, with its name and version if it is in the registry."""
+    path = Path(reference)
+    name, at, text = reference.partition("@")
+    if path.is_file():
+        file = read_model(path)
+        _keeper(file.manifest.task, registry).check(file, reference)
+        return file, path, None, None
+    number = version_number(text)
+    if name != DIAGNOSIS or (at and number is None):
+        found = find_model(reference, registry)
+        return found.file, found.path, found.name, found.version
+    registry = _keeper(name, registry)
+    number = number if at else registry.index(name).serving
+    file = registry.load(name, number)
+    assert number is not None  # or load would have refused
+    return file, registry.model_path(name, number), name, number
 
 
 def _confirm(name: str, number: int, registry: Registry, as_json: bool) -> None:
     if as_json:
         index = registry.index(name)
-        print_json(_entry(name, index, next(v for v in index.versions if v.number == number)))
+        print_json(
+            _entry(name, index, next(v for v in registry.versions(index) if v.number == number))
+        )
     else:
-        click.echo(f"{name}: version {number} is serving from {registry.state_dir}")
+        which = f"version {number}" if number else "the bundled model"
+        click.echo(f"{name}: {which} is serving from {registry.state_dir}")
 
 
 def _entry(name: str, index: Index, version: Version) -> dict[str, Any]:
