@@ -7,10 +7,12 @@ labelled rows and no others, at five even starts between 35% and 60%, and is sco
 40%. A video trace is the source as a whole, and the other one is the target in the same way.
 """
 
+import multiprocessing
 import os
 import sys
 from collections import defaultdict
-from dataclasses import replace
+from concurrent.futures import ProcessPoolExecutor
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -20,17 +22,11 @@ from htl_agent.models.latency import LatencyModel
 from htl_trainer.datasets.load import FeatureFile, Inputs, load_dataset
 from htl_trainer.latency.api import train, transfer
 from htl_trainer.scores import nmae
+from tests.support.services import part
 
 CHANGES = {"scale out": range(1, 7), "migrate": range(4, 7)}
 RATIO_TARGETS = {25: 1.10, 100: 1.04}
 STARTS = 5
-
-
-def part(dataset, start, stop=None):
-    rows = slice(start, stop)
-    return replace(
-        dataset, values=dataset.values[rows], times=dataset.times[rows], labels=dataset.labels[rows]
-    )
 
 
 def marks(dataset):
@@ -73,26 +69,34 @@ def verdict(met):
     return "met" if met else "MISSED"
 
 
-def key_value(folder):
-    def servers(trace, numbers):
-        files = [FeatureFile(folder / trace / f"node{n}.csv.gz", f"node{n}") for n in numbers]
-        return load_dataset(Inputs(files), folder / trace / "latency.csv", "ReadsAvg", "ms")
+def one_trace(folder):
+    """For each change, the all-labels forest's error and the figures at each N."""
 
-    with_all, results = [], defaultdict(list)
-    for trace in ("k1f", "k2p"):
-        before = servers(trace, range(1, 4))
-        first, last = marks(before)
-        source = train(part(before, 0, first)).model
-        for change, numbers in CHANGES.items():
-            target = servers(trace, numbers)
-            with_all.append(forest_error(part(target, first, last), part(target, last)))
-            print(f"{trace} {change}, all labels: a forest's NMAE {with_all[-1]:.4f}", flush=True)
-            for labels in RATIO_TARGETS:
-                results[labels].append(after_change(f"{trace} {change}", source, target, labels))
+    def servers(numbers):
+        files = [FeatureFile(folder / f"node{n}.csv.gz", f"node{n}") for n in numbers]
+        return load_dataset(Inputs(files), folder / "latency.csv", "ReadsAvg", "ms")
+
+    before = servers(range(1, 4))
+    first, last = marks(before)
+    source = train(part(before, 0, first)).model
+    changes = []
+    for change, numbers in CHANGES.items():
+        name, target = f"{folder.name} {change}", servers(numbers)
+        with_all = forest_error(part(target, first, last), part(target, last))
+        print(f"{name}, all labels: a forest's NMAE {with_all:.4f}", flush=True)
+        by_labels = {labels: after_change(name, source, target, labels) for labels in RATIO_TARGETS}
+        changes.append((with_all, by_labels))
+    return changes
+
+
+def key_value(folder):
+    with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
+        traces = pool.map(one_trace, [folder / "k1f", folder / "k2p"])
+        with_all, results = zip(*chain.from_iterable(traces), strict=True)
 
     for labels, most in RATIO_TARGETS.items():
         error, covered, withheld = (
-            np.mean([means[figure] for means in results[labels]])
+            np.mean([change[labels][figure] for change in results])
             for figure in ("auto", "covered", "withheld")
         )
         ratio = error / np.mean(with_all)

@@ -158,7 +158,8 @@ def _run(
     def report(name: str, share: float) -> None:
         options.progress(f"validating {name}", 0.2 + 0.7 * share)
 
-    result = compete(entrants, problem.sample, progress=report)
+    unseen = lessons.unseen if lessons and method == "auto" else 0.0
+    result = compete(entrants, problem.sample, progress=report, unseen=unseen)
     options.progress("exporting", 0.9)
     outcome = finish(problem, result, lessons, method, options.seed)
     options.progress("done", 1.0)

@@ -94,7 +94,7 @@ class Relearned:
     def recalibrated(self, sample: Sample) -> Blend:
         """With a new slope too, as when the target is another metric."""
         left = sample.residuals(self.blend)
-        noise = np.median(np.abs(np.diff(left)))
+        noise = max(np.abs(np.diff(left)).mean(), np.abs(self.residuals).mean() / 2)
         predicted = (sample.labels - left)[:, np.newaxis]
         blend = self.blend * float(1 + robust_slopes(predicted, left, 4 * noise**2 + 1e-9)[0])
         return blend.shifted(np.median(sample.residuals(blend)))
@@ -124,7 +124,6 @@ def source_candidates(
         np.mean([view.residuals for view in views.values()], axis=0),
         same_level,
     )
-    aligned = relearn(_aligned(source, pooled, table), pooled, same_level=False)
     guides = np.union1d(strongest(source, pooled, _FEW // 2), varied(source, pooled, _FEW // 2))
 
     def corrected(fit: Callable[[Sample], Blend], sample: Sample) -> Blend:
@@ -135,10 +134,13 @@ def source_candidates(
     entrants += [
         Entrant("recalibrated", 0.06, base.recalibrated),
         Entrant("corrected", 0.08, partial(corrected, base.recalibrated)),
-        # A short stretch of rows shows one phase of the load, not its mean and spread.
-        Entrant("aligned", 0.05 if len(table) >= _WHOLE_RANGE else 0.005, aligned.recalibrated),
         Entrant(GUIDED, 0.06, lambda sample: forest(sample, guides, _FINE, seed)),
     ]
+    # A short stretch of rows shows one phase of the load, not its mean and spread, so aligning on
+    # it is a last resort for counters that now run on another scale.
+    if len(table) >= _WHOLE_RANGE or not np.isin(guides, settled).all():
+        aligned = relearn(_aligned(source, pooled, table), pooled, same_level=False)
+        entrants.append(Entrant("aligned", 0.03, aligned.recalibrated))
     if curve := LoadCurve.of(source, np.intersect1d(layout.mean_columns, shared)):
         seen = table[:, curve.columns] @ curve.weights
         reshaped = partial(curve.fit, seen=seen, same_level=same_level)

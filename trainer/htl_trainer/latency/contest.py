@@ -32,6 +32,7 @@ class Result:
     weights: Floats
     blended: Floats  # each block under weights that were chosen without it
     blend: Blend
+    members: Sequence[Blend]  # the candidates that have weight, fitted on all rows
 
 
 def compete(
@@ -39,8 +40,12 @@ def compete(
     sample: Sample,
     folds: int = FOLDS,
     progress: Callable[[str, float], None] | None = None,
+    unseen: float = 0.0,
 ) -> Result:
-    """Rows are never shuffled: a row's neighbours would give its label away."""
+    """Rows are never shuffled: a row's neighbours would give its label away.
+
+    See `weigh` for `unseen`.
+    """
     blocks = np.array_split(np.arange(len(sample.rows)), folds)
     held_out = np.empty((len(sample.rows), len(entrants)))
     for number, entrant in enumerate(entrants):
@@ -53,26 +58,33 @@ def compete(
     labels = sample.labels
     blended = np.empty(len(labels))
     for block in blocks:
-        weights = weigh(entrants, np.delete(held_out, block, axis=0), np.delete(labels, block))
+        weights = weigh(
+            entrants, np.delete(held_out, block, axis=0), np.delete(labels, block), unseen
+        )
         blended[block] = held_out[block] @ weights
-    weights = weigh(entrants, held_out, labels)
-    chosen = zip(entrants, weights.tolist(), strict=True)
-    blend = sum((entrant.fit(sample) * weight for entrant, weight in chosen if weight), Blend())
-    return Result(entrants, held_out, weights, blended, blend)
+    weights = weigh(entrants, held_out, labels, unseen)
+    members = [entrants[number].fit(sample) for number in np.flatnonzero(weights).tolist()]
+    blend = sum(map(Blend.__mul__, members, weights[weights > 0].tolist()), Blend())
+    return Result(entrants, held_out, weights, blended, blend, members)
 
 
-def weigh(entrants: Sequence[Entrant], held_out: Floats, labels: Floats) -> Floats:
+def weigh(
+    entrants: Sequence[Entrant], held_out: Floats, labels: Floats, unseen: float = 0.0
+) -> Floats:
     """Minimise (independent rows) x log(mean absolute error) + divergence from the priors.
 
     The first term is the likelihood under Laplace noise. So a few rows barely move the weights
     from the priors unless the errors differ widely, and many rows decide alone.
+
+    `unseen` is added to every mean error. It stands for the error at loads that these rows do not
+    reach, so that a constant which is perfect over one quiet stretch does not win outright.
     """
     errors = held_out - labels[:, np.newaxis]
     # A label that every candidate misses by far, such as a time-out, would drown their differences.
     nearest = np.abs(errors).min(axis=1)
     limit = 5 * np.quantile(np.abs(errors), 0.75)
     errors *= np.divide(limit, nearest, out=np.ones_like(nearest), where=nearest > limit)[:, None]
-    alone = np.abs(errors).mean(axis=0)
+    alone = np.abs(errors).mean(axis=0) + unseen + 1e-9
 
     priors = np.array([entrant.prior for entrant in entrants])
     costly = np.flatnonzero([entrant.costly and entrant.prior > 0 for entrant in entrants])
@@ -80,14 +92,14 @@ def weigh(entrants: Sequence[Entrant], held_out: Floats, labels: Floats) -> Floa
         priors[np.delete(costly, alone[costly].argmin())] = 0
     evidence = independent_rows(errors[:, np.where(priors > 0, alone, np.inf).argmin()])
     # A candidate that is clearly worse alone is not kept just to offset another's errors.
-    doubt = np.log((alone + 1e-9) / (alone[priors > 0].min() + 1e-9)) - _CLOSE
+    doubt = np.log(alone / alone[priors > 0].min()) - _CLOSE
     priors = priors * np.exp(-evidence / _PRIOR_STRENGTH * np.maximum(doubt, 0))
     errors = errors[:: -(-len(errors) // _MOST_ROWS)]
-    weights = _descend(errors, priors, evidence / _PRIOR_STRENGTH)
-    return _descend(errors, priors * (weights >= _LEAST_WEIGHT), evidence / _PRIOR_STRENGTH)
+    weights = _descend(errors, priors, evidence / _PRIOR_STRENGTH, unseen)
+    return _descend(errors, priors * (weights >= _LEAST_WEIGHT), evidence / _PRIOR_STRENGTH, unseen)
 
 
-def _descend(errors: Floats, priors: Floats, evidence: float) -> Floats:
+def _descend(errors: Floats, priors: Floats, evidence: float, unseen: float) -> Floats:
     """Exponentiated gradient descent, in steps that shrink."""
     running = priors > 0
     errors, prior_logs = errors[:, running], np.log(priors[running])
@@ -97,7 +109,7 @@ def _descend(errors: Floats, priors: Floats, evidence: float) -> Floats:
         shares /= shares.sum()
         missed = errors @ shares
         size = np.abs(missed).mean() + 1e-9
-        slope = (missed / np.hypot(missed, size / 10)) @ errors / (len(errors) * size)
+        slope = (missed / np.hypot(missed, size / 10)) @ errors / (len(errors) * (size + unseen))
         pull = evidence * slope + logs - prior_logs
         pull -= shares @ pull
         logs -= np.clip(pull / (1 + evidence / 3), -1, 1) / (1 + step / 100)

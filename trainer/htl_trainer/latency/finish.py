@@ -16,7 +16,7 @@ from htl_trainer.latency.intervals import Errors, Interval, rescaled_to
 from htl_trainer.latency.layout import Layout
 from htl_trainer.latency.memory import Memory, capacity
 from htl_trainer.latency.problem import Problem
-from htl_trainer.latency.statistics import Indices, column_quantiles, evenly
+from htl_trainer.latency.statistics import Indices, Table, column_quantiles, evenly
 from htl_trainer.latency.types import Candidate, Outcome, Validation
 from htl_trainer.networks.network import Network
 from htl_trainer.scores import nmae
@@ -31,12 +31,13 @@ def finish(
     """The outcome without what only a transfer has."""
     dataset, sample, link = problem.dataset, problem.sample, problem.link
     own = Errors(result.blended, sample.labels - result.blended)
-    source = None
+    source, interval = None, Interval.of(own)
     rows, labels = problem.seen_rows, sample.labels
     if lessons is not None:
-        source = rescaled_to(
-            own, Errors(result.blend.predict(lessons.sample.table), lessons.residuals)
-        )
+        carried = Errors(result.blend.predict(lessons.sample.table), lessons.residuals)
+        source = rescaled_to(own, carried, lessons.reach)
+        disputed = source.residuals + _dissent(result, lessons.sample.table, seed)
+        interval = Interval.of(own, Errors(source.predicted, disputed), lessons.reach)
         shift = np.median(source.predicted) - np.median(lessons.sample.labels)
         rows, labels = (
             np.vstack([lessons.rows, rows]),
@@ -51,7 +52,6 @@ def finish(
     importance /= importance.sum() or 1
     rows = rows[:, inputs]
     drivers = Drivers.of(blend, layout, rows, importance)
-    interval = Interval.of(own, source)
     fitted = Fitted(layout, blend, link, limits, floor, interval, importance, drivers)
     checked = evenly(len(rows), min(_PARITY_ROWS, _PARITY_CELLS // len(inputs)))
     graph = export(fitted, rows[checked])
@@ -94,6 +94,15 @@ def _error(problem: Problem, predicted: Floats) -> float:
     if problem.measured.any():
         return nmae(problem.measured, predicted)
     return float(np.abs(predicted).mean())
+
+
+def _dissent(result: Result, table: Table, seed: int) -> Floats:
+    """For each row, how far one of the blend's members, drawn by weight, is from the blend."""
+    weights = result.weights[result.weights > 0]
+    answers = np.array([member.predict(table) for member in result.members])
+    drawn = np.random.default_rng(seed).choice(len(weights), len(table), p=weights)
+    apart: Floats = answers[drawn, np.arange(len(table))] - weights @ answers
+    return apart
 
 
 def _narrowed(blend: Blend, problem: Problem) -> tuple[Blend, Indices, Layout]:

@@ -30,7 +30,13 @@ class Lessons:
     rows: Table  # under the new names
     sample: Sample
     residuals: Floats  # of the source on those rows, held out
+    reach: float  # how much of its range of answers the new labelled rows span, up to 1
     entrants: Sequence[Entrant]
+
+    @property
+    def unseen(self) -> float:
+        """The error to expect of any candidate at loads that the labelled rows do not reach."""
+        return 2 * (1 - self.reach) * float(np.abs(self.residuals).mean())
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,7 +73,9 @@ class Inheritance:
         entrants, base = source_candidates(
             problem.layout, source, known, problem.seen, options.seed, same_level
         )
-        lessons = Lessons(rows, source, base.residuals, entrants)
+        before, after = (base.blend.predict(each.table).std() for each in (source, problem.sample))
+        reach = float(after / before) if after < before else 1.0
+        lessons = Lessons(rows, source, base.residuals, reach, entrants)
         return cls(problem, inherited, mapping, network, lessons)
 
     def trial(self) -> tuple[float, float | None]:
@@ -81,8 +89,8 @@ class Inheritance:
         sample, source = self.problem.sample, self.lessons.sample.labels
         # That one takes only a choice of features from the source, and would hide a poor one.
         entrants = [entrant for entrant in self.lessons.entrants if entrant.name != GUIDED]
-        blended = compete(entrants, sample).blended
-        missed = np.abs(sample.labels - blended).mean() + 1e-9
+        blended = compete(entrants, sample, unseen=self.lessons.unseen).blended
+        missed = np.abs(sample.labels - blended).mean() + self.lessons.unseen + 1e-9
         unexplained = (np.abs(self.lessons.residuals).mean() + 1e-9) / (
             np.abs(source - np.median(source)).mean() + 1e-9
         )

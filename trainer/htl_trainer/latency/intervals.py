@@ -35,10 +35,14 @@ class Interval:
     above: float
 
     @classmethod
-    def of(cls, own: Errors, source: Errors | None = None) -> "Interval":
-        """A few rows show neither the tails nor how errors grow with load: a source's do."""
+    def of(cls, own: Errors, source: Errors | None = None, reach: float = 1.0) -> "Interval":
+        """A few rows show neither the tails nor how errors grow with load: a source's do.
+
+        `reach` is the share of the source's range of load that the own rows span.
+        """
         predicted, residuals = own.predicted, own.residuals
-        weights = np.ones(len(residuals))
+        evidence = independent_rows(residuals)
+        weights = np.full(len(residuals), 2 * evidence / len(residuals) * max(reach, 0.1))
         if source is not None:
             share = min(1.0, _SOURCE_ROWS / len(source.residuals))
             predicted = np.append(predicted, source.predicted)
@@ -47,7 +51,7 @@ class Interval:
         knots, widths = _widths(Errors(predicted, residuals), weights)
         scaled = residuals / np.interp(predicted, knots, widths)
         # The rows to come are further from the fitted ones than any held-out row was.
-        doubt = 1 + _DOUBT / np.sqrt(independent_rows(own.residuals))
+        doubt = 1 + _DOUBT / np.sqrt(evidence)
         below = min(0.0, weighted_quantile(scaled, weights, _TAIL)) * doubt
         above = max(0.0, weighted_quantile(scaled, weights, 1 - _TAIL)) * doubt
         return cls(knots, widths, float(below), float(above))
@@ -57,7 +61,7 @@ class Interval:
         return predicted + self.below * width, predicted + self.above * width
 
 
-def rescaled_to(own: Errors, source: Errors) -> Errors:
+def rescaled_to(own: Errors, source: Errors, reach: float = 1.0) -> Errors:
     """The source's errors at the size of the target's, where the two differ beyond chance."""
     knots, widths = _widths(source, np.ones(len(source.residuals)))
 
@@ -71,8 +75,12 @@ def rescaled_to(own: Errors, source: Errors) -> Errors:
 
     then = typical(windows(sizes(source), len(own.residuals)))
     change = float(typical(sizes(own)) - then.mean())
-    # Held-out rows lie beside fitted ones, so small errors on them prove less than large ones.
-    change = beyond_chance(change, float(then.std()) * (3 if change < 0 else 1))
+    # Small errors prove less than large ones: held-out rows lie beside fitted ones, and a quiet
+    # stretch says nothing about the rest of the range.
+    if change < 0:
+        change = reach * beyond_chance(change, 3 * float(then.std()))
+    else:
+        change = beyond_chance(change, float(then.std()))
     return Errors(source.predicted, source.residuals * np.exp(change))
 
 
