@@ -12,16 +12,15 @@ from msgspec import Meta, field
 
 from htl_agent.address import DEFAULT_LISTEN, Address
 from htl_agent.errors import InputError
+from htl_agent.models.registry import DIAGNOSIS
 from htl_agent.services.settings import MAX_SERVICES, ServiceSettings
 from htl_agent.services.watch_settings import WatchSettings
-from htl_agent.settings import Section
+from htl_agent.settings import Section, paths_beside, read_settings
 from htl_agent.sinks.journal import JournalSettings
 from htl_agent.sinks.kafka import KafkaSettings
 from htl_agent.sources.host import HostSettings
 from htl_agent.sources.tcp.filter import TcpSettings
 from htl_agent.state import default_state_dir
-
-MAX_CONFIG_BYTES = 1 << 20
 
 
 class DiagnosisSettings(Section, frozen=True):
@@ -32,6 +31,7 @@ class DiagnosisSettings(Section, frozen=True):
 
 class Config(Section, frozen=True):
     listen: str = DEFAULT_LISTEN
+    web_config_file: Path | None = None
     state_dir: Path = field(default_factory=default_state_dir)
     hostname: Annotated[str, Meta(pattern=r"\A[\w.-]{1,253}\Z")] = field(
         default_factory=socket.gethostname
@@ -52,6 +52,8 @@ class Config(Section, frozen=True):
             raise ValueError(f"listen: {error}") from None
         names = [service.name for service in self.services]
         for service in self.services:
+            if service.name == DIAGNOSIS:
+                raise ValueError(f"services: the name {DIAGNOSIS} belongs to the flows' model")
             if names.count(service.name) > 1:
                 raise ValueError(f"services: two are named {service.name}")
             if self.needs_kafka(service) and not self.kafka.brokers:
@@ -79,25 +81,12 @@ def load_config(path: Path | None, **overrides: object) -> Config:
 
 
 def _read(path: Path) -> Config:
-    def relative_to_the_file(kind: type, value: object) -> Path:
-        if kind is not Path or not isinstance(value, str) or not value or "\0" in value:
-            raise ValueError("Expected a path in quotes")
-        return path.absolute().parent / Path(value).expanduser()
-
     try:
-        with path.open("rb") as file:
-            content = file.read(MAX_CONFIG_BYTES + 1)
-        if len(content) > MAX_CONFIG_BYTES:
-            raise InputError(f"{path}: a config may be {MAX_CONFIG_BYTES >> 20} MB at most")
-        tables = tomllib.loads(content.decode("utf-8-sig"))
-        return msgspec.convert(tables, Config, dec_hook=relative_to_the_file)
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from error
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path}: not UTF-8 text, at byte {error.start}") from error
+        tables = tomllib.loads(read_settings(path))
+        return msgspec.convert(tables, Config, dec_hook=paths_beside(path))
     except msgspec.ValidationError as error:
         raise InputError(f"{path}: {_by_key(str(error))}") from error
-    except (ValueError, RuntimeError) as error:  # also: nested too deep, or ~ of an unknown user
+    except (ValueError, RecursionError) as error:
         raise InputError(f"{path}: not valid TOML: {error}") from error
 
 

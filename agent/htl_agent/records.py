@@ -33,9 +33,33 @@ class FlowRecord(Record, tag="flow"):
     evidence: str
     previous: str | None
     measures: dict[str, float]
+    losses: Annotated[list[float], msgspec.Meta(description="In each poll of the window")] = []
+    container: str | None = None
+    sender: str | None = None  # with `receiver`, the two hosts that a fleet agent joined
+    receiver: str | None = None
 
     def __post_init__(self) -> None:
         self.measures = {name: value for name, value in self.measures.items() if isfinite(value)}
+
+
+class NetworkRecord(Record, tag="network"):
+    """A fault on the way to a peer network, from all of its flows, the short ones pooled."""
+
+    event: Literal["start", "ongoing", "end"]
+    network: str
+    diagnosis: str
+    scope: Literal["peer", "network", "everything"]
+    peer: str | None
+    evidence: str
+
+
+class DamageRecord(Record, tag="damage"):
+    """Packets that reached the host with a bad checksum or CRC, in the seconds up to `time`."""
+
+    seconds: float
+    errors: float
+    segments: float
+    addresses: list[str]
 
 
 class Driver(msgspec.Struct):
@@ -88,7 +112,7 @@ def wire_json(record_id: str, host: str, record_json: bytes) -> bytes:
 
 def wire_schema() -> dict[str, Any]:
     """The JSON Schema that is published as docs/record.schema.json."""
-    kinds = (HostRecord, FlowRecord, PredictionRecord, LabelRecord)
+    kinds = (HostRecord, FlowRecord, NetworkRecord, DamageRecord, PredictionRecord, LabelRecord)
     (envelope, *references), definitions = msgspec.json.schema_components((Envelope, *kinds))
     definitions["Envelope"]["properties"]["version"] = {"const": WIRE_VERSION}
     for kind in kinds:

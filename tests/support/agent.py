@@ -48,7 +48,7 @@ class RunningAgent:
 
     @property
     def address(self):
-        return re.findall(r"serving http://(\S+)/metrics", self.log)[-1]
+        return re.findall(r"serving https?://(\S+)/metrics", self.log)[-1]
 
     def get(self, path):
         with self._inside(), closing(http.client.HTTPConnection(self.address, timeout=30)) as web:

@@ -7,12 +7,12 @@ from pathlib import Path
 import click
 
 from htl_agent.cli.flow_table import flow_lines, summary
-from htl_agent.cli.options import chosen_config, config_option
+from htl_agent.cli.options import chosen_config, config_option, state_dir_option
 from htl_agent.cli.output import console, json_option, print_json
 from htl_agent.cli.receiver_file import read_damage
-from htl_agent.models.diagnosis.classifier import Classifier
 from htl_agent.models.diagnosis.evidence import Explained
 from htl_agent.models.diagnosis.oneshot import judge_live, judge_text
+from htl_agent.models.diagnosis.serving import ServedClassifier
 from htl_agent.sources.tcp.filter import SocketFilter
 from htl_agent.sources.tcp.ss_text import MAX_LINE_CHARS
 from htl_agent.tcp_stats import WINDOW_SNAPSHOTS
@@ -35,6 +35,7 @@ _UNKNOWN_SHOWN = 10
     help="The receiving host's journal or JSON records, to tell corrupt from loss.",
 )
 @config_option
+@state_dir_option
 @json_option
 def diagnose(
     file: str | None, seconds: int | None, model: Path | None, receiver: Path | None, as_json: bool
@@ -45,7 +46,7 @@ def diagnose(
     input. Without FILE, watch this host's flows.
     """
     config = chosen_config()
-    classifier = Classifier.load(model or config.diagnosis.model)
+    classifier = ServedClassifier(config.state_dir, model or config.diagnosis.model).classifier
     show = _print_json if as_json else _print_report
     if file is None and receiver:
         raise click.UsageError("--receiver goes with a FILE that was saved in the same seconds")

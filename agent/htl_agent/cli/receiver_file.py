@@ -9,10 +9,10 @@ import numpy as np
 from htl_agent.errors import InputError
 from htl_agent.models.diagnosis.corruption import Damage
 from htl_agent.sinks.journal import read_host_rows
+from htl_agent.sources.host.damage import CHECKSUM_ERRORS, DAMAGE_FEATURES, damage_rates
 
 MAX_RECORD_BYTES = 16 << 20
 _SQLITE = b"SQLite format 3"
-_CHECKSUMS, _FRAMES, _SEGMENTS = _WANTED = ("isegcsum/s", "all_rxfram/s", "iseg/s")
 _MAX_STEP_SECONDS = 60
 
 _Row = tuple[str, float, Mapping[str, float | None]]
@@ -25,22 +25,22 @@ class _Record(msgspec.Struct):
 
 
 def read_damage(path: Path) -> Damage:
-    rates: dict[float, list[float | None]] = {}  # by time, since Kafka may repeat a record
+    rates: dict[float, tuple[float, float]] = {}  # by time, since Kafka may repeat a record
     hosts = set()
     for host, time, features in _journal_rows(path) if _is_journal(path) else _json_rows(path):
-        if _CHECKSUMS in features:
+        if CHECKSUM_ERRORS in features:
             hosts.add(host)
-            rates[time] = [features.get(name) for name in _WANTED]
+            rates[time] = damage_rates(*map(features.get, DAMAGE_FEATURES))
     if not rates:
-        raise InputError(f"{path}: no host record has {_CHECKSUMS}, the rate of bad checksums")
+        raise InputError(f"{path}: no host record has {CHECKSUM_ERRORS}, the rate of bad checksums")
     if len(hosts) > 1:
         named = ", ".join(sorted(hosts)[:3])
         raise InputError(f"{path}: holds several hosts ({named}); keep only the receiver's records")
     times = np.array(sorted(rates))
-    checksums, frames, segments = np.nan_to_num(np.array([rates[it] for it in times], float)).T
+    errors, segments = np.array([rates[it] for it in times], float).T
     usual = min(np.median(np.diff(times)), _MAX_STEP_SECONDS) if len(times) > 1 else 1
     seconds = np.minimum(np.diff(times, prepend=times[0] - usual), 2 * usual)
-    return Damage(times, seconds, (checksums + frames) * seconds, segments * seconds)
+    return Damage(times, seconds, errors * seconds, segments * seconds)
 
 
 def _is_journal(path: Path) -> bool:
@@ -52,7 +52,7 @@ def _is_journal(path: Path) -> bool:
 
 def _journal_rows(path: Path) -> Iterator[_Row]:
     for block in read_host_rows(path):
-        names = [name for name in _WANTED if name in block.names]
+        names = [name for name in DAMAGE_FEATURES if name in block.names]
         values = block.values[:, [block.names.index(name) for name in names]]
         for time, row in zip(block.times.tolist(), values.tolist(), strict=True):
             yield block.host, time, dict(zip(names, row, strict=True))

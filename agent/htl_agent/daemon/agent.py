@@ -6,21 +6,20 @@ from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
 from htl_agent.config import Config
-from htl_agent.daemon.flow_events import FlowEvents
-from htl_agent.daemon.flows import FlowWatch
 from htl_agent.daemon.health import after_poll
+from htl_agent.daemon.tcp import Tcp
 from htl_agent.errors import InputError
-from htl_agent.models.diagnosis.classifier import Classifier
+from htl_agent.models.diagnosis.serving import ServedClassifier
 from htl_agent.models.serving import ServedModels
-from htl_agent.sinks.flow_report import FlowReport
 from htl_agent.sinks.journal import Appendable, Journal
 from htl_agent.sinks.kafka import KafkaSink
 from htl_agent.sinks.service_status import ServicesStatus
 from htl_agent.sinks.status import CollectorHealth, Status
+from htl_agent.sinks.web.gate import Gate
+from htl_agent.sinks.web.history import History
 from htl_agent.sinks.web.pages import pages
 from htl_agent.sinks.web.server import WebServer
 from htl_agent.sources.host import HostSampler
-from htl_agent.sources.tcp.filter import SocketFilter
 
 if TYPE_CHECKING:
     from htl_agent.services.running import RunningServices
@@ -41,11 +40,13 @@ class Agent:
         self.config_error: str | None = None
         self.polls_missed = 0
         self._collectors: dict[str, CollectorHealth] = {}
-        self._flows = FlowWatch(SocketFilter(config.tcp), Classifier.load(config.diagnosis.model))
-        self._events = FlowEvents()
+        self._tcp = Tcp(config)
+        self._gate = Gate(config.web_config_file)
+        self._history = History()
         self._kafka: KafkaSink | None = None
         self._services: RunningServices | None = None
         with ExitStack() as opened:
+            opened.callback(self._tcp.close)
             self._journal = Journal(config.state_dir, config.hostname, config.journal)
             opened.callback(self._journal.close)
             self._models = ServedModels(config.state_dir, config.hostname)
@@ -55,43 +56,34 @@ class Agent:
             opened.callback(self._stop_services)
             self._configure_services(config)
             self.poll()
-            self.web = self._listen(config)
+            self._listen(config, self._gate)
             opened.callback(lambda: self.web.close())
             self.close = opened.pop_all().close
 
     def poll(self) -> None:
         started, wall = time.monotonic(), time.time()
         row = self._host.sample(started, wall)
-        errors = dict(self._host.status)
         predictions = self._models.score(row, self._service_names) if row else []
         records: list[Appendable] = [row, *predictions] if row else []
-
-        flows = None
-        if self.config.tcp.enabled:
-            flows, errors["tcp"] = self._poll_flows(started)
-        if not errors.get("tcp"):  # a failed poll says nothing about whether a fault ended
-            records += self._events.records(
-                flows or FlowReport.empty(),
-                started,
-                wall,
-                every_verdict=self.config.diagnosis.record_every_verdict,
-            )
+        of_flows, tcp_errors = self._tcp.poll(row, started, wall)
+        records += of_flows
         self._journal.append(records)
 
         services, fleet = self._services.after_poll(row) if self._services else ServicesStatus()
         predictions += [service.prediction for service in services if service.prediction]
 
-        self._collectors = after_poll(self._collectors, errors)
+        skipped = {}
+        if self.config.tcp.enabled and not tcp_errors and "tcp" in self._collectors:
+            skipped = {"tcp": self._collectors["tcp"]}
+        self._collectors = after_poll(self._collectors, self._host.status | tcp_errors) | skipped
         self.status = Status(
             hostname=self.config.hostname,
-            diagnosis_model=self._flows.classifier.id,
             polled_at=wall,
             poll_seconds=time.monotonic() - started,
             polls_missed=self.polls_missed,
             config_error=self.config_error,
             collectors=self._collectors,
-            flows=flows,
-            max_peer_networks=self.config.diagnosis.max_peer_networks,
+            tcp=self._tcp.status(),
             receive_errors=self._host.receive_errors,
             predictions=predictions,
             models=self._models.status(),
@@ -100,14 +92,7 @@ class Agent:
             services=services,
             fleet=fleet,
         )
-
-    def _poll_flows(self, monotonic: float) -> tuple[FlowReport | None, str | None]:
-        try:
-            return self._flows.poll(monotonic), None
-        except OSError as error:
-            return None, f"sock_diag: {error.strerror}"
-        except Exception as error:  # even a fault of our own must not stop the other collectors
-            return None, f"{type(error).__name__}: {error}"
+        self._history.add(self.status)
 
     def reconfigure(self, config: Config) -> None:
         """All or nothing: what can fail is built before anything is replaced."""
@@ -115,15 +100,15 @@ class Agent:
         for key in _FIXED_UNTIL_RESTART:
             if getattr(config, key) != getattr(old, key):
                 raise InputError(f"{key} changes only with a restart")
-        classifier = Classifier.load(config.diagnosis.model)
-        if config.listen != old.listen:
-            self._move_web(config)
+        classifier = ServedClassifier(config.state_dir, config.diagnosis.model)
+        gate = Gate(config.web_config_file)
         try:
+            self._move_web(config, gate)
             self._configure_services(config)
         except InputError:
-            if config.listen != old.listen:
-                self._move_web(old)
+            self._move_web(old, self._gate)
             raise
+        self._gate = gate
         if config.kafka != old.kafka:
             self._replace_kafka(self._new_kafka(config))
         elif self._kafka:
@@ -131,7 +116,7 @@ class Agent:
         if config.host != old.host:
             self._host.close()
             self._host = HostSampler(config.host)
-        self._flows.classifier, self._flows.sockets = classifier, SocketFilter(config.tcp)
+        self._tcp.reconfigure(config, classifier)
         self._journal.settings = config.journal
         self.config = config
 
@@ -140,7 +125,7 @@ class Agent:
             from htl_agent.services.running import RunningServices  # most agents have none
 
             services = self._services or RunningServices(
-                config.state_dir, config.hostname, self._journal, self._models
+                config.state_dir, config.hostname, self._journal, self._models, [self._tcp.two_ends]
             )
             kafka = config.kafka if any(map(config.needs_kafka, config.services)) else None
             services.configure(config.services, kafka, config.journal)
@@ -154,18 +139,19 @@ class Agent:
             self._services.close()
             self._services = None
 
-    def _listen(self, config: Config) -> WebServer:
-        web = WebServer(config.address, pages(lambda: self.status))
-        log.info("serving http://%s/metrics", web.address.reachable())
-        return web
+    def _listen(self, config: Config, gate: Gate) -> None:
+        self.web = WebServer(config.address, pages(lambda: self.status, self._history), gate)
+        self._listening: str | None = config.listen
+        url = f"{gate.scheme}://{self.web.address.reachable()}"
+        log.info("serving %s/metrics, and a status page at %s/", url, url)
 
-    def _move_web(self, config: Config) -> None:
+    def _move_web(self, config: Config, gate: Gate) -> None:
+        if config.listen == self._listening:
+            self.web.gate = gate
+            return
         self.web.close()  # first, since the new address may overlap the old
-        try:
-            self.web = self._listen(config)
-        except InputError:
-            self.web = self._listen(self.config)
-            raise
+        self._listening = None
+        self._listen(config, gate)
 
     def _new_kafka(self, config: Config) -> KafkaSink | None:
         return KafkaSink(config.kafka, self._journal) if config.kafka.brokers else None

@@ -1,6 +1,5 @@
 """Trying each part that the daemon would use, without disturbing one that runs."""
 
-import http.client
 import os
 import time
 from collections.abc import Iterator
@@ -10,17 +9,18 @@ from typing import Literal
 
 import numpy as np
 
-from htl_agent.address import Address
 from htl_agent.brokers.errors import problem_of
 from htl_agent.config import Config
 from htl_agent.errors import InputError
-from htl_agent.models.diagnosis.classifier import Classifier
+from htl_agent.models.diagnosis.serving import ServedClassifier
 from htl_agent.models.serving import ServedModels
 from htl_agent.rows import HostRow
 from htl_agent.services.fleet import bookmark_path
 from htl_agent.services.settings import ServiceSettings
 from htl_agent.sinks.journal import journal_path, read_host_rows
 from htl_agent.sinks.kafka import probe
+from htl_agent.sinks.web.client import AgentClient
+from htl_agent.sinks.web.gate import Gate
 from htl_agent.sinks.web.server import WebServer
 from htl_agent.sources.fleet.bookmark import load_bookmark
 from htl_agent.sources.fleet.topic import Topic
@@ -28,6 +28,8 @@ from htl_agent.sources.host import HostSampler
 from htl_agent.sources.labels.feed import attempt, remote_source
 from htl_agent.sources.labels.push import socket_path
 from htl_agent.sources.labels.source import LabelError
+from htl_agent.sources.namespaces.census import other_namespaces, unseen_words
+from htl_agent.sources.namespaces.client import fetch_channels
 from htl_agent.sources.tcp.filter import SocketFilter
 from htl_agent.sources.tcp.netlink import SocketDumper
 from htl_agent.tcp_stats import Stat
@@ -52,8 +54,9 @@ def findings(config: Config) -> Iterator[Finding]:
         assert row is not None
         yield from _host(sampler, row)
     yield _sockets(config)
+    yield _namespaces(config)
     yield from _models(config, row)
-    yield _listener(config.address)
+    yield _listener(config)
     yield _journal(config)
     yield _kafka(config)
     for service in config.services:
@@ -81,19 +84,15 @@ def _sockets(config: Config) -> Finding:
         mend = "load the tcp_diag module and allow AF_NETLINK, or set tcp.enabled = false"
         return Finding("tcp", "fail", f"sock_diag: {error.strerror}; {mend}")
     if len(sockets) and np.isnan(sockets.stats[:, Stat.reord_seen]).all():
-        return Finding("tcp", "note", "this kernel lacks counters that Linux 4.19 added")
+        return Finding(
+            "tcp", "note", "before Linux 4.19, duplicates cannot be told and verdicts are weaker"
+        )
     kept = len(SocketFilter(config.tcp).apply(sockets))
     return Finding("tcp", "ok", f"{len(sockets):,} established flows, {kept:,} pass the filters")
 
 
 def _models(config: Config, row: HostRow) -> Iterator[Finding]:
-    try:
-        classifier = Classifier.load(config.diagnosis.model)
-        yield Finding(
-            "diagnosis model", "ok", f"{config.diagnosis.model or 'bundled'}, id {classifier.id}"
-        )
-    except InputError as error:
-        yield Finding("diagnosis model", "fail", f"{error}; mend or remove diagnosis.model")
+    yield _diagnosis_model(config)
     with closing(ServedModels(config.state_dir, config.hostname)) as models:
         fleets = {service.name for service in config.services if service.hosts}
         withheld = {record.model: record.withheld for record in models.score(row, fleets)}
@@ -109,23 +108,44 @@ def _models(config: Config, row: HostRow) -> Iterator[Finding]:
                 yield Finding(check, "ok", f"version {model.version} scores {scored}")
 
 
-def _listener(address: Address) -> Finding:
+def _diagnosis_model(config: Config) -> Finding:
+    check = "diagnosis model"
     try:
-        WebServer(address, {}).close()
+        model = ServedClassifier(config.state_dir, config.diagnosis.model)
     except InputError as error:
-        if _agent_answers(address.reachable()):
-            return Finding("listen", "ok", f"an agent is already serving {address}")
-        return Finding("listen", "fail", f"{error}; choose another with --listen")
-    return Finding("listen", "ok", f"{address} is free")
+        return Finding(check, "fail", f"{error}; mend or remove diagnosis.model")
+    if model.error:
+        return Finding(check, "fail", f"{model.error}; see `htl-trainer models rollback`")
+    origin = f"version {model.version}" if model.version else config.diagnosis.model or "bundled"
+    return Finding(check, "ok", f"{origin}, id {model.classifier.id}")
 
 
-def _agent_answers(address: Address) -> bool:
+def _namespaces(config: Config) -> Finding:
+    channels = fetch_channels(config.tcp.namespaces_socket)
+    for channel in channels:
+        channel.kernel.close()
+    others = other_namespaces()
+    unseen = None if others is None else len(others - {channel.number for channel in channels})
+    if unseen == 0:
+        return Finding("namespaces", "ok", f"none unseen; {len(channels)} through the helper")
+    return Finding("namespaces", "note", unseen_words(unseen))
+
+
+def _listener(config: Config) -> Finding:
+    address = config.address
     try:
-        with closing(http.client.HTTPConnection(*address, timeout=2)) as connection:
-            connection.request("GET", "/metrics")
-            return b"htl_build_info" in connection.getresponse().read(1 << 20)
-    except (OSError, UnicodeError, http.client.HTTPException):
-        return False
+        gate = Gate(config.web_config_file)
+    except InputError as error:
+        return Finding("listen", "fail", str(error))
+    try:
+        WebServer(address, {}, gate).close()
+    except InputError as refusal:
+        try:
+            AgentClient(address, config.web_config_file).get("/")
+        except InputError:
+            return Finding("listen", "fail", f"{refusal}; choose another with --listen")
+        return Finding("listen", "ok", f"an agent is already serving {address}")
+    return Finding("listen", "ok", f"{address} is free")
 
 
 def _journal(config: Config) -> Finding:

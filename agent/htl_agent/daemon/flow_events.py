@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from htl_agent.models.diagnosis.evidence import Explained
 from htl_agent.records import FlowEvent, FlowRecord
 from htl_agent.sinks.flow_report import FlowReport
-from htl_agent.verdicts import Diagnosis
+from htl_agent.verdicts import Diagnosis, Measure
 
 REMINDER_SECONDS = 60
 
@@ -45,7 +45,10 @@ class FlowEvents:
             if events or every_verdict:
                 (flow,) = report.explained([row])
                 previous = fault.told.diagnosis if fault else None
-                records += [_record(wall, event, flow, previous) for event in events or ["verdict"]]
+                records += [
+                    _record(wall, event, flow, previous, _losses(report, row))
+                    for event in events or ["verdict"]
+                ]
                 if events:
                     fault = _Fault(code, flow, monotonic)
             if fault and code > Diagnosis.normal:
@@ -63,7 +66,15 @@ def _events(fault: _Fault | None, code: int, monotonic: float) -> list[FlowEvent
     return [*ended, "start"] if code > Diagnosis.normal else ended
 
 
-def _record(time: float, event: FlowEvent, flow: Explained, previous: str | None) -> FlowRecord:
+def _losses(report: FlowReport, row: int) -> list[float]:
+    steps = int(report.verdicts.measures[row, Measure.snapshots]) - 1
+    losses: list[float] = np.nan_to_num(report.verdicts.losses[row, -steps:]).tolist()
+    return losses
+
+
+def _record(
+    time: float, event: FlowEvent, flow: Explained, previous: str | None, losses: list[float]
+) -> FlowRecord:
     return FlowRecord(
         time,
         event,
@@ -75,11 +86,20 @@ def _record(time: float, event: FlowEvent, flow: Explained, previous: str | None
         flow.evidence,
         previous,
         flow.measures,
+        losses,
+        flow.container,
     )
 
 
 def _vanished(time: float, last: Explained) -> FlowRecord:
     gone = Explained(
-        last.local, last.peer, "unknown", 0.0, "unknown", "the flow closed or stopped sending", {}
+        last.local,
+        last.peer,
+        "unknown",
+        0.0,
+        "unknown",
+        "the flow closed or stopped sending",
+        {},
+        last.container,
     )
-    return _record(time, "end", gone, last.diagnosis)
+    return _record(time, "end", gone, last.diagnosis, [])

@@ -38,7 +38,14 @@ class FlowWatch:
         self._steady.update(ends["cookie"], verdicts)
         if flows.polls % POLLS_PER_REVIEW == 0:
             self._networks = self._judge.review(self._pool.samples(monotonic), ends, verdicts)
-        return FlowReport(len(flows.ends), ends, verdicts, self._networks, self._namespaces.names)
+        return FlowReport(
+            len(flows.ends),
+            ends,
+            verdicts,
+            self._networks,
+            self._namespaces.names,
+            flows.ends["local"],
+        )
 
     def _dump(self, monotonic: float) -> Sockets:
         helper = self.sockets.settings.namespaces_socket

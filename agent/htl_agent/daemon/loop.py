@@ -1,6 +1,7 @@
 """The cadence of polls, on the monotonic clock."""
 
 import logging
+import math
 import signal
 import time
 from collections.abc import Callable
@@ -14,11 +15,14 @@ from htl_agent.systemd import Watchdog, notify, notify_reloading
 
 log = logging.getLogger(__name__)
 
+_SLEW = 0.02  # of a period: all that a step of the wall clock can do to the cadence
+
 
 def run(read_config: Callable[[], Config], signals: Signals) -> None:
     with closing(Agent(read_config())) as agent:
         log.info("state is in %s; `htl-agent top` shows the flows", agent.config.state_dir)
-        due = time.monotonic() + agent.config.poll_seconds
+        period = agent.config.poll_seconds
+        due = time.monotonic() + period + to_the_tick(time.time(), period)
         watchdog = Watchdog()
         notify("READY=1")
         while True:
@@ -31,9 +35,17 @@ def run(read_config: Callable[[], Config], signals: Signals) -> None:
                 log.info("stopping")
                 return
             if (now := time.monotonic()) >= due:
-                due, missed = next_poll(due, now, agent.config.poll_seconds)
+                period = agent.config.poll_seconds
+                due, missed = next_poll(due, now, period)
+                pull = to_the_tick(time.time() + due - now, period)
+                due += min(max(pull, -_SLEW * period), _SLEW * period)
                 agent.polls_missed += missed
                 agent.poll()
+
+
+def to_the_tick(wall: float, period: float) -> float:
+    """The way to the nearest whole period, on which all hosts' rows cover the same time."""
+    return -math.remainder(wall, period)
 
 
 def next_poll(due: float, now: float, period: float) -> tuple[float, int]:

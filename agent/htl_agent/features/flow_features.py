@@ -120,7 +120,7 @@ def _sending(activity: Activity) -> dict[str, Floats]:
     }
 
 
-def _mean(activity: Activity, per_step: Floats) -> Floats:
+def _mean(activity: Activity, per_step: Floats | NDArray[np.bool_]) -> Floats:
     mean: Floats = np.where(activity.real, per_step, 0).sum(axis=0) / activity.real.sum(axis=0)
     return mean
 

@@ -10,16 +10,15 @@ from typing import NamedTuple
 
 from htl_agent.errors import InputError
 from htl_agent.features.names import names_for_model
+from htl_agent.files import Stamp, stamp
 from htl_agent.models.latency import LatencyModel
-from htl_agent.models.registry import Registry
+from htl_agent.models.registry import DIAGNOSIS, Registry
 from htl_agent.records import Driver, PredictionRecord
 from htl_agent.rows import HostRow
 
 log = logging.getLogger(__name__)
 
 _RETRY_SECONDS = 30.0  # a load can fail for a passing cause, such as no free descriptor
-
-Stamp = tuple[int, int, int] | None
 
 
 @dataclass(frozen=True)
@@ -118,7 +117,7 @@ class ServedModels:
 
     def _refresh(self) -> None:
         try:
-            names = self._registry.names()
+            names = [name for name in self._registry.names() if name != DIAGNOSIS]
         except (InputError, OSError) as error:
             if str(error) != self._listing_error:
                 log.warning("%s", error)
@@ -162,13 +161,5 @@ class ServedModels:
         return _Slot(running, index.serving, failure)
 
     def _stamps(self, name: str, wanted: int | None) -> tuple[Stamp, Stamp]:
-        model = None if wanted is None else _stamp(self._registry.model_path(name, wanted))
-        return _stamp(self._registry.index_path(name)), model
-
-
-def _stamp(path: Path) -> Stamp:
-    try:
-        status = path.stat()
-    except OSError:
-        return None
-    return status.st_ino, status.st_size, status.st_ctime_ns
+        model = None if wanted is None else stamp(self._registry.model_path(name, wanted))
+        return stamp(self._registry.index_path(name)), model

@@ -27,6 +27,7 @@ class FlowReport:
     verdicts: Verdicts
     networks: NetworkReview = NO_NETWORKS
     containers: Mapping[int, str] = field(default_factory=dict)  # by network namespace
+    local_addresses: NDArray[np.uint8] = field(default_factory=lambda: np.empty((0, 16), np.uint8))
 
     @classmethod
     def empty(cls) -> "FlowReport":

@@ -26,6 +26,12 @@ def _table(*rows: tuple[str, str]) -> dict[str, Metric]:
 METRICS = _table(
     ("tcp_flows{diagnosis}", "Established TCP flows."),
     ("tcp_flows_limited{limited_by}", "Flows with a verdict, by what holds them back."),
+    ("tcp_poll_interval_seconds", "How often flows are polled. The CPU budget may raise it."),
+    ("tcp_over_budget", "1 while the CPU budget has flows polled less often."),
+    ("unseen_network_namespaces", "Other network namespaces, whose flows the agent cannot see."),
+    ("peer_networks{diagnosis}", "Peer networks with a verdict, their short flows pooled."),
+    ("peer_network_fault{network,diagnosis,scope}", "1 for each of the worst faulty networks."),
+    ("corrupt_flows{sender,receiver}", "Flows whose losses match their receiver's bad packets."),
     ("peer_network_flows{network,diagnosis}", "Flows with a verdict, in the worst peer networks."),
     ("peer_network_retransmit_ratio{network}", "Share of their segments that were retransmitted."),
     ("tcp_checksum_errors_total", "TCP segments that reached this host with a bad checksum."),

@@ -10,6 +10,7 @@ from prometheus_client.core import Metric as Family
 from prometheus_client.exposition import generate_latest
 
 from htl_agent import __version__
+from htl_agent.models.registry import DIAGNOSIS
 from htl_agent.sinks.metrics import METRICS, Sample
 from htl_agent.sinks.service_metrics import fleet_samples, service_samples
 from htl_agent.sinks.status import Status
@@ -49,14 +50,26 @@ def exposition(status: Status) -> bytes:
 
 
 def _flows(status: Status) -> Iterator[Sample]:
-    if (flows := status.flows) is None:
+    tcp = status.tcp
+    yield "model_load_success", tcp.model_error is None, DIAGNOSIS
+    for (sender, receiver), count in tcp.corrupt_flows.most_common(tcp.max_peer_networks):
+        yield "corrupt_flows", count, sender, receiver
+    if (flows := tcp.flows) is None:
         return  # zeros would claim that there are no flows
     for diagnosis, count in flows.counts().items():
         yield "tcp_flows", count, diagnosis
     judged = flows.verdicts.limit[flows.verdicts.diagnosis != Diagnosis.unknown]
     for limit, count in zip(Limit, np.bincount(judged, minlength=len(Limit)).tolist(), strict=True):
         yield "tcp_flows_limited", count, limit.name
-    for peers in flows.worst_networks(status.max_peer_networks):
+    yield "tcp_poll_interval_seconds", tcp.interval_seconds
+    yield "tcp_over_budget", tcp.over_budget
+    if tcp.unseen_namespaces is not None:
+        yield "unseen_network_namespaces", tcp.unseen_namespaces
+    for diagnosis, count in flows.networks.counts.items():
+        yield "peer_networks", count, diagnosis
+    for fault in flows.networks.faults[: tcp.max_peer_networks]:
+        yield "peer_network_fault", 1, fault.network, fault.diagnosis, fault.scope
+    for peers in flows.worst_networks(tcp.max_peer_networks):
         for diagnosis, count in peers.flows.items():
             yield "peer_network_flows", count, peers.network, diagnosis
         yield "peer_network_retransmit_ratio", peers.retransmit_ratio, peers.network
@@ -119,4 +132,4 @@ def _process(status: Status) -> Iterator[Sample]:
     yield "process_cpu_seconds_total", time.process_time()
     pages = int(Path("/proc/self/statm").read_bytes().split()[1])
     yield "process_resident_memory_bytes", pages * resource.getpagesize()
-    yield "build_info", 1, __version__, status.diagnosis_model
+    yield "build_info", 1, __version__, status.tcp.model_id

@@ -1,5 +1,6 @@
 """The agent's state after a poll. It is replaced whole, so other threads need no lock."""
 
+from collections import Counter
 from dataclasses import dataclass
 
 from htl_agent.models.serving import ModelStatus
@@ -19,16 +20,26 @@ class CollectorHealth:
 
 
 @dataclass(frozen=True, slots=True)
+class TcpStatus:
+    flows: FlowReport | None  # None while the collector is down or switched off
+    max_peer_networks: int
+    model_id: str
+    model_error: str | None
+    interval_seconds: float
+    over_budget: bool
+    unseen_namespaces: int | None  # None where there is no telling
+    corrupt_flows: Counter[tuple[str, str]]  # by sending and receiving host
+
+
+@dataclass(frozen=True, slots=True)
 class Status:
     hostname: str
-    diagnosis_model: str
     polled_at: float  # seconds since the epoch
     poll_seconds: float
     polls_missed: int
     config_error: str | None  # why the last reload was refused
     collectors: dict[str, CollectorHealth]
-    flows: FlowReport | None  # None while the tcp collector is down or switched off
-    max_peer_networks: int
+    tcp: TcpStatus
     receive_errors: ReceiveErrors
     predictions: list[PredictionRecord]
     models: list[ModelStatus]

@@ -25,6 +25,8 @@ def agent(tmp_path):
 
 
 def scrape(agent, **changes):
+    if "flows" in changes:
+        changes = {"tcp": replace(agent.status.tcp, **changes)}
     return exposition(replace(agent.status, **changes)).decode()
 
 
@@ -44,7 +46,7 @@ def test_only_the_worst_peer_networks_get_series_and_only_while_they_last(agent)
     assert metric(text, "htl_peer_network_flows", diagnosis="loss", **worst) == 2
     assert metric(text, "htl_peer_network_flows", diagnosis="normal", **worst) == 1
     assert metric(text, "htl_peer_network_retransmit_ratio", network="10.0.0.0/24") == 0.02
-    assert "htl_peer_network" not in scrape(agent, flows=report_of({1: "normal"}))
+    assert "htl_peer_network_" not in scrape(agent, flows=report_of({1: "normal"}))
 
 
 def test_times_are_exported_in_seconds_and_other_units_as_values(agent):

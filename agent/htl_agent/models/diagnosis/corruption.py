@@ -1,17 +1,21 @@
 """Telling corruption from loss by the damaged packets that the receiving host counted."""
 
 from dataclasses import dataclass
+from typing import TypeVar
 
 import msgspec
 import numpy as np
 
 from htl_agent.models.diagnosis.evidence import Explained
+from htl_agent.records import FlowRecord
 from htl_agent.rows import Floats
 
 _MIN_ERRORS = 2
 _COUNT_FACTOR = 2.0
 _OVERLAP = 0.7
 _MATCH_CONFIDENCE = 0.95
+
+_Flow = TypeVar("_Flow", Explained, FlowRecord)
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,7 +60,7 @@ def corruption_evidence(
     )
 
 
-def as_corrupt(flow: Explained, evidence: str) -> Explained:
+def as_corrupt(flow: _Flow, evidence: str) -> _Flow:
     """The match is evidence of its own, whatever the sender alone made of the losses."""
     return msgspec.structs.replace(
         flow,

@@ -10,14 +10,20 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
-from htl_agent.records import FlowRecord, LabelRecord, PredictionRecord
+from htl_agent.records import DamageRecord, FlowRecord, LabelRecord, NetworkRecord, PredictionRecord
 from htl_agent.rows import Floats, HostRow
 
 # A lane is a table with its own numbering and its own share of the bytes.
 LANE_SHARES = {"history": 0.75, "flows": 0.15, "predictions": 0.10}
 HOST, LABEL, FLOW, PREDICTION = range(4)
 LANE_OF = {HOST: "history", LABEL: "history", FLOW: "flows", PREDICTION: "predictions"}
-_KIND_OF = {LabelRecord: LABEL, FlowRecord: FLOW, PredictionRecord: PREDICTION}
+_KIND_OF = {
+    LabelRecord: LABEL,
+    FlowRecord: FLOW,
+    NetworkRecord: FLOW,
+    DamageRecord: FLOW,
+    PredictionRecord: PREDICTION,
+}
 
 
 class Layout(NamedTuple):
@@ -39,7 +45,15 @@ class ForeignRow(NamedTuple):
         return self.row.time
 
 
-Appendable = HostRow | ForeignRow | FlowRecord | PredictionRecord | LabelRecord
+Appendable = (
+    HostRow
+    | ForeignRow
+    | FlowRecord
+    | NetworkRecord
+    | DamageRecord
+    | PredictionRecord
+    | LabelRecord
+)
 
 
 class Entry(NamedTuple):

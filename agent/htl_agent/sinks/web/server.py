@@ -154,7 +154,8 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _is_authenticated(self) -> bool:
         access = self.server.gate.access
-        certificate = getattr(self.connection, "getpeercert", dict)()  # only a verified one shows
+        # Only a verified certificate shows, and only on a TLS socket.
+        certificate = hasattr(self.connection, "getpeercert") and self.connection.getpeercert()
         return bool((access and access.users) or certificate)
 
     def version_string(self) -> str:

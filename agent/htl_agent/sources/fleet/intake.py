@@ -9,7 +9,14 @@ import msgspec
 import numpy as np
 
 from htl_agent.grid import FilledSlots, Grid
-from htl_agent.records import WIRE_VERSION, FlowRecord, HostRecord, LabelRecord, PredictionRecord
+from htl_agent.records import (
+    WIRE_VERSION,
+    DamageRecord,
+    FlowRecord,
+    HostRecord,
+    LabelRecord,
+    PredictionRecord,
+)
 from htl_agent.rows import HostRow
 from htl_agent.sources.fleet.clock import MAX_AHEAD_SECONDS, HostClock
 
@@ -34,7 +41,7 @@ OUTCOMES = (
     "passed_over",
 )
 
-OtherRecord = FlowRecord | PredictionRecord | LabelRecord
+OtherRecord = FlowRecord | DamageRecord | PredictionRecord | LabelRecord
 
 
 class Subscriber(Protocol):
@@ -55,7 +62,7 @@ class _Head(msgspec.Struct):
 
 _head = msgspec.json.Decoder(_Head)
 _record = msgspec.json.Decoder(HostRecord | OtherRecord)
-_KINDS = ("host", "flow", "prediction", "label")
+_KINDS = ("host", "flow", "damage", "prediction", "label")
 
 
 @dataclass(slots=True)

@@ -12,8 +12,8 @@ def identity(process: Path) -> int:
     return (process / "net/dev").stat().st_ino
 
 
-def other_namespaces(proc: Path = Path("/proc")) -> dict[int, Path] | None:
-    """The oldest process in each but ours. None where some processes are hidden from this one."""
+def other_namespaces(proc: Path = Path("/proc")) -> set[int] | None:
+    """All but ours that a process is in. None where some processes are hidden from this one."""
     try:
         own = identity(proc / "thread-self")
         identity(proc / "1")
@@ -21,12 +21,11 @@ def other_namespaces(proc: Path = Path("/proc")) -> dict[int, Path] | None:
             return None
     except OSError:
         return None
-    found = visible_namespaces(proc)
-    found.pop(own, None)
-    return found
+    return visible_namespaces(proc).keys() - {own}
 
 
 def visible_namespaces(proc: Path = Path("/proc")) -> dict[int, Path]:
+    """The first process in each."""
     found: dict[int, Path] = {}
     with os.scandir(proc) as entries:
         pids = sorted(int(entry.name) for entry in entries if entry.name.isdigit())
@@ -34,3 +33,12 @@ def visible_namespaces(proc: Path = Path("/proc")) -> dict[int, Path]:
         with suppress(OSError):  # it has exited
             found.setdefault(identity(proc / str(pid)), proc / str(pid))
     return found
+
+
+def unseen_words(count: int | None) -> str:
+    if count is None:
+        return "cannot tell whether other network namespaces go unseen: some processes are hidden"
+    those = (
+        "1 other network namespace goes" if count == 1 else f"{count} other network namespaces go"
+    )
+    return f"{those} unseen; the `htl-agent namespaces` helper shows containers' flows"

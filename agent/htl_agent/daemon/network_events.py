@@ -1,0 +1,29 @@
+"""A record when a peer network's fault starts, once a minute while it lasts, and when it ends."""
+
+import msgspec
+
+from htl_agent.daemon.flow_events import REMINDER_SECONDS
+from htl_agent.models.diagnosis.networks import NetworkFault
+from htl_agent.records import NetworkRecord
+
+
+class NetworkEvents:
+    def __init__(self) -> None:
+        self._told: dict[tuple[str, str], tuple[NetworkFault, float]] = {}
+
+    def records(
+        self, faults: list[NetworkFault], monotonic: float, wall: float
+    ) -> list[NetworkRecord]:
+        now = {(fault.network, fault.diagnosis): fault for fault in faults}
+        records = []
+        for key in self._told.keys() - now.keys():
+            ended, _ = self._told.pop(key)
+            ended = msgspec.structs.replace(ended, evidence="the fault no longer shows")
+            records.append(NetworkRecord(wall, "end", **msgspec.structs.asdict(ended)))
+        for key, fault in now.items():
+            told, told_at = self._told.get(key, (None, 0))
+            if not told or told.scope != fault.scope or monotonic - told_at >= REMINDER_SECONDS:
+                self._told[key] = fault, monotonic
+                fields = msgspec.structs.asdict(fault)
+                records.append(NetworkRecord(wall, "ongoing" if told else "start", **fields))
+        return records

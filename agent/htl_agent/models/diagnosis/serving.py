@@ -1,0 +1,39 @@
+"""Which diagnosis model serves: the config's, else the registry's, else the bundled one."""
+
+import logging
+from pathlib import Path
+
+from htl_agent.errors import InputError
+from htl_agent.files import Stamp, stamp
+from htl_agent.models.diagnosis.classifier import Classifier
+from htl_agent.models.diagnosis.registry import BUNDLED_VERSION, DiagnosisRegistry
+from htl_agent.models.registry import DIAGNOSIS
+
+log = logging.getLogger(__name__)
+
+
+class ServedClassifier:
+    """A promoted model that does not load leaves the last one serving, and `error` says why."""
+
+    def __init__(self, state_dir: Path, configured: Path | None) -> None:
+        self.classifier = Classifier.load(configured)
+        self.version = BUNDLED_VERSION
+        self.error: str | None = None
+        self._registry = None if configured else DiagnosisRegistry(state_dir)
+        self._index = DiagnosisRegistry(state_dir).index_path(DIAGNOSIS)
+        self._stamp: Stamp = None
+        self.refresh()
+
+    def refresh(self) -> None:
+        if self._registry is None or (now := stamp(self._index)) == self._stamp:
+            return
+        self._stamp, self.error = now, None
+        try:
+            wanted = self._registry.index().serving or BUNDLED_VERSION
+            if wanted != self.version:
+                model = self._registry.load(DIAGNOSIS, wanted)
+                self.classifier, self.version = Classifier(model, f"{DIAGNOSIS}@{wanted}"), wanted
+                log.info("model %s: serving version %d", DIAGNOSIS, wanted)
+        except InputError as error:
+            self.error = str(error)
+            log.warning("model %s: %s; version %d serves", DIAGNOSIS, error, self.version)
