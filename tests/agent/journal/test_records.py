@@ -35,7 +35,7 @@ def test_real_records_follow_the_schema(tmp_path):
     assert [record["time"] for record in records] == [1.5, 2, 3, 4, 5]
     for record in records:
         jsonschema.validate(record, SCHEMA)
-        for key in record:
+        for key in record.keys() - {"degraded"}:  # which may be left out for null
             with pytest.raises(jsonschema.ValidationError):
                 jsonschema.validate({k: v for k, v in record.items() if k != key}, SCHEMA)
     assert records[0]["features"] == {'e"th\\0': 0.1, "zero": 0}

@@ -17,6 +17,7 @@ from htl_agent.sources.fleet.topic import Topic
 log = logging.getLogger(__name__)
 
 _REVIEW_SECONDS = 5.0
+_UNFLUSHED_BYTES = 4_000_000
 _RETRY_SECONDS = (0.5, 15.0)
 
 
@@ -41,6 +42,7 @@ class FleetConsumer:
         self._flush = flush
         self._pause = _RETRY_SECONDS[0]
         self._tidied = 0.0
+        self._unflushed = 0
         self._stopping = threading.Event()
         self._handing = threading.Lock()
         threading.Thread(target=self._run, name="fleet", daemon=True).start()
@@ -65,7 +67,7 @@ class FleetConsumer:
 
     def _follow(self, topic: Topic) -> None:
         while not self._stopping.is_set():
-            self._intake.outcomes["passed_over"] += topic.follow(self.bookmark.positions)
+            topic.follow(self.bookmark.positions)
             self.connected = True
             review = time.monotonic() + _REVIEW_SECONDS
             while time.monotonic() < review:
@@ -88,11 +90,16 @@ class FleetConsumer:
             if self._stopping.is_set():
                 return False
             self.bookmark.positions = dict(topic.positions)
+            self._intake.outcomes["passed_over"] += topic.passed_over
+            topic.passed_over = 0
             if not 0 <= now - self._tidied < 1:
                 self._intake.tidy(now)
                 self._tidied, self.lag = now, self._intake.lag()
                 self.bookmark.clocks = self._intake.clocks()
-        self._flush(1.0)  # a catch-up must not outrun the disk
+        self._unflushed += sum(len(message.value or b"") for message in messages)
+        if self._unflushed > _UNFLUSHED_BYTES:  # a catch-up must not outrun the disk
+            self._flush(1.0)
+            self._unflushed = 0
         return True
 
     def _save(self) -> None:

@@ -28,6 +28,7 @@ class Topic:
         self._settings = settings
         self._timeout = timeout
         self.positions: dict[int, int] = {}  # of the next record in each partition
+        self.passed_over = 0  # records of too long a backlog, or deleted before they were read
         options = client_options(settings)
         self._password = options.get("sasl_plain_password")
         timeout_ms = round(timeout * 1000)
@@ -46,13 +47,12 @@ class Topic:
                 reconnect_backoff_ms=500,
             )
 
-    def follow(self, positions: Mapping[int, int]) -> int:
-        """Read on from `positions`. Returns how many records of a long backlog are passed over.
+    def follow(self, positions: Mapping[int, int]) -> None:
+        """Read on from `positions`.
 
         Called again from time to time, it finds new partitions and notices a dead broker.
         """
         topic = self._settings.topic
-        passed_over = 0
         with self._explained(f"cannot read topic {topic}"):
             if not self.positions:
                 self._consumer.assign([TopicPartition(topic, 0)])  # which asks for this topic alone
@@ -63,18 +63,17 @@ class Topic:
                 raise BrokerError(f"{', '.join(self._settings.brokers)}: cannot find topic {topic}")
             ends = self._consumer.end_offsets(partitions, self._timeout * 1000)
             if numbers == self.positions.keys():
-                return 0
+                return
             starts = self._consumer.beginning_offsets(partitions, self._timeout * 1000)
             self._consumer.assign(partitions)
             for partition in partitions:
                 start, end = starts[partition], ends[partition]
                 saved = positions.get(partition.partition, start)
-                wanted = saved if start <= saved <= end else start  # the topic may be a new one
-                position = max(wanted, end - MAX_BACKLOG // len(partitions))
-                passed_over += position - wanted
+                wanted = saved if saved <= end else start  # the topic may be a new one
+                position = max(start, wanted, end - MAX_BACKLOG // len(partitions))
+                self.passed_over += position - wanted
                 self._consumer.seek(partition, position)
                 self.positions[partition.partition] = position
-        return passed_over
 
     def poll(self) -> list[Message]:
         with self._explained(f"cannot read topic {self._settings.topic}"):
@@ -83,6 +82,7 @@ class Topic:
         for partition, records in batches.items():
             caught_up = records[-1].offset + 1 >= (self._consumer.highwater(partition) or 0)
             messages += [Message(record.key, record.value, caught_up) for record in records]
+            self.passed_over += max(0, records[0].offset - self.positions[partition.partition])
             self.positions[partition.partition] = records[-1].offset + 1
         return messages
 
