@@ -1,0 +1,16 @@
+# One notification for each kind of alert and service, however many hosts see it.
+route:
+  receiver: operator
+  group_by: [alertname, model]
+  group_wait: 30s
+  group_interval: 5m
+  routes:
+    - matchers: [severity="info"]
+      receiver: nobody
+
+receivers:
+  - name: operator
+    # Nothing is sent until you name a place, such as:
+    # webhook_configs:
+    #   - url: https://chat.example.org/hooks/on-call
+  - name: nobody

@@ -1,0 +1,239 @@
+# Alerts for htl-agent. `critical` is worth a page, `warning` a ticket. Runbooks: docs/alerts.md
+groups:
+  - name: htl-network
+    rules:
+      # The agent reports a network only on enough traffic. The window bridges short pauses in it.
+      - alert: HtlPathFault
+        expr: |
+          max by (job, instance, network, diagnosis) (
+            max_over_time(htl_peer_network_fault{scope!="everything"}[1m])
+          ) == 1
+          unless on (job, instance) max_over_time(htl_peer_network_fault{scope="everything"}[5m]) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} sees {{ $labels.diagnosis }} towards {{ $labels.network }}"
+          runbook: docs/alerts.md#htlpathfault
+
+      - alert: HtlHostLinkFault
+        expr: |
+          max by (job, instance, diagnosis) (
+            max_over_time(htl_peer_network_fault{scope="everything"}[1m])
+          ) == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} sees {{ $labels.diagnosis }} towards nearly every network"
+          runbook: docs/alerts.md#htlhostlinkfault
+
+      - alert: HtlCorruptFlows
+        expr: max by (sender, receiver) (max_over_time(htl_corrupt_flows[1m])) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "Packets from {{ $labels.sender }} reach {{ $labels.receiver }} damaged"
+          runbook: docs/alerts.md#htlcorruptflows
+
+      # The hold outlasts the window, so no single burst fires it. The internet sends every host a
+      # few bad checksums, hence their higher bar.
+      - alert: HtlDamagedPackets
+        expr: |
+          label_replace(
+            max by (job, instance) (
+              increase(htl_interface_crc_errors_total[5m]) > 30
+              or increase(htl_tcp_checksum_errors_total[5m]) > 300
+            ),
+            "receiver", "$1", "instance", "(.+?)(:[0-9]+)?"
+          )
+          unless on (receiver) max_over_time(htl_corrupt_flows[5m]) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} keeps receiving damaged packets"
+          runbook: docs/alerts.md#htldamagedpackets
+
+  - name: htl-latency
+    rules:
+      # Objectives are in objectives.yml. A measurement overrules a prediction, and a degraded model
+      # pages only if measurements agree with it.
+      - alert: HtlLatencyOverObjective
+        expr: |
+          quantile_over_time(0.5, htl_predicted_latency_seconds[2m])
+            > on (model) group_left () model:htl_latency_objective:seconds
+          unless
+            quantile_over_time(0.5, htl_measured_latency_seconds[2m])
+              <= on (model) group_left () model:htl_latency_objective:seconds
+          unless
+            (htl_model_degraded == 1 unless last_over_time(htl_measured_latency_seconds[2m]))
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "The latency of {{ $labels.model }} is {{ $value | humanizeDuration }}, over its objective"
+          runbook: docs/alerts.md#htllatencyoverobjective
+
+      - alert: HtlLatencyObjectiveMissing
+        expr: |
+          count by (model) (htl_predicted_latency_seconds)
+          unless on (model) model:htl_latency_objective:seconds
+        for: 1h
+        labels: {severity: info}
+        annotations:
+          summary: "{{ $labels.model }} has no latency objective, so it can never page"
+          runbook: docs/alerts.md#htllatencyobjectivemissing
+
+      - alert: HtlLatencyUnexplained
+        expr: |
+          avg_over_time(htl_slower_than_hosts_explain[2m]) > 0.5
+          and increase(htl_labels_total[10m]) >= 20
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Clients of {{ $labels.model }} are slower than its hosts explain"
+          runbook: docs/alerts.md#htllatencyunexplained
+
+  - name: htl-models
+    rules:
+      # One failure matters only while a good model is wanting; three in an hour always do.
+      - alert: HtlTransferFailed
+        expr: |
+          sum without (decision) (increase(htl_watcher_decisions_total{decision="failed"}[1h])) > 0
+          unless htl_model_degraded == 0
+          or
+          sum without (decision) (increase(htl_watcher_decisions_total{decision="failed"}[1h])) > 2.5
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Training a model for {{ $labels.model }} failed"
+          runbook: docs/alerts.md#htltransferfailed
+
+      # Age alone makes no model stale: it is stale once nothing can tell whether it is still right.
+      - alert: HtlModelStale
+        expr: increase(htl_labels_total[30m]) == 0 and htl_labels_total offset 30m
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "No measured latency has checked the model of {{ $labels.model }} for over 30 minutes"
+          runbook: docs/alerts.md#htlmodelstale
+
+      # Both times come from the agent's host, so a skewed clock does not matter.
+      - alert: HtlWatcherDown
+        expr: |
+          htl_last_poll_timestamp_seconds
+            - on (job, instance) group_right () htl_watcher_last_run_timestamp_seconds > 300
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Nothing is watching the model of {{ $labels.model }}"
+          runbook: docs/alerts.md#htlwatcherdown
+
+      - alert: HtlModelNotScoring
+        expr: |
+          (
+            htl_model_load_success == 0
+            or max without (reason) (htl_prediction_withheld{reason!="no_model"}) == 1
+          )
+          unless on (job, instance) htl_fleet_connected == 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The model of {{ $labels.model }} cannot be loaded or scored"
+          runbook: docs/alerts.md#htlmodelnotscoring
+
+      # The hold covers the longest rolling deploy and the transfer after it. An alert that names
+      # the cause takes this one's place.
+      - alert: HtlModelDegraded
+        expr: |
+          avg_over_time(htl_model_degraded[10m]) > 0.5
+          unless on (job, instance, model) ALERTS{
+            alertname=~"HtlTransferFailed|HtlModelStale|HtlWatcherDown|HtlModelNotScoring",
+            alertstate="firing"
+          }
+          unless on (job, instance) htl_fleet_connected == 0
+        for: 2h
+        labels: {severity: warning}
+        annotations:
+          summary: "The prediction for {{ $labels.model }} has been degraded for two hours"
+          runbook: docs/alerts.md#htlmodeldegraded
+
+  - name: htl-delivery
+    rules:
+      # A backlog that drains needs nobody.
+      - alert: HtlKafkaBacklog
+        expr: htl_kafka_backlog_records > 300 and deriv(htl_kafka_backlog_records[5m]) >= 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value | humanize }} records on {{ $labels.instance }} are waiting for Kafka"
+          runbook: docs/alerts.md#htlkafkabacklog
+
+      - alert: HtlKafkaDrops
+        expr: increase(htl_kafka_dropped_records_total[15m]) > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "Records of {{ $labels.instance }} will never reach Kafka: {{ $labels.reason }}"
+          runbook: docs/alerts.md#htlkafkadrops
+
+      - alert: HtlFleetBehind
+        expr: htl_fleet_connected == 0 or htl_fleet_lag_seconds > 30
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} is not getting the fleet's rows in time"
+          runbook: docs/alerts.md#htlfleetbehind
+
+      - alert: HtlJournalFailing
+        expr: |
+          max by (job, instance) (
+            htl_journal_writable == 0
+            or htl_fleet_journal_writable == 0
+            or increase(htl_journal_dropped_records_total[5m]) > 0
+            or increase(htl_fleet_journal_dropped_records_total[5m]) > 0
+          )
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The journal of {{ $labels.instance }} is losing records"
+          runbook: docs/alerts.md#htljournalfailing
+
+  - name: htl-agent
+    rules:
+      - alert: HtlAgentDown
+        expr: up{job="htl-agent"} == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The agent on {{ $labels.instance }} cannot be scraped"
+          runbook: docs/alerts.md#htlagentdown
+
+      - alert: HtlNoAgents
+        expr: absent(up{job="htl-agent"})
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Prometheus has no target in the job htl-agent"
+          runbook: docs/alerts.md#htlnoagents
+
+      - alert: HtlAgentStuck
+        expr: changes(htl_last_poll_timestamp_seconds[5m]) == 0 and on (job, instance) up == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The agent on {{ $labels.instance }} answers, but has stopped polling"
+          runbook: docs/alerts.md#htlagentstuck
+
+      - alert: HtlCollectorDown
+        expr: htl_collector_success == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The {{ $labels.collector }} collector on {{ $labels.instance }} is failing"
+          runbook: docs/alerts.md#htlcollectordown
+
+      - alert: HtlReloadRefused
+        expr: htl_config_last_reload_successful == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The agent on {{ $labels.instance }} refused its new config"
+          runbook: docs/alerts.md#htlreloadrefused
