@@ -1,0 +1,113 @@
+"""A real agent on a lossy path, watched by real Prometheus."""
+
+import re
+import socket
+import time
+
+import msgspec
+import pytest
+
+from htl_agent.files import write_atomically
+from htl_agent.models.registry import Registry
+from htl_agent.services.watch_state import STATE_FILE, WatchState, watch_folder
+from htl_trainer.lab.path import NetworkPath
+from htl_trainer.lab.traffic import Transfer
+from tests.ops.monitoring import alertmanager, ask, dashboard, panel_queries, prometheus
+from tests.support.agent import RunningAgent
+from tests.support.kafka import mock_broker
+from tests.support.linear_model import linear_model
+from tests.support.programs import wait_for
+
+pytestmark = [pytest.mark.root, pytest.mark.needs("nft", "prometheus", "prometheus-alertmanager")]
+
+LISTEN = 'listen = "127.0.0.1:19847"\n'
+SERVICE = """
+[[services]]
+name = "example"
+step_seconds = 0.25
+labels = { push = true, unit = "ms" }
+"""
+# These take a network card, and a fleet agent that sees both ends of a damaged flow.
+NOT_ON_ONE_VIRTUAL_HOST = re.compile("htl_interface_crc_errors_total|htl_corrupt_flows")
+
+
+@pytest.fixture
+def path():
+    with NetworkPath("direct") as path, path.sender.entered():
+        path.shape(50)
+        with Transfer(path, "cubic"):
+            yield path
+
+
+def result(query):
+    return ask("query", query=query)["result"]
+
+
+def test_loss_reaches_the_webhook_as_one_alert_and_is_then_resolved(path, tmp_path):
+    with RunningAgent(tmp_path, LISTEN), alertmanager(tmp_path) as received, prometheus(tmp_path):
+        wait_for(lambda: result('htl_peer_networks{diagnosis="normal"} > 0'), "a healthy path")
+        assert not received
+        path.drop(2)
+        wait_for(lambda: received, "the alert", 150)
+        assert received[0]["status"] == "firing"
+        path.drop(0)
+        wait_for(lambda: received[-1]["status"] == "resolved", "its end", 150)
+
+    for alert in received:
+        assert alert["labels"] == {
+            "alertname": "HtlPathFault",
+            "severity": "warning",
+            "job": "htl-agent",
+            "instance": "127.0.0.1:19847",
+            "network": "203.0.113.0/24",
+            "diagnosis": "loss",
+        }
+        assert alert["annotations"]["summary"] == "127.0.0.1:19847 sees loss towards 203.0.113.0/24"
+
+
+def filled_in(query, instance=r"(127\\.0\\.0\\.1:19847|other)", model="example"):
+    """The variables as Grafana writes them."""
+    query = query.replace("$instance", instance).replace("$model", model)
+    return query.replace("$__rate_interval", "1m")
+
+
+def test_every_query_of_the_dashboard_runs_and_finds_data(path, tmp_path):
+    state = tmp_path / "state"
+    Registry(state).add("example", linear_model({"cswch/s": 0}, 10), "a test", promote=True)
+    queries = [target["expr"] for target in panel_queries()]
+    empty = {query for query in queries if not NOT_ON_ONE_VIRTUAL_HOST.search(query)}
+    promotions = 0
+
+    def all_have_data():
+        nonlocal promotions
+        promotions += 1
+        watcher = WatchState(
+            heartbeat=time.time(), phase="steady", decisions={"promoted": promotions}
+        )
+        write_atomically(watch_folder(state, "example") / STATE_FILE, msgspec.json.encode(watcher))
+        labels.sendto(b"10\n", str(state / "labels/example.sock"))
+        empty.difference_update([query for query in empty if result(filled_in(query))])
+        print("still empty:", empty)
+        return not empty
+
+    path.drop(2)
+    with (
+        mock_broker() as broker,
+        RunningAgent(tmp_path, f"{LISTEN}poll_seconds = 0.25\n{broker.toml()}{SERVICE}"),
+        prometheus(tmp_path),
+        socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as labels,
+    ):
+        wait_for(all_have_data, "data for every panel", 150)
+        now = time.time()
+        for query in queries:
+            over_time = {"start": now - 60, "end": now, "step": 1}
+            drawn = ask("query_range", query=filled_in(query, ".+", ".+"), **over_time)["result"]
+            assert drawn or NOT_ON_ONE_VIRTUAL_HOST.search(query), query
+            assert not result(filled_in(query, "other", "other")), f"{query} ignores the choice"
+
+        offered = {}
+        for variable in dashboard()["templating"]["list"]:
+            if call := re.fullmatch(r"label_values\((.*), (\w+)\)", variable["query"]):
+                match = {"match[]": filled_in(call[1])}
+                offered[variable["name"]] = ask(f"label/{call[2]}/values", **match)
+        assert offered == {"instance": ["127.0.0.1:19847"], "model": ["example"]}

@@ -1,0 +1,96 @@
+"""The rules and the dashboard against the metrics, the runbooks and promtool."""
+
+import re
+import subprocess
+from typing import get_args
+
+import pytest
+
+from htl_agent.models.diagnosis.networks import Scope
+from htl_agent.services.watch_state import KINDS
+from htl_agent.sinks.metrics import METRICS
+from htl_agent.verdicts import Diagnosis
+from tests.ops.monitoring import PROMETHEUS, ROOT, alert_rules, dashboard, panel_queries, shipped
+
+RULE_TESTS = sorted(path.name for path in PROMETHEUS.glob("*_test.yml"))
+ALERTS = {rule["alert"] for rule in alert_rules()}
+LABELS = {
+    **{metric.name: {*metric.labels, "job", "instance"} for metric in METRICS.values()},
+    "model:htl_latency_objective:seconds": {"model"},
+    "up": {"job", "instance"},
+}
+VALUES = {"scope": get_args(Scope), "decision": KINDS, "diagnosis": Diagnosis.__members__}
+
+
+def unknown_names(query, text=""):
+    """What a query, or the text filled in from its result, names that the agent does not export."""
+    unknown, available = set(), set(re.findall(r'"(\w+)", "\$1"', query))
+    for name, selector in re.findall(r"\b([\w:]*htl_[\w:]+|up\b)(\{.*?\})?", query):
+        if name not in LABELS:
+            unknown.add(name)
+            continue
+        available |= LABELS[name]
+        for label, value in re.findall(r'(\w+)[=!~]+"(.*?)"', selector):
+            if label not in LABELS[name] or value not in VALUES.get(label, [value]):
+                unknown.add(f"{label}={value}")
+    groupings = " ".join(re.findall(r"\b(?:by|on|without) \((.*?)\)", query))
+    used = re.findall(r"\w+", groupings) + re.findall(r"(?:\$labels\.|\{\{)(\w+)", text)
+    return unknown | set(used) - available
+
+
+def test_misspelt_names_would_be_noticed():
+    query = 'sum by (peer) (htl_tcp_flows{diagnosis="lost", port="1"}) + htl_flows'
+    wrong = {"peer", "diagnosis=lost", "port=1", "htl_flows", "model", "state"}
+    assert unknown_names(query, "{{ $labels.model }} {{state}}") == wrong
+
+
+def test_rules_and_the_dashboard_name_only_what_the_agent_exports():
+    uses = [(rule["expr"], rule["annotations"]["summary"]) for rule in alert_rules()]
+    uses += [(target["expr"], target["legendFormat"]) for target in panel_queries()]
+    uses += [(variable["query"], "") for variable in dashboard()["templating"]["list"]]
+    uses += [
+        (series["series"], "")
+        for name in RULE_TESTS
+        for case in shipped(name)["tests"]
+        for series in case["input_series"]
+    ]
+    assert {query: names for query, text in uses if (names := unknown_names(query, text))} == {}
+
+
+@pytest.mark.needs("promtool")
+@pytest.mark.parametrize("name", RULE_TESTS)
+def test_promtool_passes(name):
+    done = subprocess.run(["promtool", "test", "rules", PROMETHEUS / name], capture_output=True)
+    assert done.returncode == 0, (done.stdout + done.stderr).decode()
+
+
+def test_each_alert_has_a_case_that_fires_and_one_that_must_not():
+    cases = {
+        (check["alertname"], bool(check["exp_alerts"]))
+        for name in RULE_TESTS
+        for case in shipped(name)["tests"]
+        for check in case["alert_rule_test"]
+    }
+    assert cases == {(alert, fires) for alert in ALERTS for fires in (True, False)}
+
+
+def test_each_alert_links_to_a_runbook_that_states_its_severity_and_hold():
+    page = (ROOT / "docs/alerts.md").read_text()
+    runbooks = dict(re.findall(r"^### (Htl\w+)\n\n(.*)", page, re.MULTILINE))
+    assert runbooks.keys() == ALERTS
+    for rule in alert_rules():
+        assert rule["annotations"]["runbook"] == f"docs/alerts.md#{rule['alert'].lower()}"
+        opening = f"*{rule['labels']['severity']}, after {rule['for']}.*"
+        assert runbooks[rule["alert"]].startswith(opening)
+
+
+def test_dashboard_variables_stay_text():
+    """Grafana escapes a multi-value variable for =~, all but its double quotes."""
+    variables = [it for it in dashboard()["templating"]["list"] if it["type"] == "query"]
+    for variable in variables:
+        assert variable["multi"]
+        offered = re.compile(variable["regex"].strip("/")).search
+        assert offered("[::1]:19847")
+        assert not offered('web1"} or vector(1) #')
+    for query in [it["expr"] for it in panel_queries()] + [it["query"] for it in variables]:
+        assert "$" not in re.sub(r'=~"\$(instance|model)"|\[\$__rate_interval\]', "", query)
