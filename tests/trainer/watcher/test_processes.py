@@ -1,6 +1,7 @@
 """The real watcher beside a real agent, whose labels are pushed."""
 
 import json
+import os
 import random
 import signal
 import socket
@@ -186,6 +187,22 @@ serve(lambda: sys.exit(f"lowered: {os.nice(0) == min(before + 10, 19)}"))
         trainers = Trainers((sys.executable, "-c", code))
         assert trainers.start(job, seconds)
         assert words in wait_for(lambda trainers=trainers: trainers.result("kv"), "its end", 240)
+
+
+def test_under_systemd_it_is_ready_and_feeds_the_watchdog_with_nothing_to_watch(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("unit")
+    variables = {"NOTIFY_SOCKET": str(folder / "notify"), "WATCHDOG_USEC": "4000000"}
+    command = [sys.executable, "-m", "htl_trainer", "watch", "--state-dir", folder]
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager:
+        manager.bind(variables["NOTIFY_SOCKET"])
+        manager.settimeout(120)
+        with subprocess.Popen(command, env=os.environ | variables) as watcher:
+            try:
+                heard = sorted(manager.recv(99) for _ in range(3))
+            finally:
+                watcher.terminate()
+    assert heard == [b"READY=1", b"WATCHDOG=1", b"WATCHDOG=1"]
+    assert watcher.returncode == 0
 
 
 def test_what_cannot_work_is_refused_in_one_line(tmp_path):

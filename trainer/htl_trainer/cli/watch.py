@@ -1,6 +1,7 @@
 """`htl-trainer watch`."""
 
 import logging
+import os
 import sys
 from datetime import UTC, datetime
 from functools import partial
@@ -10,6 +11,7 @@ import click
 
 from htl_agent.cli.options import chosen_config, config_option, state_dir_option
 from htl_agent.cli.output import json_option, plain, print_json
+from htl_agent.errors import InputError
 from htl_agent.signals import Signals
 
 if TYPE_CHECKING:
@@ -36,8 +38,12 @@ def watch(context: click.Context, as_json: bool) -> None:
         with context.scope(cleanup=False):  # a reload runs in another thread
             return chosen_config()
 
+    config = read_config()
+    # The unit may be started before the first service is configured.
+    if not any(it.labels for it in config.services) and "NOTIFY_SOCKET" not in os.environ:
+        raise InputError(loop.NOTHING_TO_WATCH)
     report = partial(print_decision, as_json=as_json)
-    loop.run(loop.Watcher(read_config(), jobs.Trainers(jobs.CHILD), report), read_config, signals)
+    loop.run(loop.Watcher(config, jobs.Trainers(jobs.CHILD), report), read_config, signals)
 
 
 def print_decision(decision: "WatchDecision", as_json: bool) -> None:

@@ -27,6 +27,7 @@ from htl_trainer.watcher.service import ServiceWatch
 
 log = logging.getLogger(__name__)
 
+NOTHING_TO_WATCH = "nothing to watch: the config has no [[services]] with labels"
 _LOCK_FILE = "watch.lock"
 _TICK_SECONDS = 1.0
 _STOP_SECONDS = 1.0
@@ -77,7 +78,7 @@ class Watcher:
         """A service whose entry is unchanged goes on undisturbed."""
         services = [service for service in config.services if service.labels]
         if not services:
-            raise InputError("nothing to watch: --config must name [[services]] with labels")
+            log.warning("%s; waiting for a reload", NOTHING_TO_WATCH)
         same = self._posts if config.state_dir == self._config.state_dir else {}
         posts = {it: same.get(it) or _Post(config.state_dir, it) for it in services}
         for post in set(self._posts.values()) - set(posts.values()):
@@ -86,6 +87,7 @@ class Watcher:
         self._posts, self._config = posts, config
 
     def tick(self) -> None:
+        self._watchdog.feed()
         for service, post in self._posts.items():
             self._watchdog.feed()
             try:
