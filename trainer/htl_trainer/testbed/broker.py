@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from confluent_kafka import KafkaException, Producer
 
+from htl_agent.brokers.settings import KafkaSettings
 from htl_agent.errors import InputError
-from htl_agent.sinks.kafka.settings import KafkaSettings
 from htl_trainer.testbed.mock_kafka import API_VERSION, MockKafka
 from htl_trainer.testbed.relay import Endpoint
 
