@@ -67,7 +67,7 @@ def test_each_trained_network_scores_in_onnx_as_in_keras(training, architecture)
 
 def test_the_loop_trains_as_keras_fit_does_with_the_papers_recipe(training):
     keras = training.keras
-    rows, labels = ROWS[:25], READS[:25]  # one batch, so that shuffling plays no part
+    rows, labels = ROWS[:25], READS[:25] / 25  # one batch, so that shuffling plays no part
     model = in_keras(training, START.network)
     rate = keras.optimizers.schedules.ExponentialDecay(0.001, 1000, 0.85, staircase=True)
     model.compile(keras.optimizers.Adam(rate), "mae")

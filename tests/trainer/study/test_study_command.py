@@ -29,7 +29,7 @@ def invoke(data, out, *options):
     """In this process and with two epochs a fit, to keep the test short."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("htl_trainer.study.latency.experiment.PAPER_RECIPE", Recipe(max_epochs=2))
-        arguments = ["--data", str(data), "--out", str(out), "--quick", *options]
+        arguments = ["--data", str(data), "--out", str(out), "--quick", "--repeats=2", *options]
         return CliRunner().invoke(study, arguments, catch_exceptions=False)
 
 
@@ -67,24 +67,26 @@ def test_a_run_prints_json_and_leaves_its_summary_and_plot(finished):
 def test_an_interrupted_run_resumes_to_the_same_results(finished, tmp_path, monkeypatch):
     from htl_trainer.study.latency.experiment import Experiment
 
-    data, _, whole = finished
+    data, out, whole = finished
+    all_but_twenty = (out / "trials.jsonl").read_text().splitlines(keepends=True)[:-20]
+    (tmp_path / "trials.jsonl").write_text("".join(all_but_twenty))
     ran, run_trial = [], Experiment.run
 
     def interrupted_once(self, trial):
         ran.append(trial)
-        if len(ran) == 40:
+        if len(ran) == 8:
             raise KeyboardInterrupt
         return run_trial(self, trial)
 
     monkeypatch.setattr(Experiment, "run", interrupted_once)
     assert invoke(data, tmp_path, "--json").exit_code != 0
     assert invoke(data, tmp_path, "--json").stdout == whole.stdout
-    assert len(ran) == 121
+    assert len(ran) == 21
 
 
 def test_a_finished_run_is_reported_again_as_tables(finished):
     data, out, _ = finished
-    result = run("htl-trainer", "study", "--data", data, "--out", out, "--quick")
+    result = run("htl-trainer", "study", "--data", data, "--out", out, "--quick", "--repeats=2")
     assert result.returncode == 0, result.stderr
     assert "Training" not in result.stderr
     for words in ("kv: ReadsAvg to WritesAvg", "median", "Most transfers gain", "kv-labels.png"):

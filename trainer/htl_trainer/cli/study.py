@@ -17,7 +17,7 @@ from htl_trainer.study.latency.run import run_trials
 from htl_trainer.study.latency.summary import summarise
 from htl_trainer.study.latency.traces import read_scenarios
 
-REPEATS, QUICK_REPEATS, MAX_REPEATS = 5, 2, 100
+REPEATS, QUICK_REPEATS, MAX_REPEATS = 5, 3, 100
 SUMMARY_FILE = "summary.jsonl"
 
 

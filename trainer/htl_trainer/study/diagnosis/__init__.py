@@ -1,0 +1,1 @@
+"""The experiments of Arifuzzaman and Arslan, "Learning Transfers via Transfer Learning"."""
