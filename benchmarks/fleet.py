@@ -5,6 +5,7 @@ import os
 import sys
 import tempfile
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -14,16 +15,18 @@ from benchmarks.results import show
 from htl_agent.models.registry import Registry
 from htl_agent.sinks.journal import journal_path
 from htl_agent.sinks.journal.lookups import read_predictions
+from htl_trainer.testbed.mock_kafka import MockKafka
 from tests.support.agent import RunningAgent
 from tests.support.fleet import producer
-from tests.support.kafka import mock_broker
+from tests.support.kafka import Broker
 from tests.support.linear_model import linear_model
 
 FEATURES = 400
 INPUTS = 40  # of each host
 WARM_UP_SECONDS = 8
 SECONDS = 30
-TICKS = 20  # in a second, over which the hosts are spread
+TICKS = 5  # in a second, over which the hosts are spread
+PARTITIONS = 32  # the mock hands out one batch of each in a fetch, where Kafka hands out all
 SERVICE = '[[services]]\nname = "kv"\nhosts = ["kv*"]\n'
 
 
@@ -39,8 +42,22 @@ def record_tails(hosts):
     return tails
 
 
+@contextmanager
+def wide_broker():
+    with MockKafka() as mock:
+        broker = Broker(mock.address, mock)
+        mock.create_topic(broker.topic, PARTITIONS)
+        yield broker
+
+
 def accepted(agent):
     return agent.metric("htl_fleet_records_total", outcome="accepted")
+
+
+def waited(process):
+    """Seconds that its threads have been ready to run but had no CPU."""
+    files = Path(f"/proc/{process.pid}/task").glob("*/schedstat")
+    return sum(int(file.read_text().split()[1]) for file in files) / 1e9
 
 
 def measure(hosts, folder):
@@ -48,7 +65,7 @@ def measure(hosts, folder):
     Registry(folder / "state").add("kv", linear_model(weights), "for a benchmark", promote=True)
     tails = record_tails(hosts)
     with (
-        mock_broker() as broker,
+        wide_broker() as broker,
         RunningAgent(folder, "tcp.enabled = false\n" + broker.toml() + SERVICE) as agent,
     ):
         process, client = psutil.Process(agent.process.pid), producer(broker)
@@ -63,21 +80,22 @@ def measure(hosts, folder):
                 head = f'{{"version": 1, "id": "{host}-{tick}", "time": {moment}, '
                 client.produce(broker.topic, head + tails[host], f"kv{host}")
             client.poll(0)
-            if tick % 2 == 0:
-                for record in read_predictions(journal_path(agent.state_dir), begin, moment + 9):
-                    seen.setdefault(record.time, (time.time(), record))
+            for record in read_predictions(journal_path(agent.state_dir), begin, moment + 9):
+                seen.setdefault(record.time, (time.time(), record))
             if tick == 0:
                 cpu = -sum(process.cpu_times()[:2])
-                rows = -accepted(agent)
+                rows, starved = -accepted(agent), -waited(process)
             elif tick == SECONDS * TICKS:
                 cpu += sum(process.cpu_times()[:2])
                 rows += accepted(agent)
+                starved += waited(process)
         results = [seen.get(second, (np.inf, None)) for second in range(begin, begin + SECONDS)]
         # A second's earliest row is half a second older than the second.
         behind = np.array([at for at, _ in results]) - (begin + np.arange(SECONDS) - 0.5)
         whole = np.mean([bool(record) and not record.degraded for _, record in results])
         show(f"{hosts} hosts: rows taken in a second", rows / SECONDS, form="{:.0f}")
         show(f"{hosts} hosts: share of one core", cpu / SECONDS, at_most=1)
+        show(f"{hosts} hosts: threads waiting for that core, on average", starved / SECONDS)
         show(f"{hosts} hosts: seconds behind the oldest row, median", np.median(behind))
         show(f"{hosts} hosts: seconds behind the oldest row, worst", behind.max(), at_most=3)
         show(f"{hosts} hosts: share of seconds scored with every host", whole, at_least=1)

@@ -116,7 +116,8 @@ class RunningServices:
             for service in self._services:
                 name, now = service.settings.name, time.time()
                 try:
-                    self._journal.append(service.advance(now, self._models.serving(name)))
+                    if records := service.advance(now, self._models.serving(name)):
+                        self._journal.append(records)
                     statuses.append(service.status(now))
                 except Exception as error:  # a fault of our own must not stop the other services
                     if repr(error) != self._failure:
