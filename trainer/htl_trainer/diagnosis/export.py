@@ -1,4 +1,4 @@
-"""scikit-learn classifiers to ONNX."""
+"""Classifiers to ONNX."""
 
 from typing import Any
 
@@ -6,11 +6,22 @@ import numpy as np
 from numpy.typing import NDArray
 from skl2onnx import to_onnx
 
-from htl_trainer.onnx_export import IR_VERSION, ML_OPSET, OPSET, check_parity
+from htl_trainer.diagnosis.learners.base import Learner
+from htl_trainer.onnx_export import IR_VERSION, ML_OPSET, OPSET, GraphBuilder, check_parity
 
 
 def export(learner: Any, rows: NDArray[np.float32]) -> bytes:
     """Raises ParityError unless the graph gives the learner's own probabilities on `rows`."""
+    if isinstance(learner, Learner):
+        graph = GraphBuilder(rows.shape[1])
+        exported = graph.finish({"probabilities": learner.write(graph)})
+    else:
+        exported = _converted(learner, rows)
+    check_parity(exported, rows, learner.predict_proba(rows), output=-1, tolerance=1e-3)
+    return exported
+
+
+def _converted(learner: Any, rows: NDArray[np.float32]) -> bytes:
     graph = to_onnx(
         learner,
         rows[:1],
@@ -20,5 +31,4 @@ def export(learner: Any, rows: NDArray[np.float32]) -> bytes:
     )
     graph.ir_version = IR_VERSION
     exported: bytes = graph.SerializeToString()
-    check_parity(exported, rows, learner.predict_proba(rows), output=-1, tolerance=1e-3)
     return exported

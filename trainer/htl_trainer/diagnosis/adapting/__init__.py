@@ -1,0 +1,1 @@
+"""Adapting a diagnosis model with a few labelled flows of one network."""

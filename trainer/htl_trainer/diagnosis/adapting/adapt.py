@@ -1,0 +1,168 @@
+"""Adapting a model, and judging the result on flows and anchors that the fit did not see."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from htl_agent.errors import InputError
+from htl_agent.features.flow_activity import activity_of
+from htl_agent.features.flow_features import feature_matrix
+from htl_agent.models.diagnosis.classifier import Classifier, Details
+from htl_agent.models.diagnosis.decision import CLASSES, decide, judgeable, possible
+from htl_agent.models.file import ModelFile
+from htl_agent.rows import Floats
+from htl_agent.tcp_stats import WINDOW_SNAPSHOTS, stack_windows
+from htl_trainer.diagnosis.adapting.anchors import LABELS, anchors_of
+from htl_trainer.diagnosis.adapting.correction import Correction, Evidence, Space, fit_correction
+from htl_trainer.diagnosis.adapting.export import corrected_graph
+from htl_trainer.diagnosis.adapting.flows import Flow
+from htl_trainer.onnx_export import check_parity
+
+MIN_CONNECTIONS = 5
+MAX_CORRECTIONS = 4  # each costs the agent time on every flow
+MAX_FORGOTTEN = 0.02  # of any one label's anchors
+FOLDS = 5
+# The whole window comes first: it is the one that a flow is judged on.
+_CUTS = (slice(-WINDOW_SNAPSHOTS, None), slice(-4, None), slice(4), slice(-1, None))
+_OWN_WEIGHT = 40.0  # of all the user's flows together, in anchors
+_ANCHOR_WEIGHT = 1.0
+
+
+class Tally(msgspec.Struct, frozen=True):
+    """How many of one label were judged right."""
+
+    label: str
+    count: int
+    before: int
+    after: int
+
+
+@dataclass(frozen=True)
+class Adaptation:
+    model: ModelFile | None  # None if the parent leaves nothing to correct
+    own: list[Tally]  # the user's flows, each judged by a correction that had not seen it
+    elsewhere: list[Tally]  # the anchors that no fit saw
+
+    @property
+    def objection(self) -> str | None:
+        """Why the model should not serve."""
+        before, after = (sum(getattr(it, when) for it in self.own) for when in ("before", "after"))
+        if after <= before:
+            return f"it is no better on flows left out: {after} right, against {before} before"
+        for tally in self.own:
+            if tally.label == "normal" and tally.after < tally.before:
+                return "it calls more of the healthy flows faulty"
+        for tally in self.elsewhere:
+            if (share := (tally.before - tally.after) / tally.count) > MAX_FORGOTTEN:
+                return f"it forgets {share:.1%} of {tally.label} elsewhere: check the labels"
+        return None
+
+
+def adapt(parent: ModelFile, origin: str, flows: Sequence[Flow]) -> Adaptation:
+    corrections = parent.manifest.details.get("corrections", 0) + 1
+    if corrections > MAX_CORRECTIONS:
+        raise InputError(
+            f"{origin}: adapted {MAX_CORRECTIONS} times already. Start anew with all the flows, "
+            "after `htl-trainer models promote diagnosis@0`"
+        )
+    classifier = Classifier(parent, origin)
+    details = msgspec.convert(parent.manifest.details, Details)
+    folds = _folds(flows)
+    own, owners, signs = _windows(classifier, flows)
+    sample = anchors_of(parent, origin)
+    weights = np.full(len(sample.rows), _ANCHOR_WEIGHT)
+    anchors = Evidence(sample.rows, sample.codes, classifier.probabilities(sample.rows), weights)
+    unseen = np.arange(len(weights)) // 20 % 4 == 0  # in runs, as one transfer's windows lie
+    space, taught, asked = Space(sample.rows), anchors[~unseen], anchors[unseen]
+
+    whole, after = own[np.arange(len(flows))], np.empty((len(flows), len(LABELS)))
+    for fold in np.unique(folds):
+        correction = fit_correction(space, own[folds[owners] != fold], taught)
+        left_out = whole[folds == fold]
+        after[folds == fold] = correction.apply(left_out.rows, left_out.probabilities)
+    here = _tallies(whole, after, signs, details.threshold)
+
+    correction = fit_correction(space, own, taught)
+    after = correction.apply(asked.rows, asked.probabilities)
+    elsewhere = _tallies(asked, after, np.ones_like(after, bool), details.threshold)
+    if all(tally.before == tally.count for tally in here) or not len(correction.voters):
+        return Adaptation(None, here, elsewhere)
+    graph = corrected_graph(parent, details, correction)
+    for checked in own, anchors:
+        _check(graph, correction, checked)
+    manifest = msgspec.structs.replace(
+        parent.manifest,
+        parent=parent.id,
+        method="adapted",
+        rows=len(flows),
+        scores=_scores("own", here) | _scores("elsewhere", elsewhere),
+        details=parent.manifest.details
+        | {"classes": LABELS, "temperature": 1.0, "corrections": corrections},
+    )
+    return Adaptation(ModelFile(manifest, graph, parent.attachments), here, elsewhere)
+
+
+def _folds(flows: Sequence[Flow]) -> NDArray[np.intp]:
+    """Flows of one file shared a moment, so where files are many they are left out together."""
+    by_connection = [flow.connection for flow in flows]
+    if (count := len(set(by_connection))) < MIN_CONNECTIONS:
+        raise InputError(
+            f"adapting takes at least {MIN_CONNECTIONS} usable connections, and these hold {count}"
+        )
+    first_file: dict[str, str] = {}
+    by_file = [first_file.setdefault(flow.connection, str(flow.file)) for flow in flows]
+    groups = by_file if len(set(by_file)) >= FOLDS else by_connection
+    # Dealt out label by label, so that every fold gets its share of each.
+    labels = {group: flow.label for group, flow in zip(groups, flows, strict=True)}
+    places = {group: place for place, group in enumerate(sorted(labels, key=labels.__getitem__))}
+    return np.array([places[group] % FOLDS for group in groups])
+
+
+def _windows(
+    classifier: Classifier, flows: Sequence[Flow]
+) -> tuple[Evidence, NDArray[np.intp], NDArray[np.bool_]]:
+    """Several windows of each flow, the flow of each, and the signs in the flows' whole windows."""
+    cuts = {
+        (number, range(len(flow.times))[cut]): (flow.times[cut], flow.stats[cut])
+        for cut in _CUTS
+        for number, flow in enumerate(flows)
+    }
+    activity = activity_of(stack_windows(list(cuts.values())))
+    owners = np.array([number for number, _ in cuts])
+    codes = np.array([LABELS.index(flow.label) for flow in flows])[owners]
+    signs = possible(activity)
+    usable = judgeable(activity) & signs[np.arange(len(codes)), codes]
+    rows, owners = feature_matrix(activity, classifier.inputs)[usable], owners[usable]
+    weights = _OWN_WEIGHT / len(flows) / np.bincount(owners)[owners]
+    evidence = Evidence(rows, codes[usable], classifier.probabilities(rows), weights)
+    return evidence, owners, signs[: len(flows)]
+
+
+def _tallies(
+    judged: Evidence, after: Floats, signs: NDArray[np.bool_], threshold: float
+) -> list[Tally]:
+    hits = [
+        decide(probabilities, signs, threshold)[0] - CLASSES[0] == judged.codes
+        for probabilities in (judged.probabilities, after)
+    ]
+    return [
+        Tally(label, int(chosen.sum()), *(int(hit[chosen].sum()) for hit in hits))
+        for code, label in enumerate(LABELS)
+        if (chosen := judged.codes == code).any()
+    ]
+
+
+def _check(graph: bytes, correction: Correction, windows: Evidence) -> None:
+    expected = correction.apply(windows.rows, windows.probabilities)
+    check_parity(graph, windows.rows, expected, tolerance=5e-3)
+
+
+def _scores(name: str, tallies: list[Tally]) -> dict[str, float]:
+    count = sum(tally.count for tally in tallies)
+    return {
+        f"{name}.right_before": round(sum(tally.before for tally in tallies) / count, 4),
+        f"{name}.right_after": round(sum(tally.after for tally in tallies) / count, 4),
+    }

@@ -1,0 +1,133 @@
+"""A local correction to a model's probabilities.
+
+Each window that the model misjudged becomes a voter. It adds to the probability of its label, by
+a Gaussian of the distance, so that far from every voter the model's answer stands. The voters'
+strengths and each feature's share in the distance are fitted to the user's windows and the anchors
+together.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.optimize import minimize
+
+from htl_agent.rows import Floats
+from htl_trainer.diagnosis.learners.base import Rows
+from htl_trainer.onnx_export import GraphBuilder
+
+MAX_VOTERS = 96
+_DOUBT = 0.05  # a window with less probability on wrong labels needs no voter
+_MISSING = -1.0  # where the smallest value is 0
+_FIRST_REACH = 0.3  # each feature's factor on its squared distance, before fitting
+_REACH_PENALTY = 0.3
+_STRENGTH_PENALTY = 0.05
+_FLOOR = 1e-4  # keeps one hopeless window from deciding the fit
+_FARTHEST = -30.0  # beyond this exponent lie denormal numbers, which are slow
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """Labelled windows, and what the model makes of them."""
+
+    rows: Rows
+    codes: NDArray[np.intp]
+    probabilities: Floats
+    weights: Floats
+
+    def __getitem__(self, chosen: NDArray[np.bool_] | NDArray[np.intp]) -> "Evidence":
+        return Evidence(*(getattr(self, column)[chosen] for column in self.__match_args__))
+
+    @property
+    def right(self) -> Floats:
+        """The probability of each window's own label."""
+        return self.probabilities[np.arange(len(self.codes)), self.codes]
+
+
+class Space:
+    """Features span many decades, so distances are between their logarithms."""
+
+    def __init__(self, rows: Rows) -> None:
+        positives = [column[column > 0] for column in rows.T]
+        self._units = np.array([np.quantile(each, 0.1) if len(each) else 1 for each in positives])
+        self._spreads = np.maximum(np.nan_to_num(self._logarithms(rows)).std(axis=0), 0.5)
+
+    def __call__(self, rows: Rows) -> Floats:
+        return np.nan_to_num(self._logarithms(rows) / self._spreads, nan=_MISSING)
+
+    def write(self, graph: GraphBuilder) -> str:
+        units = graph.constant(self._units)
+        logarithms = graph.node("Log", graph.node("Add", graph.node("Relu", graph.rows), units))
+        shifted = graph.node("Sub", logarithms, graph.constant(np.log(self._units)))
+        scaled = graph.node("Div", shifted, graph.constant(self._spreads))
+        missing = graph.node("IsNaN", graph.rows)
+        return graph.node("Where", missing, graph.constant(_MISSING), scaled)
+
+    def _logarithms(self, rows: Rows) -> Floats:
+        return np.log1p(rows.astype(float).clip(0) / self._units)
+
+
+@dataclass(frozen=True)
+class Correction:
+    space: Space
+    voters: Floats  # voter, feature; in `space`
+    reach: Floats  # feature
+    votes: Floats  # voter, class
+
+    def apply(self, rows: Rows, probabilities: Floats) -> Floats:
+        total = probabilities + _nearness(self.space(rows), self.voters, self.reach) @ self.votes
+        corrected: Floats = total / total.sum(axis=1, keepdims=True)
+        return corrected
+
+    def write(self, graph: GraphBuilder) -> str:
+        """The name of what is to be added to the probabilities."""
+        root = np.sqrt(self.reach)
+        # Centred, since float32 would lose small distances between large numbers.
+        centre = self.voters.mean(axis=0)
+        voters = (self.voters - centre) * root
+        centred = graph.node("Sub", self.space.write(graph), graph.constant(centre))
+        points = graph.node("Mul", centred, graph.constant(root))
+        crossed = graph.node(
+            "Gemm", points, graph.constant(2 * voters.T), graph.constant(-(voters**2).sum(axis=1))
+        )
+        lengths = graph.node("ReduceSumSquare", points, graph.constant([1], np.int64))
+        exponents = graph.node("Sub", crossed, lengths)
+        nearness = graph.node("Exp", graph.node("Clip", exponents, graph.constant(_FARTHEST)))
+        return graph.node("MatMul", nearness, graph.constant(self.votes))
+
+
+def fit_correction(space: Space, own: Evidence, anchors: Evidence) -> Correction:
+    doubted = np.flatnonzero(own.right < 1 - _DOUBT)
+    chosen = np.sort(np.random.default_rng(0).permutation(doubted)[:MAX_VOTERS])
+    points = space(np.concatenate([own.rows, anchors.rows]))
+    voters, width = points[chosen], points.shape[1]
+    agrees = np.concatenate([own.codes, anchors.codes])[:, None] == own.codes[chosen]
+    right = np.concatenate([own.right, anchors.right]) + _FLOOR
+    weights = np.concatenate([own.weights, anchors.weights])
+    # A voter has no say on its own window, or the shortest reach would always fit best.
+    heard = np.arange(len(points))[:, None] != chosen
+    start = np.concatenate([np.full(width, np.log(_FIRST_REACH)), np.zeros(len(chosen))])
+    penalties = np.repeat([_REACH_PENALTY, _STRENGTH_PENALTY], [width, len(chosen)])
+
+    def surprise(logarithms: Floats) -> tuple[float, Floats]:
+        reach, strengths = np.split(np.exp(logarithms), [width])
+        votes = _nearness(points, voters, reach) * strengths * heard
+        backed, total = right + (votes * agrees).sum(axis=1), 1 + votes.sum(axis=1)
+        slopes = votes * ((weights / total)[:, None] - agrees * (weights / backed)[:, None])
+        by_voter = slopes.sum(axis=0)
+        crossed = ((slopes.T @ points) * voters).sum(axis=0)
+        by_feature = 2 * crossed - slopes.sum(axis=1) @ points**2 - by_voter @ voters**2
+        moved = logarithms - start
+        loss = weights @ np.log(total / backed) + penalties @ moved**2 / 2
+        return float(loss), np.concatenate([by_feature * reach, by_voter]) + penalties * moved
+
+    bounds = [(-8, 5)] * len(start)
+    best = minimize(surprise, start, jac=True, bounds=bounds, options={"maxiter": 40}).x
+    reach, strengths = np.split(np.exp(best), [width])
+    labels = np.eye(own.probabilities.shape[1])[own.codes[chosen]]
+    return Correction(space, voters, reach, labels * strengths[:, None])
+
+
+def _nearness(points: Floats, voters: Floats, reach: Floats) -> Floats:
+    exponents = 2 * points @ (voters * reach).T - (points**2 @ reach)[:, None] - voters**2 @ reach
+    return np.exp(np.maximum(exponents, _FARTHEST))

@@ -1,0 +1,1 @@
+"""The five learners of Arifuzzaman and Arslan, and their way to choose features and settings."""
