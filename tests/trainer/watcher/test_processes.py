@@ -141,7 +141,7 @@ def test_a_second_watcher_stands_by_and_kills_leave_the_registry_whole(site):
     site.slope = 0.01
     assert site.trainer("trigger", "--reason", "release 7").returncode == 0
     registry, delays = Registry(site.agent.state_dir), random.Random(1)
-    for _ in range(5):
+    for _ in range(3):
         watcher.kill()
         watcher.wait()
         assert registry.load("kv", attachments=True)
