@@ -87,7 +87,6 @@ def test_every_query_of_the_dashboard_runs_and_finds_data(path, tmp_path):
         write_atomically(watch_folder(state, "example") / STATE_FILE, msgspec.json.encode(watcher))
         labels.sendto(b"10\n", str(state / "labels/example.sock"))
         empty.difference_update([query for query in empty if result(filled_in(query))])
-        print("still empty:", empty)
         return not empty
 
     path.drop(2)
@@ -97,7 +96,7 @@ def test_every_query_of_the_dashboard_runs_and_finds_data(path, tmp_path):
         prometheus(tmp_path),
         socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as labels,
     ):
-        wait_for(all_have_data, "data for every panel", 150)
+        wait_for(all_have_data, empty, 150)  # a failure names the queries still in the set
         now = time.time()
         for query in queries:
             over_time = {"start": now - 60, "end": now, "step": 1}

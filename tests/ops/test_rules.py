@@ -84,6 +84,17 @@ def test_each_alert_links_to_a_runbook_that_states_its_severity_and_hold():
         assert runbooks[rule["alert"]].startswith(opening)
 
 
+@pytest.mark.needs("amtool")
+@pytest.mark.parametrize(
+    ("severity", "receiver"),
+    [("critical", "operator"), ("warning", "operator"), ("info", "nobody")],
+)
+def test_only_warnings_and_pages_reach_the_operator(severity, receiver):
+    config = f"--config.file={PROMETHEUS / 'alertmanager.yml'}"
+    command = ["amtool", "config", "routes", "test", config, f"severity={severity}"]
+    assert subprocess.check_output(command, text=True).strip() == receiver
+
+
 def test_dashboard_variables_stay_text():
     """Grafana escapes a multi-value variable for =~, all but its double quotes."""
     variables = [it for it in dashboard()["templating"]["list"] if it["type"] == "query"]
