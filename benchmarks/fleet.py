@@ -5,7 +5,7 @@ import os
 import sys
 import tempfile
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
@@ -56,8 +56,11 @@ def accepted(agent):
 
 def waited(process):
     """Seconds that its threads have been ready to run but had no CPU."""
-    files = Path(f"/proc/{process.pid}/task").glob("*/schedstat")
-    return sum(int(file.read_text().split()[1]) for file in files) / 1e9
+    nanoseconds = 0
+    for thread in process.threads():
+        with suppress(FileNotFoundError, ProcessLookupError):  # a scrape's thread is short-lived
+            nanoseconds += int(Path(f"/proc/{thread.id}/schedstat").read_text().split()[1])
+    return nanoseconds / 1e9
 
 
 def measure(hosts, folder):
