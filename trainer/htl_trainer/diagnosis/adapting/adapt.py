@@ -1,7 +1,7 @@
 """Adapting a model, and judging the result on flows and anchors that the fit did not see."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import msgspec
 import numpy as np
@@ -16,6 +16,7 @@ from htl_agent.models.file import ModelFile
 from htl_agent.rows import Floats
 from htl_agent.tcp_stats import WINDOW_SNAPSHOTS, stack_windows
 from htl_trainer.diagnosis.adapting.anchors import LABELS, anchors_of
+from htl_trainer.diagnosis.adapting.ceilings import Ceilings
 from htl_trainer.diagnosis.adapting.correction import Correction, Evidence, Space, fit_correction
 from htl_trainer.diagnosis.adapting.export import corrected_graph
 from htl_trainer.diagnosis.adapting.flows import Flow
@@ -23,12 +24,13 @@ from htl_trainer.onnx_export import check_parity
 
 MIN_CONNECTIONS = 5
 MAX_CORRECTIONS = 4  # each costs the agent time on every flow
-MAX_FORGOTTEN = 0.02  # of any one label's anchors
+MAX_FORGOTTEN = 0.05  # of any one fault's anchors
+MAX_NEW_FALSE_ALARMS = 0.01  # among the healthy anchors
 FOLDS = 5
 # The whole window comes first: it is the one that a flow is judged on.
 _CUTS = (slice(-WINDOW_SNAPSHOTS, None), slice(-4, None), slice(4), slice(-1, None))
-_OWN_WEIGHT = 40.0  # of all the user's flows together, in anchors
-_ANCHOR_WEIGHT = 1.0
+# How many anchors all the user's flows weigh. The first that forgets little is taken.
+_OWN_WEIGHTS = (240, 60, 15)
 
 
 class Tally(msgspec.Struct, frozen=True):
@@ -55,10 +57,7 @@ class Adaptation:
         for tally in self.own:
             if tally.label == "normal" and tally.after < tally.before:
                 return "it calls more of the healthy flows faulty"
-        for tally in self.elsewhere:
-            if (share := (tally.before - tally.after) / tally.count) > MAX_FORGOTTEN:
-                return f"it forgets {share:.1%} of {tally.label} elsewhere: check the labels"
-        return None
+        return _forgetting(self.elsewhere)
 
 
 def adapt(parent: ModelFile, origin: str, flows: Sequence[Flow]) -> Adaptation:
@@ -73,21 +72,34 @@ def adapt(parent: ModelFile, origin: str, flows: Sequence[Flow]) -> Adaptation:
     folds = _folds(flows)
     own, owners, signs = _windows(classifier, flows)
     sample = anchors_of(parent, origin)
-    weights = np.full(len(sample.rows), _ANCHOR_WEIGHT)
+    weights = np.ones(len(sample.rows))
     anchors = Evidence(sample.rows, sample.codes, classifier.probabilities(sample.rows), weights)
     unseen = np.arange(len(weights)) // 20 % 4 == 0  # in runs, as one transfer's windows lie
     space, taught, asked = Space(sample.rows), anchors[~unseen], anchors[unseen]
 
     whole, after = own[np.arange(len(flows))], np.empty((len(flows), len(LABELS)))
+
+    def learn_from(chosen: NDArray[np.bool_]) -> Correction:
+        ceilings = Ceilings.over(classifier.inputs, whole.rows[chosen], whole.codes[chosen])
+        for weight in _OWN_WEIGHTS:
+            weighed = replace(own, weights=own.weights * weight)[chosen[owners]]
+            correction = fit_correction(space, weighed, taught, ceilings)
+            if not _forgetting(tallies_on(taught, correction), allowance=0.5):
+                break
+        return correction
+
+    def tallies_on(judged: Evidence, correction: Correction) -> list[Tally]:
+        corrected = correction.apply(judged.rows, judged.probabilities)
+        return _tallies(judged, corrected, np.ones_like(corrected, bool), details.threshold)
+
     for fold in np.unique(folds):
-        correction = fit_correction(space, own[folds[owners] != fold], taught)
+        correction = learn_from(folds != fold)
         left_out = whole[folds == fold]
         after[folds == fold] = correction.apply(left_out.rows, left_out.probabilities)
     here = _tallies(whole, after, signs, details.threshold)
 
-    correction = fit_correction(space, own, taught)
-    after = correction.apply(asked.rows, asked.probabilities)
-    elsewhere = _tallies(asked, after, np.ones_like(after, bool), details.threshold)
+    correction = learn_from(np.ones(len(flows), bool))
+    elsewhere = tallies_on(asked, correction)
     if all(tally.before == tally.count for tally in here) or not len(correction.voters):
         return Adaptation(None, here, elsewhere)
     graph = corrected_graph(parent, details, correction)
@@ -103,6 +115,14 @@ def adapt(parent: ModelFile, origin: str, flows: Sequence[Flow]) -> Adaptation:
         | {"classes": LABELS, "temperature": 1.0, "corrections": corrections},
     )
     return Adaptation(ModelFile(manifest, graph, parent.attachments), here, elsewhere)
+
+
+def _forgetting(anchors: list[Tally], allowance: float = 1) -> str | None:
+    for tally in anchors:
+        most = MAX_NEW_FALSE_ALARMS if tally.label == "normal" else MAX_FORGOTTEN
+        if (share := (tally.before - tally.after) / tally.count) > most * allowance:
+            return f"it forgets {share:.1%} of {tally.label} elsewhere: check the labels"
+    return None
 
 
 def _folds(flows: Sequence[Flow]) -> NDArray[np.intp]:
@@ -136,7 +156,7 @@ def _windows(
     signs = possible(activity)
     usable = judgeable(activity) & signs[np.arange(len(codes)), codes]
     rows, owners = feature_matrix(activity, classifier.inputs)[usable], owners[usable]
-    weights = _OWN_WEIGHT / len(flows) / np.bincount(owners)[owners]
+    weights = 1 / len(flows) / np.bincount(owners)[owners]
     evidence = Evidence(rows, codes[usable], classifier.probabilities(rows), weights)
     return evidence, owners, signs[: len(flows)]
 

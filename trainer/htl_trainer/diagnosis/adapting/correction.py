@@ -3,7 +3,7 @@
 Each window that the model misjudged becomes a voter. It adds to the probability of its label, by
 a Gaussian of the distance, so that far from every voter the model's answer stands. The voters'
 strengths and each feature's share in the distance are fitted to the user's windows and the anchors
-together.
+together. A fault that is over its ceiling keeps its probability, whatever the votes.
 """
 
 from dataclasses import dataclass
@@ -13,13 +13,14 @@ from numpy.typing import NDArray
 from scipy.optimize import minimize
 
 from htl_agent.rows import Floats
+from htl_trainer.diagnosis.adapting.ceilings import Ceilings
 from htl_trainer.diagnosis.learners.base import Rows
 from htl_trainer.onnx_export import GraphBuilder
 
 MAX_VOTERS = 96
 _DOUBT = 0.05  # a window with less probability on wrong labels needs no voter
 _MISSING = -1.0  # where the smallest value is 0
-_FIRST_REACH = 0.3  # each feature's factor on its squared distance, before fitting
+_FIRST_REACH = 0.1  # each feature's factor on its squared distance, before fitting
 _REACH_PENALTY = 0.3
 _STRENGTH_PENALTY = 0.05
 _FLOOR = 1e-4  # keeps one hopeless window from deciding the fit
@@ -73,14 +74,25 @@ class Correction:
     voters: Floats  # voter, feature; in `space`
     reach: Floats  # feature
     votes: Floats  # voter, class
+    ceilings: Ceilings
 
     def apply(self, rows: Rows, probabilities: Floats) -> Floats:
-        total = probabilities + _nearness(self.space(rows), self.voters, self.reach) @ self.votes
-        corrected: Floats = total / total.sum(axis=1, keepdims=True)
+        votes = _nearness(self.space(rows), self.voters, self.reach) @ self.votes
+        kept = probabilities * self.ceilings.exceeded(rows)
+        total = probabilities + kept * _sums(votes) + votes * (1 - _sums(kept))
+        corrected: Floats = total / _sums(total)
         return corrected
 
-    def write(self, graph: GraphBuilder) -> str:
-        """The name of what is to be added to the probabilities."""
+    def write(self, graph: GraphBuilder, probabilities: str) -> str:
+        """The nodes that do as `apply` does."""
+        votes = self._write_votes(graph)
+        kept = graph.node("Mul", probabilities, self.ceilings.write(graph))
+        free = graph.node("Sub", graph.constant(1), _write_sums(graph, kept))
+        restored = graph.node("Mul", kept, _write_sums(graph, votes))
+        total = graph.node("Sum", probabilities, restored, graph.node("Mul", votes, free))
+        return normalised(graph, total)
+
+    def _write_votes(self, graph: GraphBuilder) -> str:
         root = np.sqrt(self.reach)
         # Centred, since float32 would lose small distances between large numbers.
         centre = self.voters.mean(axis=0)
@@ -96,7 +108,9 @@ class Correction:
         return graph.node("MatMul", nearness, graph.constant(self.votes))
 
 
-def fit_correction(space: Space, own: Evidence, anchors: Evidence) -> Correction:
+def fit_correction(
+    space: Space, own: Evidence, anchors: Evidence, ceilings: Ceilings
+) -> Correction:
     doubted = np.flatnonzero(own.right < 1 - _DOUBT)
     chosen = np.sort(np.random.default_rng(0).permutation(doubted)[:MAX_VOTERS])
     points = space(np.concatenate([own.rows, anchors.rows]))
@@ -125,7 +139,20 @@ def fit_correction(space: Space, own: Evidence, anchors: Evidence) -> Correction
     best = minimize(surprise, start, jac=True, bounds=bounds, options={"maxiter": 40}).x
     reach, strengths = np.split(np.exp(best), [width])
     labels = np.eye(own.probabilities.shape[1])[own.codes[chosen]]
-    return Correction(space, voters, reach, labels * strengths[:, None])
+    return Correction(space, voters, reach, labels * strengths[:, None], ceilings)
+
+
+def normalised(graph: GraphBuilder, table: str) -> str:
+    return graph.node("Div", table, _write_sums(graph, table))
+
+
+def _write_sums(graph: GraphBuilder, table: str) -> str:
+    return graph.node("ReduceSum", table, graph.constant([1], np.int64))
+
+
+def _sums(table: Floats) -> Floats:
+    sums: Floats = table.sum(axis=1, keepdims=True)
+    return sums
 
 
 def _nearness(points: Floats, voters: Floats, reach: Floats) -> Floats:

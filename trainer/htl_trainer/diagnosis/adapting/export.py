@@ -7,7 +7,7 @@ from onnx import compose, helper
 from htl_agent.models.diagnosis.classifier import Details
 from htl_agent.models.file import ModelFile
 from htl_trainer.diagnosis.adapting.anchors import LABELS
-from htl_trainer.diagnosis.adapting.correction import Correction
+from htl_trainer.diagnosis.adapting.correction import Correction, normalised
 from htl_trainer.onnx_export import GraphBuilder
 
 
@@ -20,8 +20,8 @@ def corrected_graph(parent: ModelFile, details: Details, correction: Correction)
     columns = np.eye(len(LABELS))[[LABELS.index(name) for name in details.classes]]
     widened = graph.node("MatMul", graph.node("Relu", answer), graph.constant(columns))
     tempered = graph.node("Pow", widened, graph.constant(1 / details.temperature))
-    total = graph.node("Add", _normalised(graph, tempered), correction.write(graph))
-    model = onnx.load_from_string(graph.finish({"probabilities": _normalised(graph, total)}))
+    corrected = correction.write(graph, normalised(graph, tempered))
+    model = onnx.load_from_string(graph.finish({"probabilities": corrected}))
     nodes = [
         helper.make_node("Identity", [graph.rows], [inner.input[0].name]),
         *inner.node,
@@ -33,7 +33,3 @@ def corrected_graph(parent: ModelFile, details: Details, correction: Correction)
     outer.CopyFrom(helper.make_graph(nodes, outer.name, outer.input, outer.output, constants))
     serialised: bytes = model.SerializeToString()
     return serialised
-
-
-def _normalised(graph: GraphBuilder, table: str) -> str:
-    return graph.node("Div", table, graph.node("ReduceSum", table, graph.constant([1], np.int64)))

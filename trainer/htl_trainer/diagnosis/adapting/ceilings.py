@@ -1,0 +1,52 @@
+"""How far a user's flows can excuse a fault.
+
+Flows that are healthy at 0.1% loss say nothing of 1%, however alike they are in all else.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from onnx import TensorProto
+
+from htl_agent.rows import Floats
+from htl_trainer.diagnosis.adapting.anchors import LABELS
+from htl_trainer.diagnosis.learners.base import Rows
+from htl_trainer.onnx_export import GraphBuilder
+
+HEADROOM = 2
+# The inputs that measure each fault, the better first.
+_MEASURES = {
+    "jitter": ("rttvar/rtt",),
+    "duplicate": ("duplication", "dsack_dups/segs_out"),
+    "reorder": ("reord_seen/segs_out",),
+    "loss": ("loss", "retrans/segs_out"),
+}
+
+
+@dataclass(frozen=True)
+class Ceilings:
+    """For each of LABELS, a column and the value above which the model's answer stands."""
+
+    columns: NDArray[np.intp]
+    values: NDArray[np.float32]
+
+    @classmethod
+    def over(cls, inputs: Sequence[str], rows: Rows, codes: NDArray[np.intp]) -> "Ceilings":
+        """HEADROOM times the most that any row with another label shows."""
+        columns, values = np.zeros(len(LABELS), np.intp), np.full(len(LABELS), np.inf, np.float32)
+        for fault, names in _MEASURES.items():
+            if present := [inputs.index(name) for name in names if name in inputs]:
+                code = LABELS.index(fault)
+                columns[code] = present[0]
+                values[code] = HEADROOM * np.fmax.reduce(rows[codes != code, present[0]], initial=0)
+        return cls(columns, values)
+
+    def exceeded(self, rows: Rows) -> Floats:
+        return (rows[:, self.columns] > self.values).astype(float)
+
+    def write(self, graph: GraphBuilder) -> str:
+        measures = graph.columns(graph.rows, self.columns)
+        over = graph.node("Greater", measures, graph.constant(self.values))
+        return graph.node("Cast", over, to=TensorProto.FLOAT)
