@@ -22,11 +22,15 @@ SUMMARY_FILE = "summary.jsonl"
 
 
 @click.command()
+@click.argument(
+    "paper", type=click.Choice(["latency", "diagnosis"], case_sensitive=False), default="latency"
+)
 @click.option(
     "--data",
     required=True,
-    type=click.Path(exists=True, file_okay=False, path_type=Path),
-    help="A trace, or a folder of them. Each has latency.csv and a CSV file for each server.",
+    type=click.Path(exists=True, path_type=Path),
+    help="For latency a trace, or a folder of them: each has latency.csv and a CSV file for each "
+    "server. For diagnosis a grid of captures.",
 )
 @click.option(
     "--out",
@@ -37,19 +41,53 @@ SUMMARY_FILE = "summary.jsonl"
 @click.option(
     "--repeats",
     type=click.IntRange(2, MAX_REPEATS),
-    help=f"Repeats of each trial.  [default: {REPEATS}, or {QUICK_REPEATS} with --quick]",
+    help=f"Repeats of each latency trial.  [default: {REPEATS}, or {QUICK_REPEATS} with --quick]",
 )
-@click.option("--quick", is_flag=True, help=f"Only {BASE_NETWORK}, with 25 and 100 labels.")
-@click.option("--full", is_flag=True, help="Every network with every number of labels.")
-@click.option("--seed", default=0, show_default=True, help="Decides every draw and weight.")
+@click.option(
+    "--quick",
+    is_flag=True,
+    help=f"Only {BASE_NETWORK}, with 25 and 100 labels; or only the forest and the tree.",
+)
+@click.option(
+    "--full",
+    is_flag=True,
+    help="Every network with every number of labels; or a search on every network.",
+)
+@click.option(
+    "--seed",
+    type=click.IntRange(0, 2**32 - 1),
+    default=0,
+    show_default=True,
+    help="Decides every draw and weight.",
+)
 @json_option
 def study(
-    data: Path, out: Path, repeats: int | None, quick: bool, full: bool, seed: int, as_json: bool
+    paper: str,
+    data: Path,
+    out: Path,
+    repeats: int | None,
+    quick: bool,
+    full: bool,
+    seed: int,
+    as_json: bool,
 ) -> None:
-    """Repeat the transfer-learning paper's experiments, and judge its findings."""
+    """Repeat a paper's experiments, and judge its findings.
+
+    `latency`, the default, is the paper on transferring latency models between feature sets.
+    `diagnosis` is the one on diagnosing TCP flows on networks that a model has not seen.
+    """
     if quick and full:
         raise click.UsageError("choose --quick or --full, not both")
     extent: Extent = "quick" if quick else "full" if full else "standard"
+    if paper == "diagnosis":
+        if repeats:
+            raise click.UsageError("--repeats is for latency; here each network is a repeat")
+        from htl_trainer.cli.study_diagnosis import study_diagnosis  # it loads scikit-learn
+
+        study_diagnosis(data, out / SUMMARY_FILE, extent, seed, as_json)
+        return
+    if not data.is_dir():
+        raise click.UsageError(f"{data}: a trace is a folder; captures are for `study diagnosis`")
     scenarios = read_scenarios(data)
     repeats = repeats or (QUICK_REPEATS if quick else REPEATS)
     trials = plan([scenario.trace for scenario in scenarios], repeats, extent)

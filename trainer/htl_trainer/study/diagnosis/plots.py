@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from sklearn.tree import plot_tree
 
@@ -51,6 +52,7 @@ def _figure(
     title: str, size: tuple[float, float], *shape: int, **shared: Any
 ) -> tuple[Figure, Any]:
     figure = Figure(size, layout="constrained")
+    FigureCanvasAgg(figure)  # plot_tree measures its text on one
     figure.suptitle(title)
     return figure, figure.subplots(*shape, **shared)
 
@@ -125,7 +127,7 @@ def _distributions(grid: Grid) -> Figure:
         for side, label in enumerate(labels):
             chosen = grid.labels[6] == label
             x = places[chosen] + 0.3 * side - 0.15
-            axes.scatter(x, values[chosen], 12, _COLOURS[side], "os"[side], label=label, alpha=0.7)
+            axes.plot(x, values[chosen], "os"[side], ms=3, c=_COLOURS[side], label=label, alpha=0.7)
         axes.set_yscale("symlog", linthresh=1 if features == "7 raw" else 1e-4)
         axes.set_xticks(range(len(grid.networks)), grid.networks, rotation=45, ha="right")
         axes.set_ylabel(name)
