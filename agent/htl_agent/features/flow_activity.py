@@ -29,6 +29,11 @@ class Activity:
         return segments
 
     @property
+    def acks(self) -> Floats:
+        acks: Floats = self.total[Stat.segs_in] - self.total[Stat.data_segs_in]
+        return acks
+
+    @property
     def lost(self) -> Floats:
         return _lost(self.total)
 

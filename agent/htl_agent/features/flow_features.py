@@ -48,12 +48,16 @@ def _delivery(activity: Activity) -> dict[str, Floats]:
     loss = activity.lost / segments
     recent = steps[:, -_RECENT_STEPS:].sum(axis=1)
     recent_sent = np.maximum(recent[Stat.data_segs_out], 1)
+    recent_loss = lost[-_RECENT_STEPS:].sum(axis=0) / recent_sent
     expected = sent * (lost.sum(axis=0) / segments)
     return {
         "loss": loss,
-        "recent_loss": lost[-_RECENT_STEPS:].sum(axis=0) / recent_sent,
+        "recent_loss": recent_loss,
         "least_loss": np.fmin.reduce(lost / sent),
-        "lossy_steps": _mean(activity, lost > 0),
+        "losses_per_second": activity.lost / activity.seconds,
+        "losses_per_ack": activity.lost / activity.acks,
+        "loss_by_ssthresh_squared": recent_loss * total[Stat.ssthresh] ** 2,
+        "delivery_gap": (total[Stat.delivered] + total[Stat.retrans]) / segments - 1,
         # Random loss scatters like a Poisson count. A full queue drops like clockwork or in heaps.
         "loss_dispersion": _over_steps(
             activity, _mean(activity, (lost - expected) ** 2 / (expected + 0.1))
@@ -63,9 +67,13 @@ def _delivery(activity: Activity) -> dict[str, Floats]:
         "duplication": activity.duplicated / segments,
         "needless_share": (total[Stat.dsack_dups] + 1) / (total[Stat.retrans] + 1),
         "recent_reordering": recent[Stat.reord_seen] / recent_sent,
-        # The degree of reordering never falls, so it serves only where the count is missing.
+        "reordering_per_ack": total[Stat.reord_seen] / activity.acks,
+        # This degree never falls, so it is used only while the count rises or is missing.
+        "reordering_by_cwnd": np.where(
+            total[Stat.reord_seen] > 1, total[Stat.reordering] / total[Stat.cwnd], np.nan
+        ),
         "reordering": np.where(np.isnan(total[Stat.reord_seen]), total[Stat.reordering], np.nan),
-        "acks_per_segment": (total[Stat.segs_in] - total[Stat.data_segs_in]) / segments,
+        "acks_per_segment": activity.acks / segments,
         "sacked_share": total[Stat.sacked] / (total[Stat.unacked] + 1),
     }
 
@@ -74,7 +82,7 @@ def _delay(activity: Activity) -> dict[str, Floats]:
     """Whether a queue stands on the path, and how the round trip moves."""
     total, steps = activity.total, activity.steps
     floor = total[Stat.minrtt] + _RTT_NOISE_US
-    rtt = np.where(activity.real, steps[Stat.rtt], np.nan)
+    rtt = _real(activity, Stat.rtt)
     swing = np.where(activity.real, steps[Stat.rttvar] / (rtt + _RTT_NOISE_US), np.nan)
     least, most = np.fmin.reduce(rtt), np.fmax.reduce(rtt)
     segments_per_us = activity.segments / activity.seconds / 1e6
@@ -90,6 +98,13 @@ def _delay(activity: Activity) -> dict[str, Floats]:
         "least_rttvar": np.fmin.reduce(swing),
         "most_rttvar": np.fmax.reduce(swing),
         "rttvar_by_queue": total[Stat.rttvar] / (activity.queue + _RTT_NOISE_US),
+        "rttvar_spread": _over_steps(activity, _spread(_real(activity, Stat.rttvar))),
+        "rttvar_acks": total[Stat.rttvar] * activity.acks / activity.seconds / 1e6,
+        # A queue of the flow's own making follows its flight. Jitter does not.
+        "rtt_by_flight_spread": _over_steps(
+            activity, _spread(rtt) / (_spread(_real(activity, Stat.unacked) + 1) + 0.02)
+        ),
+        "flight": total[Stat.rtt] * segments_per_us,
         "rttvar_segments": total[Stat.rttvar] * segments_per_us,
     }
 
@@ -101,26 +116,36 @@ def _sending(activity: Activity) -> dict[str, Floats]:
     goodput = steps[Stat.delivered] / activity.step_seconds
     window_rate = steps[Stat.cwnd] * steps[Stat.mss] / steps[Stat.rtt] * 1e6
     rate = total[Stat.bytes_sent] / activity.seconds
+    window_bytes = total[Stat.cwnd] * total[Stat.mss]
+    cwnd, ssthresh = _real(activity, Stat.cwnd), _real(activity, Stat.ssthresh)
     busy = total[Stat.busy] + 1
     return {
         "goodput_spread": _over_steps(activity, _spread(goodput)),
         "recent_goodput_spread": _over_steps(activity, _spread(goodput[recent])),
         "cwnd": total[Stat.cwnd],
-        "cwnd_spread": _over_steps(
-            activity, _spread(np.where(activity.real, steps[Stat.cwnd], np.nan))
-        ),
+        "cwnd_spread": _over_steps(activity, _spread(cwnd)),
+        # A full queue cuts the window at the same height each time, random loss at any.
+        "ssthresh_spread": _over_steps(activity, _spread(ssthresh[1:])),
+        "top_cwnd_by_ssthresh": np.fmax.reduce(cwnd) / np.fmax.reduce(ssthresh),
+        "pipe_by_cwnd": total[Stat.delivery_rate] * total[Stat.minrtt] / 1e6 / window_bytes,
+        "segment_size": total[Stat.bytes_sent] / activity.segments / total[Stat.mss],
+        "rate_by_top_delivery": rate / np.fmax.reduce(_real(activity, Stat.delivery_rate)),
         "cwnd_used": total[Stat.unacked] / total[Stat.cwnd],
         "rate_by_window": rate / _mean(activity, window_rate),
         "rate_by_delivery": rate / (total[Stat.delivery_rate] + 1),
         # Loss-based senders pace at 1.2 or 2 windows a round trip, BBR at about half of one.
         "pacing_by_window": _mean(activity, steps[Stat.pacing_rate] / window_rate),
-        "backlog": total[Stat.notsent] / (total[Stat.cwnd] * total[Stat.mss]),
+        "backlog": total[Stat.notsent] / window_bytes,
         "busy": _over_steps(activity, busy / activity.seconds / 1e6),
         "rwnd_limited": total[Stat.rwnd_limited] / busy,
     }
 
 
-def _mean(activity: Activity, per_step: Floats | NDArray[np.bool_]) -> Floats:
+def _real(activity: Activity, stat: Stat) -> Floats:
+    return np.where(activity.real, activity.steps[stat], np.nan)
+
+
+def _mean(activity: Activity, per_step: Floats) -> Floats:
     mean: Floats = np.where(activity.real, per_step, 0).sum(axis=0) / activity.real.sum(axis=0)
     return mean
 

@@ -1,6 +1,7 @@
 """The fleet agent's join of a sender's losses with its receiver's damaged packets."""
 
 import time
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -64,33 +65,26 @@ def test_another_hosts_errors_or_another_times_leave_it_loss(errors, address):
     assert joined(errors, address=address)[1] == []
 
 
+def send(broker, folder, host, records):
+    with closing(Journal(folder / host, host, JournalSettings())) as journal:
+        journal.append(records)
+        sink = KafkaSink(broker.settings(), journal)
+        sink.start()
+        try:
+            wait_for(lambda: sink.health().sent == len(records), f"{host}'s records")
+        finally:
+            sink.stop()
+
+
 def test_a_fleet_agent_joins_two_hosts_records_from_kafka(tmp_path):
-    with any_broker() as broker:
-        config = f"hostname = 'fleet'\n[[services]]\nname = 'kv'\nhosts = ['web1', 'db1']\n{broker.toml()}"
-        with RunningAgent(tmp_path / "fleet", config) as agent:
-            wait_for(lambda: agent.metric("htl_fleet_connected"), "the consumer")
-            now, sinks = time.time(), []
-            for host, records in (
-                ("db1", receivers_records(now, LOSSES)),
-                ("web1", [senders_record(now)]),
-            ):
-                journal = Journal(tmp_path / host, host, JournalSettings())
-                journal.append(records)
-                sinks.append((KafkaSink(broker.settings(), journal), journal))
-                sinks[-1][0].start()
-                wait_for(
-                    lambda sent=len(records): sinks[-1][0].health().sent == sent,
-                    f"{host}'s records",
-                )
-            try:
-                wait_for(
-                    lambda: agent.metric("htl_corrupt_flows", sender="web1", receiver="db1"),
-                    "the join",
-                )
-            finally:
-                for sink, journal in sinks:
-                    sink.stop()
-                    journal.close()
+    config = "hostname = 'fleet'\n[[services]]\nname = 'kv'\nhosts = ['web1', 'db1']\n"
+    with any_broker() as broker, RunningAgent(tmp_path / "fleet", config + broker.toml()) as agent:
+        wait_for(lambda: agent.metric("htl_fleet_connected"), "the consumer")
+        now = time.time()
+        send(broker, tmp_path, "db1", receivers_records(now, LOSSES))
+        send(broker, tmp_path, "web1", [senders_record(now)])
+        pair = {"sender": "web1", "receiver": "db1"}
+        assert wait_for(lambda: agent.metric("htl_corrupt_flows", **pair), "the join") == 1
 
 
 def test_a_networks_fault_has_records_of_its_own():

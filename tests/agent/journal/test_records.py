@@ -13,6 +13,7 @@ from htl_agent.sinks.journal.entries import make_entry, unpack_names, unpack_val
 from htl_agent.sinks.journal.outbox import Outbox
 from tests.support.journals import drain, flow, opened, prediction
 
+OPTIONAL = {"degraded", "losses", "container", "sender", "receiver"}
 SCHEMA = json.loads((Path(__file__).parents[3] / "docs/record.schema.json").read_text())
 
 
@@ -35,7 +36,7 @@ def test_real_records_follow_the_schema(tmp_path):
     assert [record["time"] for record in records] == [1.5, 2, 3, 4, 5]
     for record in records:
         jsonschema.validate(record, SCHEMA)
-        for key in record.keys() - {"degraded"}:  # which may be left out for null
+        for key in record.keys() - OPTIONAL:
             with pytest.raises(jsonschema.ValidationError):
                 jsonschema.validate({k: v for k, v in record.items() if k != key}, SCHEMA)
     assert records[0]["features"] == {'e"th\\0': 0.1, "zero": 0}
