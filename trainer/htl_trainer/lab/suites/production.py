@@ -3,17 +3,14 @@
 The network and the applications are drawn apart from the fault, so that neither gives it away.
 """
 
-import math
-import random
 from dataclasses import replace
-from typing import TypeVar
 
 from htl_trainer.datasets.captures import Label
 from htl_trainer.lab.path import Family
 from htl_trainer.lab.scenario import Bottleneck, Fault, Flow, Qdisc, Scenario
+from htl_trainer.lab.suites.dice import Dice
 from htl_trainer.lab.traffic import App, Habits
 
-T = TypeVar("T")
 
 _FAULTS: dict[Label, float] = {
     "normal": 43,
@@ -43,25 +40,13 @@ _LEAST_JITTERY_RTT_MS = 1.5  # below this, a busy host varies as much
 _SHORTEST_PERIOD_S = 0.005
 
 
-class _Dice(random.Random):
-    def pick(self, weights: dict[T, float] | dict[T, int]) -> T:
-        return self.choices(list(weights), list(weights.values()))[0]
-
-    def scale(self, low: float, high: float) -> float:
-        """Log-uniform, to three digits."""
-        return float(f"{math.exp(self.uniform(math.log(low), math.log(high))):.3g}")
-
-    def chance(self, probability: float) -> bool:
-        return self.random() < probability
-
-
 def draw(seed: int, index: int) -> Scenario:
-    dice = _Dice(f"production/{seed}/{index}")
+    dice = Dice(f"production/{seed}/{index}")
     mbit, rtt_ms = dice.scale(*dice.pick(_RATES_MBIT)), dice.scale(*dice.pick(_RTTS_MS))
     offloads = mbit > 1000 or dice.chance(0.6 if mbit > 250 else 0.35)
     qdisc = dice.pick(_QDISCS)
     flows = _flows(dice, mbit)
-    fault = _fault(dice, mbit, rtt_ms)
+    fault = draw_fault(dice, mbit, rtt_ms)
     noise_ms = min(rtt_ms * dice.scale(0.002, 0.03) + dice.scale(0.005, 0.08), rtt_ms / 4)
     return Scenario(
         id=f"production{seed}-{index}",
@@ -81,7 +66,7 @@ def draw(seed: int, index: int) -> Scenario:
     )
 
 
-def _queue_ms(dice: _Dice, rtt_ms: float, qdisc: Qdisc) -> float:
+def _queue_ms(dice: Dice, rtt_ms: float, qdisc: Qdisc) -> float:
     if qdisc == "bucket":  # a policer, or a shaper with little room
         return dice.scale(1, 30)
     if rtt_ms < 1 or dice.chance(0.15):  # sized with no regard to the path
@@ -89,7 +74,7 @@ def _queue_ms(dice: _Dice, rtt_ms: float, qdisc: Qdisc) -> float:
     return min(dice.scale(rtt_ms * 0.1, rtt_ms * 6), 1000)
 
 
-def _burst_kb(dice: _Dice, mbit: float, qdisc: Qdisc, offloads: bool) -> int:
+def _burst_kb(dice: Dice, mbit: float, qdisc: Qdisc, offloads: bool) -> int:
     if qdisc == "bucket":
         return max(16, round(mbit / 8 * dice.scale(5, 200)))
     if offloads and (mbit > 250 or (mbit > 20 and dice.chance(0.5))):
@@ -97,7 +82,7 @@ def _burst_kb(dice: _Dice, mbit: float, qdisc: Qdisc, offloads: bool) -> int:
     return max(4, round(mbit / 8 * dice.scale(0.1, 3)))
 
 
-def _flows(dice: _Dice, mbit: float) -> tuple[Flow, ...]:
+def _flows(dice: Dice, mbit: float) -> tuple[Flow, ...]:
     subject = _flow(dice, dice.pick(_CCAS), dice.pick(_APPS), mbit)
     alike = dice.chance(0.6)
     others = [
@@ -112,7 +97,7 @@ def _flows(dice: _Dice, mbit: float) -> tuple[Flow, ...]:
     return subject, *others
 
 
-def _flow(dice: _Dice, cca: str, app: App, mbit: float) -> Flow:
+def _flow(dice: Dice, cca: str, app: App, mbit: float) -> Flow:
     if app == "bulk":
         window_kb = round(dice.scale(32, 2048)) if dice.chance(0.08) else 0
         return Flow(cca, habits=Habits(window_kb=window_kb))
@@ -134,7 +119,7 @@ def _flow(dice: _Dice, cca: str, app: App, mbit: float) -> Flow:
     return Flow(cca, app, float(f"{pace:.3g}"), habits)
 
 
-def _fault(dice: _Dice, mbit: float, rtt_ms: float) -> Fault:
+def draw_fault(dice: Dice, mbit: float, rtt_ms: float) -> Fault:
     kind = dice.pick(_FAULTS)
     if kind == "normal" or (kind == "jitter" and rtt_ms < _LEAST_JITTERY_RTT_MS):
         return Fault()

@@ -1,0 +1,38 @@
+"""File transfers over ordinary queues: the commonest flow that is big enough for a verdict.
+
+The other suites hold too few of them to learn a mild fault under BBR, which fills its link anyway.
+"""
+
+from dataclasses import replace
+
+from htl_trainer.lab.scenario import Flow, Scenario
+from htl_trainer.lab.suites import production
+from htl_trainer.lab.suites.dice import Dice
+
+_KINDS = {"normal": 28, "loss": 36, "jitter": 22, "reorder": 11, "duplicate": 3}
+
+
+def draw(seed: int, index: int) -> Scenario:
+    dice = Dice(f"transfers/{seed}/{index}")
+    mbit = dice.scale(*dice.pick({(8, 60): 58, (60, 250): 34, (250, 1200): 8}))
+    rtt_ms = dice.scale(3, 180)
+    kind = dice.pick(_KINDS)
+    while (fault := production.draw_fault(dice, mbit, rtt_ms)).kind != kind:
+        pass
+    if kind == "loss":
+        fault = replace(fault, severity=dice.scale(0.07, 2.5))
+    elif kind == "jitter" and dice.chance(0.6):
+        fault = replace(fault, severity=min(fault.severity, 49), style="plain", both_ways=False)
+    cca = dice.pick({"bbr": 50, "cubic": 28, "htcp": 14, "reno": 8})
+    return Scenario(
+        id=f"transfers{seed}-{index}",
+        seconds=fault.switch_s + (10 if fault.switch_s else 9),
+        flows=(Flow(cca),) * dice.pick({1: 85, 2: 10, 4: 5}),
+        fault=fault,
+        mbit=mbit,
+        queue_ms=dice.scale(0.35 * rtt_ms, 4 * rtt_ms),
+        burst_kb=max(4, round(mbit / 8 * dice.scale(0.2, 3))),
+        rtt_ms=rtt_ms,
+        offloads=mbit > 250 and dice.chance(0.5),
+        tuned_buffers=True,
+    )
