@@ -10,12 +10,13 @@ import select
 import socket
 import sys
 import time
-import zlib
+from bisect import bisect
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import accumulate
 from statistics import fmean
-from typing import Literal
+from typing import Literal, TypeVar
 
 import msgspec
 
@@ -27,19 +28,21 @@ _KEYS = [b"key:%d" % number for number in range(1000)]
 _SO_MAX_PACING_RATE = 47
 _ETHERNET_SEGMENT = 1448
 
+T = TypeVar("T")
 Kind = Literal["read", "write", "setup"]
 
 
 class Settings(msgspec.Struct):
     load: str
     seed: int
-    tick_seconds: float
+    tick_seconds: float  # a shorter one speeds the load up too
     password: str
     label_socket: str
 
 
 class Order(msgspec.Struct):
     servers: list[tuple[str, int]]
+    weights: list[float]  # their shares of the keys
     peak: float  # requests a second
     write_share: float
     pace_mbit: float | None = None  # where no link can be shaped, TCP paces the requests
@@ -102,11 +105,18 @@ def reply_length(stream: bytes) -> int:
     return length if len(stream) >= length else 0
 
 
+def owners(shards: Sequence[T], weights: Sequence[float]) -> list[tuple[bytes, T]]:
+    """Each key with its shard. A shard holds one range of keys, as long as its weight asks."""
+    ends = [*accumulate(len(_KEYS) * weight / sum(weights) for weight in weights)]
+    return [(key, shards[bisect(ends, place + 0.5)]) for place, key in enumerate(_KEYS)]
+
+
 class Client:
     def __init__(self, settings: Settings, order: Order) -> None:
         self._settings = settings
         self._draw = random.Random(settings.seed)
-        self._level = LOADS[settings.load](settings.seed)
+        level = LOADS[settings.load](settings.seed)
+        self._level = lambda seconds: level(seconds / settings.tick_seconds)
         self._started = time.monotonic()
         self._labels = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK)
         self._shards: dict[tuple[str, int], Shard] = {}
@@ -146,13 +156,13 @@ class Client:
         for retired in old.values():
             retired.close()
         self._order = order
+        self._owners = owners([*self._shards.values()], order.weights)
         elapsed = time.monotonic() - self._started
         self._arrivals = arrivals(self._level, order.peak, elapsed, self._draw)
         self._next = next(self._arrivals)
 
     def _request(self) -> None:
-        key, servers = self._draw.choice(_KEYS), self._order.servers
-        shard = self._shards[servers[zlib.crc32(key) % len(servers)]]
+        key, shard = self._draw.choice(self._owners)
         if self._draw.random() < self._order.write_share:
             shard.send("write", b"SET", key, _VALUE)
         else:

@@ -5,13 +5,14 @@ from pathlib import Path
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
 from htl_agent.config import load_config
 from htl_agent.models.file import ModelFile
 from htl_agent.models.latency import LatencyModel
 from htl_agent.models.registry import Registry
 from htl_agent.rows import Floats
-from htl_agent.services.history import Rows, ServiceHistory
+from htl_agent.services.history import Outcomes, Rows, ServiceHistory
 from htl_trainer.datasets.dataset import Dataset
 from htl_trainer.latency.api import train
 from htl_trainer.scores import nmae
@@ -19,6 +20,7 @@ from htl_trainer.testbed.director import Change
 from htl_trainer.testbed.workspace import DemoFailed
 
 CONTENDERS = ("transferred", "stale", "scratch", "median")
+UNVALIDATED = "scratch_unvalidated"  # fitted on the validation labels too
 
 
 class Sample(msgspec.Struct):
@@ -53,30 +55,35 @@ class Records:
         self.history = ServiceHistory(config.state_dir, self._service)
 
     def judge(self, change: Change) -> Result:
-        promotion, half_step = change.promotion, self._service.step_seconds / 2
-        assert promotion.labels_used and promotion.labels_from and promotion.labels_to
-        taught = self.history.rows(
-            promotion.labels_from - half_step, promotion.labels_to + half_step
-        )
+        promotion = change.promotion
+        assert promotion.version and promotion.labels_used
+        assert promotion.labels_from and promotion.labels_to
+        # The rivals learn from the labels that the transfer learned from. The rest validated it.
+        first, last = promotion.labels_from, promotion.labels_to
+        used = self.history.rows(first, last + self._service.step_seconds / 2)
+        learned = self._registry.load(self._service.name, promotion.version).manifest.rows
+        taught = self.history.rows(first, used.times[~np.isnan(used.labels)][learned])
         median = float(np.nanmedian(taught.labels))
 
         served = self.history.outcomes(promotion.time, change.followed_until)
-        if promotion.version not in served.version:
-            raise DemoFailed(f"version {promotion.version} was promoted, but never served")
         rows = self.history.rows(promotion.time, change.followed_until)
-        followed = ~np.isnan(served.labels)
-        followed[: np.argmax(served.version == promotion.version)] = False
+        followed = _reign(served, promotion.version) & ~np.isnan(served.labels)
         scored = followed & ~np.isnan(served.prediction) & np.isin(served.times, rows.times)
+        if not scored.any():
+            raise DemoFailed(f"version {promotion.version} was promoted, but never served")
         at = rows.times.searchsorted(served.times[scored])
 
-        stale = _predict(self._serving_at(change.time), rows)[at]
-        # Where a model withholds its answer, the agent would serve the median.
-        scratch = np.nan_to_num(_predict(self._from_scratch(taught), rows)[at], nan=median)
+        def from_scratch(lessons: Rows) -> Floats:
+            """Where a model withholds its answer, the agent would serve the median."""
+            return np.nan_to_num(_predict(self._train(lessons), rows)[at], nan=median)
+
         measured = served.labels[scored]
-        predicted = (served.prediction[scored], stale, scratch, np.full(len(at), median))
+        stale = _predict(self._serving_at(change.time), rows)[at]
+        predicted = served.prediction[scored], stale, from_scratch(taught), np.full(len(at), median)
         errors = {
             name: nmae(measured, values) for name, values in zip(CONTENDERS, predicted, strict=True)
         }
+        errors[UNVALIDATED] = nmae(measured, from_scratch(used))
         table = np.column_stack([served.times[scored], measured, *predicted]).round(4)
         return Result(
             event=change.stage.event,
@@ -97,11 +104,20 @@ class Records:
         earlier = [d for d in history if d.time < moment and d.action in ("promote", "rollback")]
         return self._registry.load(self._service.name, earlier[-1].version)
 
-    def _from_scratch(self, rows: Rows) -> ModelFile:
+    def _train(self, rows: Rows) -> ModelFile:
         """The best that `htl-trainer train` can do, with no source."""
         name, unit = self._service.name, self._service.unit
         dataset = Dataset(rows.names, rows.values, rows.times, rows.labels, name, unit, dated=True)
         return train(dataset).model
+
+
+def _reign(served: Outcomes, version: int) -> NDArray[np.bool_]:
+    """From its first answer until a refinement's, which has had more labels than the rivals."""
+    began, ended = (
+        np.cumsum(it) > 0 for it in (served.version == version, served.version > version)
+    )
+    reign: NDArray[np.bool_] = began & ~ended
+    return reign
 
 
 def _predict(model: ModelFile, rows: Rows) -> Floats:

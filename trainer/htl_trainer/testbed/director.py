@@ -42,7 +42,7 @@ class Director:
     def learn(self) -> None:
         first = self._site.stages[0]
         self._site.start()
-        address = re.findall(r"serving (http://\S+)", self._workspace.log(SCORER))[0]
+        address = re.findall(r"serving (http://\S+/)metrics", self._workspace.log(SCORER))[0]
         self._say(f"The agent that scores the service is at {address}")
         self._say(f"{first.event}: {first.story}")
         self._site.enter(first)

@@ -9,13 +9,14 @@ from collections.abc import Callable, Iterator
 
 Level = Callable[[float], float]
 
-# The paper's loads take an hour to repeat. These show their whole range within a minute.
-PERIOD_SECONDS = 26.0
-QUIET = 0.3
-_CROWD_SECONDS = 41.0  # one crowd comes at a random moment in each such span
+# A first model sees the whole range. A transfer sees the load vary, but as in production it often
+# misses the highest or the lowest.
+PERIOD_SECONDS = 90.0
+QUIET = 0.2
+_CROWD_SECONDS = 60.0  # one crowd comes at a random moment in each such span
 _RAMP_UP, _SUSTAINED, _RAMP_DOWN = 4.0, 5.0, 12.0
 _SMALLEST_CROWD = 0.85
-_WAVE_UNDER_CROWDS = 0.9
+_WAVE_UNDER_CROWDS = 0.85
 
 
 def periodic(seed: int) -> Level:

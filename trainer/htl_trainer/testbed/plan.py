@@ -20,7 +20,7 @@ class Stage:
     event: str
     story: str
     servers: tuple[Server, ...]
-    peak: float  # requests a second, set to keep the slowest link about 85% busy
+    peak: float  # requests a second, at which the links are about 85% busy
     write_share: float = 0.2
     collectors_off: tuple[str, ...] = ()
 
@@ -33,20 +33,21 @@ class Pace:
 
 
 _FIRST = (Server(1, "eth0", 6), Server(2, "eth0", 6))
+# Keys are shared out by link rate, and demand grows with the sum of the rates.
 FLEET = (
     Stage("start", "Two servers, kv1 and kv2, each on a 6 Mbit/s link.", _FIRST, peak=360),
     Stage(
         "scale-out",
-        "Demand grows by a third. kv3 and kv4 join, on 4 Mbit/s links, and take half of the keys.",
-        (*_FIRST, Server(3, "eth0", 4), Server(4, "eth0", 4)),
-        peak=480,
+        "Demand grows by half. kv3 and kv4 join, on 3 Mbit/s links, and take a third of the keys.",
+        (*_FIRST, Server(3, "eth0", 3), Server(4, "eth0", 3)),
+        peak=540,
     ),
     Stage(
         "migrate",
-        "All four are replaced by kv5 to kv8, where the interface is ens5 and carries 4.5 Mbit/s. "
-        "Demand grows by an eighth.",
-        tuple(Server(number, "ens5", 4.5) for number in range(5, 9)),
-        peak=540,
+        "All four are replaced by kv5 to kv8, where the interface is ens5 and carries 5 Mbit/s. "
+        "Demand grows by a ninth.",
+        tuple(Server(number, "ens5", 5) for number in range(5, 9)),
+        peak=600,
     ),
 )
 
@@ -68,7 +69,8 @@ FULL = Pace(tick_seconds=1, sample_seconds=95)
 SHORT = Pace(
     tick_seconds=0.25,
     sample_seconds=5,
-    watch={"first_labels": 100, "settle_seconds": 10, "probation_labels": 400},
+    # No probation ends, so that a busy machine spends nothing on refinements.
+    watch={"first_labels": 120, "settle_seconds": 10, "probation_labels": 10_000},
 )
 
 

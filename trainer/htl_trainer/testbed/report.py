@@ -13,7 +13,7 @@ from htl_trainer.reports.page import write_page
 from htl_trainer.reports.plots import Plot, _axes, _encoded
 from htl_trainer.reports.story import Listing
 from htl_trainer.testbed.client import Measurement
-from htl_trainer.testbed.contenders import CONTENDERS, Result
+from htl_trainer.testbed.contenders import CONTENDERS, UNVALIDATED, Result
 from htl_trainer.testbed.plan import clock
 from htl_trainer.testbed.sites import Site
 
@@ -52,7 +52,7 @@ def write_report(path: Path, site: Site, run: Run) -> None:
         (result.changed_at, stage.event, stage.story)
         for result, stage in zip(run.results, site.stages[1:], strict=True)
     ]
-    told += [(each.time, f"watcher: {each.decision}", each.reason) for each in run.decisions]
+    told += [(each.time, each.decision, each.reason) for each in run.decisions]
     events: list[tuple[str, ...]] = [
         (clock(time - run.started), what, why) for time, what, why in sorted(told)
     ]
@@ -60,7 +60,7 @@ def write_report(path: Path, site: Site, run: Run) -> None:
         path,
         title="A service changes, and its latency model follows",
         introduction="A key-value store was loaded and changed while htl-agent predicted its "
-        "clients' read latency from host counters, and htl-trainer watch kept the model right.",
+        "clients' read latency from host counters, and htl-trainer watch looked after the model.",
         facts={
             "Length": f"{clock(run.ticks[-1].time - run.started)} minutes",
             "Load": f"{site.choices.load}, seed {site.choices.seed}",
@@ -69,11 +69,17 @@ def write_report(path: Path, site: Site, run: Run) -> None:
             "Changes": ", ".join(result.event for result in run.results),
         },
         plots=[_timeline(run), _load(run), *(_after(each, run.started) for each in run.results)],
-        listings=[summary(run.results), Listing("Events", ("Time", "What", "Why"), events)],
+        listings=[
+            summary(run.results),
+            Listing("Changes, and the watcher's decisions", ("Time", "What", "Why"), events),
+        ],
         notes=[
             "transferred is what the agent served, and stale is the model from before the change. "
-            "scratch is a model with no source, and median a constant: both come from the labels "
-            "that the transfer used, validation included.",
+            "scratch is the best model that htl-trainer train finds with no source, and median a "
+            "constant. Both learn from the same labels as the transfer did.",
+            "With the validation labels to learn from as well, scratch would score "
+            + " and ".join(f"{it.nmae[UNVALIDATED]:.3f} after {it.event}" for it in run.results)
+            + ".",
             *(
                 f"After {result.event}, the agent served nothing for {result.unserved} labels."
                 for result in run.results
@@ -150,7 +156,8 @@ def _mark_events(axes: Axes, run: Run, *, named: bool) -> None:
         axes.axvline(minute, color=colour, lw=0.9, ls="--")
         if named:
             top = axes.get_xaxis_transform()
-            axes.text(minute, 0.99, f" {name}", color=colour, va="top", transform=top)
+            side = "left" if colour == _EVENT else "right"  # a change may follow at once
+            axes.text(minute, 0.99, f" {name} ", color=colour, ha=side, va="top", transform=top)
     axes.set(xlabel="minutes", xlim=(0, (run.ticks[-1].time - run.started) / 60))
 
 

@@ -113,7 +113,8 @@ class Fleet(Site):
             self.hosts[server] = Host(self.workspace, server, self._clients, self._broker, tick)
             self._stack.callback(self.hosts[server].close)
         addresses = [self.hosts[server].address for server in stage.servers]
-        self._tell_client(client.Order(addresses, stage.peak, stage.write_share))
+        rates = [server.mbit for server in stage.servers]
+        self._tell_client(client.Order(addresses, rates, stage.peak, stage.write_share))
         for server in joining:
             self.hosts[server].start_agent()
         self.workspace.wait_for(lambda: self._client_uses(stage), "the client to move")
@@ -152,7 +153,7 @@ class SingleHost(Site):
 
     def enter(self, stage: Stage) -> None:
         mbit = stage.servers[0].mbit
-        self._tell_client(client.Order([self._address], stage.peak, stage.write_share, mbit))
+        self._tell_client(client.Order([self._address], [1], stage.peak, stage.write_share, mbit))
         if stage.collectors_off:
             self._configure(stage)
             self.workspace.processes[SCORER].send_signal(signal.SIGHUP)

@@ -1,0 +1,107 @@
+"""The short demo, whole. It asserts what happens and in what order, and nothing of speed."""
+
+import json
+import os
+import re
+import statistics
+import subprocess
+
+import numpy as np
+import pytest
+
+from htl_agent.models.registry import Registry
+from htl_agent.services.watch_settings import WatchSettings
+from htl_agent.sinks.journal import read_labels
+from htl_agent.sinks.journal.lookups import read_predictions
+from tests.support.programs import BIN
+
+pytestmark = [pytest.mark.needs("redis-server"), pytest.mark.timeout(1200)]
+
+# As in a container: root, but without the right to make namespaces.
+UNPRIVILEGED = ["setpriv", "--bounding-set", "-sys_admin"] if os.geteuid() == 0 else []
+
+
+class Demo:
+    def __init__(self, folder, *wrapper):
+        command = [*wrapper, BIN / "htl-trainer", "demo", "--short", "--json", "--keep", "kept"]
+        done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        self.story = done.stderr
+        self.changes = [json.loads(line) for line in done.stdout.splitlines()]
+        self.report = (folder / "htl-demo.html").read_text()
+        self.state = folder / "kept/scorer"
+        lines = (folder / "kept/watcher.out").read_text().splitlines()
+        self.promotions = [d for d in map(json.loads, lines) if d["decision"] == "promoted"]
+
+    @property
+    def events(self):
+        found = re.findall(r"^ *\d+:\d\d  (?:watcher: )?([a-z_-]+):", self.story, re.MULTILINE)
+        # On a busy machine a candidate may lose, and be trained again.
+        return [event for event in found if event not in ("training", "rejected")]
+
+    def inputs(self, promotion):
+        return Registry(self.state).load("kv", promotion["version"]).manifest.inputs
+
+
+@pytest.fixture(scope="module")
+def fleet(tmp_path_factory):
+    return Demo(tmp_path_factory.mktemp("fleet"))
+
+
+@pytest.mark.root
+def test_each_change_is_noticed_once_and_followed_by_a_promotion(fleet):
+    assert fleet.events == [
+        *("start", "promoted"),
+        *("scale-out", "change", "promoted"),
+        *("migrate", "change", "promoted"),
+    ]
+    assert [each["trigger"] for each in fleet.promotions] == ["first", "features", "features"]
+    assert [change["event"] for change in fleet.changes] == ["scale-out", "migrate"]
+
+
+@pytest.mark.root
+def test_each_model_descends_from_the_last_and_reads_the_new_hosts(fleet):
+    ancestors = Registry(fleet.state).index("kv").lineage(fleet.promotions[-1]["version"])
+    assert len(ancestors) == 2
+    hosts = [{name.partition(":")[0] for name in fleet.inputs(each)} for each in fleet.promotions]
+    assert hosts == [{"kv1", "kv2"}, {"kv1", "kv2", "kv3", "kv4"}, {"kv5", "kv6", "kv7", "kv8"}]
+    assert "kv5:ens5_txkB/s" in fleet.inputs(fleet.promotions[-1])
+
+
+@pytest.mark.root
+def test_the_samples_are_what_the_journal_holds(fleet):
+    labels = {round(4 * it.time) / 4: it.value for it in read_labels(fleet.state)}
+    served = {it.time: it.prediction for it in read_predictions(fleet.state, 0, 1e12)}
+    for change, promotion in zip(fleet.changes, fleet.promotions[1:], strict=True):
+        first, last = promotion["labels_from"], promotion["labels_to"]
+        used = [value for time, value in labels.items() if first <= time <= last]
+        taught = used[: -WatchSettings().validation_labels]
+        assert change["changed_at"] < first
+        assert change["labels_used"] == len(used)
+        assert change["samples"]
+        for sample in change["samples"]:
+            assert sample["time"] >= promotion["time"] > last
+            assert sample["measured"] == pytest.approx(labels[sample["time"]], abs=1e-3)
+            assert sample["transferred"] == pytest.approx(served[sample["time"]], abs=1e-3)
+            assert sample["median"] == pytest.approx(statistics.median(taught), abs=1e-3)
+    assert {sample["stale"] for sample in fleet.changes[1]["samples"]} == {None}
+
+
+@pytest.mark.root
+def test_the_report_gives_the_errors_of_the_samples(fleet):
+    for change in fleet.changes:
+        measured = np.array([sample["measured"] for sample in change["samples"]])
+        for contender in "transferred", "scratch", "median":
+            errors = np.abs([sample[contender] for sample in change["samples"]] - measured)
+            stated = change["nmae"][contender]
+            assert stated == pytest.approx(errors.sum() / measured.sum(), abs=1e-4)
+            assert f"<td>{stated:.3f}</td>" in fleet.report
+    assert "share one kernel" in fleet.report
+
+
+def test_without_namespaces_one_host_loses_a_collector(tmp_path):
+    demo = Demo(tmp_path, *UNPRIVILEGED)
+    assert "single-host version" in demo.story
+    assert demo.events == ["start", "promoted", "collector-off", "change", "promoted"]
+    assert [change["event"] for change in demo.changes] == ["collector-off"]
+    assert ["lo_rxkB/s" in demo.inputs(each) for each in demo.promotions] == [True, False]
