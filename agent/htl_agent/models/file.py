@@ -52,7 +52,7 @@ class ModelFile:
         return hashlib.sha256(manifest + self.onnx).hexdigest()[:12]
 
 
-def write_model(path: Path, model: ModelFile, mode: int = 0o644) -> None:
+def write_model(path: Path, model: ModelFile) -> None:
     """Publish a model by an atomic rename. Equal models give equal bytes."""
     manifest = msgspec.json.format(msgspec.json.encode(model.manifest))
     members = {_MANIFEST: manifest, _GRAPH: model.onnx, **model.attachments}
@@ -61,7 +61,7 @@ def write_model(path: Path, model: ModelFile, mode: int = 0o644) -> None:
         for name, content in members.items():
             archive.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED)
     try:
-        write_atomically(path, packed.getvalue(), mode)
+        write_atomically(path, packed.getvalue(), 0o600)  # it keeps rows of the user's data
     except OSError as error:
         raise InputError(f"{path}: cannot write the model: {error.strerror}") from error
 

@@ -36,7 +36,7 @@ class LockedFolder:
         self._publish(name)
 
     def put_model(self, name: str, model: ModelFile) -> None:
-        write_model(self.path / _DRAFT, model, _PRIVATE_FILE)
+        write_model(self.path / _DRAFT, model)
         self._publish(name)
 
     def _publish(self, name: str) -> None:

@@ -133,3 +133,9 @@ def test_sysstat_s_own_example_gives_the_agent_s_values():
     live = compare_trees(HostSettings(), folder / "proc1", folder / "proc2").row.present()
     names = ["all_%usr", "cswch/s", "%memused", "all_tps", "all_await", "all_%util", "all_rkB/s"]
     assert [recorded[n] for n in names] == pytest.approx([live[n] for n in names], abs=0.05)
+
+
+@pytest.mark.parametrize("used", ["1600000;20.00", "2000000;25.00"], ids=["older", "current"])
+def test_memory_used_follows_the_agents_formula_from_any_release(read, used):
+    table = read(section("kbmemfree;kbavail;kbmemused;%memused", f"1000000;6000000;{used}"))
+    assert (features(table)["kbmemused"], features(table)["%memused"]) == (2_000_000, 25)

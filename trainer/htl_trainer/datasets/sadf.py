@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from htl_agent.errors import InputError
 from htl_trainer.datasets.layout import split_rows
 from htl_trainer.datasets.numbers import is_number, parse_number
-from htl_trainer.datasets.sar_names import Activity, activity_of, device_totals
+from htl_trainer.datasets.sar_names import Activity, activity_of, device_totals, restate_memory_used
 from htl_trainer.datasets.table import Spelling, Table, check_size, some_of
 from htl_trainer.datasets.text import TextFile
 from htl_trainer.datasets.times import parse_times
@@ -164,6 +164,7 @@ class _SadfReader:
             values[at[:, np.newaxis], places] = block
             series.values = array("f")  # free it now: a day of samples is large
         values[np.isinf(values)] = np.nan
+        restate_memory_used(values, columns)
         for place, total in enumerate(totals, start=len(columns)):
             values[:, place] = total.compute(values, columns)
         notes = [f"{origin}: {what}: {count:,}" for what, count in self._counts.items()]

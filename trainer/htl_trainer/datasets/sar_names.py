@@ -112,3 +112,16 @@ def device_totals(found: Sequence[tuple[Activity, str]]) -> list[Total]:
             for column in activity.columns:
                 devices.setdefault(column, {})[device] = None
     return [Total(column, tuple(own)) for column, own in devices.items()]
+
+
+def restate_memory_used(values: NDArray[np.float32], columns: Mapping[str, int]) -> None:
+    """Older sysstat subtracts the caches from the total. The agent subtracts what is available."""
+    if not {"kbmemused", "%memused", "kbavail"} <= columns.keys():
+        return
+    used, share, available = (values[:, columns[it]] for it in ("kbmemused", "%memused", "kbavail"))
+    with np.errstate(divide="ignore", invalid="ignore"):
+        total = 100 * used / share
+        older = np.abs(100 * used / (used + available) - share) > 0.01  # beyond sar's rounding
+    older &= np.isfinite(total) & (total > available)
+    used[older] = (total - available)[older]
+    share[older] = 100 * used[older] / total[older]

@@ -11,7 +11,6 @@ from htl_trainer.lab.scenario import Bottleneck, Fault, Flow, Qdisc, Scenario
 from htl_trainer.lab.suites.dice import Dice
 from htl_trainer.lab.traffic import App, Habits
 
-
 _FAULTS: dict[Label, float] = {
     "normal": 43,
     "loss": 17,
