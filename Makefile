@@ -8,13 +8,16 @@ EVERYTHING := .venv/everything-installed
 # Public data sets for some tests and benchmarks, which are skipped without them: docs/development.md
 export HTL_REFERENCE_DATA ?= $(abspath ../shared/data)
 
-.PHONY: run test lint bench model lock
+.PHONY: run test demo bench lint model soak fuzz test-guest test-systemd lock
 
 run: $(AGENT)
 	@exec $(BIN)/htl-agent $(ARGS)
 
 test: $(EVERYTHING)
 	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+
+demo: $(EVERYTHING)
+	@exec $(BIN)/htl-trainer demo $(ARGS)
 
 lint: $(EVERYTHING)
 	$(BIN)/ruff check .
@@ -27,6 +30,13 @@ bench: $(EVERYTHING)
 model: $(EVERYTHING)
 	$(BIN)/htl-trainer diagnosis data/captures/train --test data/captures/test \
 		--out agent/htl_agent/models/diagnosis/bundled.htl
+
+test-guest: $(EVERYTHING)
+	$(BIN)/htl-trainer lab build
+	HTL_TEST_GUEST=1 $(BIN)/pytest tests/trainer/lab $(ARGS)
+
+test-systemd: $(EVERYTHING)
+	$(BIN)/pytest --verbose tests/ops/boot_systemd.py $(ARGS)
 
 lock: $(EVERYTHING)
 	$(BIN)/python -m pip list --format freeze --exclude htl-agent --exclude pip \
