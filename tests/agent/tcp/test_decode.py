@@ -11,26 +11,8 @@ from htl_agent.sources.tcp.decode import decode
 from htl_agent.sources.tcp.netlink import _ends_the_dump
 from htl_agent.sources.tcp.sockets import endpoints
 from htl_agent.tcp_stats import Stat
+from tests.support.netlink import DONE, attribute, info, reply
 from tests.support.reference_data import reference
-
-DONE = struct.pack("=IHHIIi", 20, 3, 2, 0, 77, 0)
-
-
-def attribute(kind, payload):
-    return struct.pack("=HH", 4 + len(payload), kind) + payload + bytes(-len(payload) % 4)
-
-
-def info(length=232, **words):
-    """A tcp_info in which each 32-bit word holds its own byte offset, unless given as at68=..."""
-    values = [words.get(f"at{offset}", offset) for offset in range(0, length, 4)]
-    return struct.pack(f"={len(values)}I", *values)
-
-
-def reply(*attributes, cookie=1, family=socket.AF_INET, local="10.0.0.1", peer="10.0.0.2"):
-    addresses = b"".join(socket.inet_pton(family, end).ljust(16, b"\0") for end in (local, peer))
-    body = struct.pack("4B", family, 1, 0, 0) + struct.pack(">HH", 443, 51000) + addresses
-    body += struct.pack("=III20x", 0, cookie & 0xFFFFFFFF, cookie >> 32) + b"".join(attributes)
-    return struct.pack("=IHHII", 16 + len(body), 20, 2, 0, 77) + body
 
 
 def test_fields_come_from_their_places_in_tcp_info():
@@ -116,9 +98,10 @@ def test_older_kernels_replies_agree_with_pyroute2(kernel):
     while at < len(capture):
         (length,) = struct.unpack_from("<I", capture, at + 8)
         datagram = capture[at + 32 : at + 16 + length]  # past the record's and the link's headers
+        is_sock_diag = capture[at + 31] == 4
         at += 16 + length
-        if struct.unpack_from("<HH", datagram, 4) != (20, 2) or datagram[16] == socket.AF_UNIX:
-            continue  # a request, the end of a dump, or another program's
+        if not is_sock_diag or struct.unpack_from("<HH", datagram, 4) != (20, 2):
+            continue  # a request, the end of a dump, or routing traffic
         sockets = decode(datagram)
         messages = [it for it in MarshalDiag().parse(datagram) if it["header"]["type"] == 20]
         for ends, stats, message in zip(sockets.ends, sockets.stats, messages, strict=True):

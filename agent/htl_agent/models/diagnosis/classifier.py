@@ -16,7 +16,7 @@ from htl_agent.models.file import ModelFile, read_model
 from htl_agent.models.runtime import Graph
 from htl_agent.rows import Floats
 from htl_agent.tcp_stats import Stat, Windows
-from htl_agent.verdicts import Measure, Verdicts
+from htl_agent.verdicts import Diagnosis, Measure, Verdicts
 
 BUNDLED = Path(__file__).with_name("bundled.htl")
 _BATCH = 1024  # bounds the memory that a burst of sockets can take
@@ -74,10 +74,13 @@ class Classifier:
         verdicts.limit[:] = limits(activity)
         verdicts.measures[:] = _measures(activity, windows)
         verdicts.losses[:] = activity.step_losses.T
-        if (enough := judgeable(activity)).any():
-            probabilities = self.probabilities(feature_matrix(activity, self.inputs)[enough])
-            verdicts.diagnosis[enough], verdicts.confidence[enough] = decide(
-                probabilities, possible(activity)[enough], self._details.threshold
+        enough, signs = judgeable(activity), possible(activity)
+        # With no sign of any fault the model has no say, and that is most flows.
+        verdicts.diagnosis[enough], verdicts.confidence[enough] = Diagnosis.normal, 1
+        if (suspect := enough & signs[:, 1:].any(axis=1)).any():
+            probabilities = self.probabilities(feature_matrix(activity, self.inputs)[suspect])
+            verdicts.diagnosis[suspect], verdicts.confidence[suspect] = decide(
+                probabilities, signs[suspect], self._details.threshold
             )
         return verdicts
 

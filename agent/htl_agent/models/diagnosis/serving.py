@@ -21,16 +21,18 @@ class ServedClassifier:
         self.error: str | None = None
         self._registry = None if configured else DiagnosisRegistry(state_dir)
         self._index = DiagnosisRegistry(state_dir).index_path(DIAGNOSIS)
-        self._stamp: Stamp = None
+        self._stamps: dict[Path, Stamp] = {self._index: None}
         self.refresh()
 
     def refresh(self) -> None:
-        if self._registry is None or (now := stamp(self._index)) == self._stamp:
+        if self._registry is None or all(stamp(it) == was for it, was in self._stamps.items()):
             return
-        self._stamp, self.error = now, None
+        self._stamps, self.error = {self._index: stamp(self._index)}, None
         try:
             wanted = self._registry.index().serving or BUNDLED_VERSION
             if wanted != self.version:
+                path = self._registry.model_path(DIAGNOSIS, wanted)
+                self._stamps[path] = stamp(path)  # a damaged file may be restored
                 model = self._registry.load(DIAGNOSIS, wanted)
                 self.classifier, self.version = Classifier(model, f"{DIAGNOSIS}@{wanted}"), wanted
                 log.info("model %s: serving version %d", DIAGNOSIS, wanted)

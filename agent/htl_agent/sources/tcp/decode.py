@@ -1,40 +1,32 @@
-"""Decoding sock_diag replies in bulk. Layouts are those of linux/inet_diag.h and linux/tcp.h."""
+"""Decoding sock_diag replies in bulk. Layouts are those of linux/inet_diag.h and linux/tcp.h.
+
+Netlink aligns everything to 32-bit words. Messages with the same attributes are as long as each
+other and hold each field in the same word, so they are decoded together as rows of one table.
+"""
 
 import socket
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from htl_agent.rows import Floats
-from htl_agent.sources.tcp.sockets import ENDS, MAPPED_PREFIX, Ends, Sockets
-from htl_agent.tcp_stats import UNSET_SSTHRESH, Stat
+from htl_agent.sources.tcp.sockets import ENDS, MAPPED_PREFIX, Ends, Sockets, joined
+from htl_agent.tcp_stats import UNSET_SSTHRESH, WRAP, Stat
 
-Offsets = NDArray[np.intp]  # in 32-bit words, to which netlink aligns everything
+Words = NDArray[np.uint32]
+Offsets = NDArray[np.intp]
 
 INET_DIAG_INFO = 2
-_INET_DIAG_CGROUP_ID = 21  # it comes before tcp_info
+_INET_DIAG_CGROUP_ID = 21
 _FIRST_REPLY_TYPE = 16  # lower types are netlink's own: done, error
+_HEADER_WORDS = 22  # struct nlmsghdr, then struct inet_diag_msg
 
-# struct nlmsghdr, then struct inet_diag_msg.
-_HEADER = np.dtype(
-    {
-        "names": [
-            "family",
-            "state",
-            "local_port",
-            "peer_port",
-            "local",
-            "peer",
-            "cookie",
-            "uid",
-            "inode",
-        ],
-        "formats": ["u1", "u1", ">u2", ">u2", ("u1", 16), ("u1", 16), ("u4", 2), "u4", "u4"],
-        "offsets": [16, 17, 20, 22, 24, 40, 60, 80, 84],
-        "itemsize": 88,
-    }
-)
-_HEADER_WORDS = _HEADER.itemsize // 4
+# The word of the header that each word of ENDS comes from.
+_LOCAL, _PEER, _CGROUP, _NAMESPACE = 2, 6, 10, 14
+_ENDS_FROM = [15, 16, *range(6, 14), 0, 0, 20, 21, 0, 5, 4, 0]
+_MAPPED = np.frombuffer(MAPPED_PREFIX, np.uint32)
 
 # Byte offsets in struct tcp_info, which has only ever grown at its end.
 _U32 = {
@@ -65,94 +57,107 @@ _U64 = {
     Stat.rwnd_limited: 176,
     Stat.sndbuf_limited: 184,
 }
-_INFO_WORDS = 224 // 4
-_U32_COLUMNS = np.array(list(_U32.values())) // 4
-_U64_COLUMNS = np.array(list(_U64.values())) // 8
-_FIELD_ENDS = np.concatenate([_U32_COLUMNS * 4 + 4, _U64_COLUMNS * 8 + 8])
+# The low word comes first, as on every machine that onnxruntime runs on.
+_LOW_WORDS = np.array([*_U32.values(), *_U64.values()]) // 4
+_LAST_WORDS = _LOW_WORDS + (np.arange(len(Stat)) >= len(_U32))
 _SENTINELS = {Stat.ssthresh: UNSET_SSTHRESH, Stat.minrtt: 2.0**32 - 1, Stat.pacing_rate: 2.0**64}
-_MAPPED = np.frombuffer(MAPPED_PREFIX, np.uint8)
+
+
+class _Layout(NamedTuple):
+    headers: list[int]  # the words that give the attributes' lengths and types
+    payloads: dict[int, range]  # the words of each, by type
 
 
 def decode(replies: bytes | memoryview) -> Sockets:
     """The sockets in a run of whole netlink messages. Raises ValueError if they are malformed."""
     if len(replies) % 4:
         raise ValueError("sock_diag sent a reply that is not aligned")
-    words = np.frombuffer(replies, np.uint32)
-    halves = words.view(np.uint16)
-    bounds = _message_bounds(memoryview(replies).cast("I"))
-    is_socket = halves[bounds[:-1] * 2 + 2] >= _FIRST_REPLY_TYPE
-    starts, stops = bounds[:-1][is_socket], bounds[1:][is_socket]
-    if (stops - starts < _HEADER_WORDS).any():
-        raise ValueError("sock_diag sent a socket without its header")
-    info, info_bytes, cgroup = _find_attributes(halves, starts + _HEADER_WORDS, stops)
-    ends = _ends(_gather(words, starts, _HEADER_WORDS))
-    ends["cgroup"] = _gather(words, cgroup, 2).view(np.uint64)[:, 0] * (cgroup > 0)
-    return Sockets(ends, _stats(_gather(words, info, _INFO_WORDS), info_bytes))
+    groups = list(_alike(np.frombuffer(replies, np.uint32)))
+    if not groups:
+        return Sockets(np.empty(0, ENDS), np.empty((0, len(Stat))))
+    sockets = joined([Sockets(_ends(table, it), _stats(table, it)) for _, table, it in groups])
+    if len(groups) > 1:
+        return sockets[np.argsort(np.concatenate([starts for starts, _, _ in groups]))]
+    return sockets
 
 
-def _message_bounds(words: "memoryview[int]") -> Offsets:
-    # Lengths differ with the socket's state and the caller's privileges, so each must be read.
-    bounds, at, end = [0], 0, len(words)
-    while at < end and (length := words[at]) >= 16:
+def _alike(words: Words) -> Iterator[tuple[Offsets, Words, _Layout]]:
+    """Each group of sockets with one layout: where they start, and their table."""
+    starts = _message_starts(words)
+    starts = starts[words.view(np.uint16)[starts * 2 + 2] >= _FIRST_REPLY_TYPE]
+    while len(starts):
+        width = (int(words[starts[0]]) + 3) >> 2
+        layout = _layout(words[starts[0] : starts[0] + width])
+        as_long = words[starts] == words[starts[0]]
+        rows, starts = starts[as_long], starts[~as_long]
+        table = _table(words, rows, width)
+        headers = table[:, layout.headers]
+        if (headers != headers[0]).any():
+            same = (headers == headers[0]).all(axis=1)
+            rows, table, starts = rows[same], table[same], np.union1d(starts, rows[~same])
+        yield rows, table, layout
+
+
+def _message_starts(words: Words) -> Offsets:
+    lengths, end = words.data, len(words)
+    # Nearly always they are all as long as the first, which saves reading each in turn.
+    stride = max((lengths[0] + 3) >> 2, 4) if end else 4
+    regular = words[::stride] == (max(lengths[0], 16) if end else 0)
+    at = stride * (len(regular) if regular.all() else int(regular.argmin()))
+    first, rest = np.arange(0, at, stride), []
+    while at < end and (length := lengths[at]) >= 16:
+        rest.append(at)
         at += (length + 3) >> 2
-        bounds.append(at)
     if at != end:
         raise ValueError("sock_diag sent a message with a wrong length")
-    return np.array(bounds)
+    return np.append(first, np.array(rest, np.intp))
 
 
-def _find_attributes(halves: NDArray[np.uint16], at: Offsets, stops: Offsets) -> Offsets:
-    """Each tcp_info's start and size, and each cgroup's place, by walking all lists in step."""
-    info, sizes, cgroup = places = np.zeros((3, len(at)), np.intp)
-    searching = np.arange(len(at))
-    while True:
-        if not (left := at < stops).all():
-            searching, at, stops = searching[left], at[left], stops[left]
-        if not len(at):
-            return places
-        length = halves[at * 2].astype(np.intp)
+def _layout(message: Words) -> _Layout:
+    if len(message) < _HEADER_WORDS:
+        raise ValueError("sock_diag sent a socket without its header")
+    layout, halves, at = _Layout([], {}), message.view(np.uint16).data, _HEADER_WORDS
+    while at < len(message):
+        length, kind = halves[2 * at], halves[2 * at + 1]
         following = at + ((length + 3) >> 2)
-        if length.min() < 4 or (following > stops).any():
+        if length < 4 or following > len(message):
             raise ValueError("sock_diag sent an attribute with a wrong length")
-        kind = halves[at * 2 + 1]
-        if (found := kind == _INET_DIAG_CGROUP_ID).any():
-            cgroup[searching[found]] = at[found] + 1
-        if (found := kind == INET_DIAG_INFO).any():
-            info[searching[found]] = at[found] + 1
-            sizes[searching[found]] = length[found] - 4
-            following[found] = stops[found]
+        layout.headers.append(at)
+        layout.payloads[kind] = range(at + 1, at + length // 4)
         at = following
+    return layout
 
 
-def _gather(words: NDArray[np.uint32], starts: Offsets, width: int) -> NDArray[np.uint32]:
-    if starts.max(initial=0) + width > len(words):  # an old kernel's short tcp_info comes last
-        words = np.concatenate([words, np.zeros(width, np.uint32)])
-    every_run = np.ndarray((len(words) - width + 1, width), np.uint32, words, strides=(4, 4))
-    return every_run[starts]
+def _table(words: Words, starts: Offsets, width: int) -> Words:
+    if starts[-1] - starts[0] == (len(starts) - 1) * width:  # back to back, so nothing is copied
+        return words[starts[0] : starts[-1] + width].reshape(-1, width)
+    return np.lib.stride_tricks.sliding_window_view(words, width)[starts]
 
 
-def _ends(header_words: NDArray[np.uint32]) -> Ends:
-    headers = header_words.view(_HEADER)[:, 0]
-    ends = np.zeros(len(headers), ENDS)
-    ends["cookie"] = headers["cookie"][:, 1].astype(np.uint64) << 32 | headers["cookie"][:, 0]
-    for name in "state", "local_port", "peer_port", "uid", "inode":
-        ends[name] = headers[name]
-    is_ipv6 = np.flatnonzero(headers["family"] != socket.AF_INET)
-    for name in "local", "peer":
-        address = ends[name]
-        address[:, :12] = _MAPPED
-        address[:, 12:] = headers[name][:, :4]
-        address[is_ipv6] = headers[name][is_ipv6]
+def _ends(table: Words, layout: _Layout) -> Ends:
+    columns = table.take(_ENDS_FROM, axis=1)
+    cgroup = layout.payloads.get(_INET_DIAG_CGROUP_ID, ())
+    columns[:, _CGROUP : _CGROUP + 2] = (
+        table[:, cgroup[0] : cgroup[0] + 2] if len(cgroup) == 2 else 0
+    )
+    columns[:, _NAMESPACE] = 0
+    ends: Ends = columns.view(ENDS)[:, 0]
+    is_ipv4 = ends["family"] == socket.AF_INET
+    for address in _LOCAL, _PEER:
+        np.copyto(columns[:, address + 3], columns[:, address], where=is_ipv4)
+        for word, prefix in enumerate(_MAPPED, address):
+            np.copyto(columns[:, word], prefix, where=is_ipv4)
     return ends
 
 
-def _stats(info: NDArray[np.uint32], info_bytes: Offsets) -> Floats:
-    stats = np.empty((len(info), len(Stat)))
-    stats[:, : len(_U32)] = info.take(_U32_COLUMNS, axis=1)
-    stats[:, len(_U32) :] = info.view(np.uint64).take(_U64_COLUMNS, axis=1)
+def _stats(table: Words, layout: _Layout) -> Floats:
+    info = layout.payloads.get(INET_DIAG_INFO, range(0))
+    stats = table.take(info.start + _LOW_WORDS, axis=1, mode="clip").astype(np.float64)
+    stats[:, len(_U32) :] += (
+        table.take(info.start + _LAST_WORDS[len(_U32) :], axis=1, mode="clip") * WRAP
+    )
     for stat, sentinel in _SENTINELS.items():
         column = stats[:, stat]
         column[column >= sentinel] = np.nan
-    if info_bytes.min(initial=_INFO_WORDS * 4) < _INFO_WORDS * 4:
-        stats[info_bytes[:, None] < _FIELD_ENDS] = np.nan
+    stats[:, len(info) <= _LAST_WORDS] = np.nan  # an older kernel's is shorter
     return stats

@@ -21,8 +21,9 @@ ENDS = np.dtype(
         ("uid", "u4"),
         ("inode", "u4"),
         ("namespace", "u4"),  # 0 for the agent's own
-        ("local_port", "u2"),
-        ("peer_port", "u2"),
+        ("local_port", ">u2"),
+        ("peer_port", ">u2"),
+        ("family", "u1"),
         ("state", "u1"),
     ],
     align=True,
@@ -43,7 +44,7 @@ class Sockets:
         return len(self.ends)
 
     def __getitem__(self, rows: NDArray[np.intp] | NDArray[np.bool_]) -> "Sockets":
-        return Sockets(self.ends[rows], self.stats[rows])
+        return Sockets(self.ends.view(_RAW)[rows].view(ENDS), self.stats[rows])
 
 
 def joined(parts: Sequence[Sockets]) -> Sockets:
