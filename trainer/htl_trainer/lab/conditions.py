@@ -69,10 +69,7 @@ class NetemConditions:
             path.sender.sysctl("net.ipv4.tcp_wmem", f"4096 16384 {_TUNED_BUFFER_BYTES}")
             path.receiver.sysctl("net.ipv4.tcp_rmem", f"4096 131072 {_TUNED_BUFFER_BYTES}")
         if not scenario.offloads:
-            path.sender.disable_offloads("eth0", "tso", "gso")
-            if scenario.fault.kind == "corrupt":
-                # netem damages only a packet's linear part, which is otherwise just its headers.
-                path.sender.disable_offloads("eth0", "sg", "tx")
+            path.sender.disable_offloads("eth0")
 
     def _limit_rate(self) -> None:
         scenario = self._scenario

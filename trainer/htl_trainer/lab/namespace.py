@@ -10,7 +10,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Literal, Self
+from typing import Self
 
 from pyroute2 import IPRoute, NetlinkError
 
@@ -26,7 +26,7 @@ _NO_DAD = 0x02
 _COUNTER_FILES = ("snmp", "netstat")
 _NOT_COUNTERS = ("RtoAlgorithm", "RtoMin", "RtoMax", "MaxConn", "CurrEstab")
 _SIOCETHTOOL = 0x8946
-_ETHTOOL_SET = {"tx": 0x17, "sg": 0x19, "tso": 0x1F, "gso": 0x24}  # linux/ethtool.h
+_ETHTOOL_STSO, _ETHTOOL_SGSO = 0x1F, 0x24  # linux/ethtool.h
 _libc = ctypes.CDLL(None, use_errno=True)  # os.setns and os.unshare need Python 3.12
 
 
@@ -93,10 +93,10 @@ class Namespace:
         with self.entered():
             Path("/proc/sys", name.replace(".", "/")).write_text(str(value))
 
-    def disable_offloads(self, device: str, *offloads: Literal["tx", "sg", "tso", "gso"]) -> None:
+    def disable_offloads(self, device: str) -> None:
         with self.socket() as handle:
-            for offload in offloads:
-                value = (ctypes.c_uint32 * 2)(_ETHTOOL_SET[offload], 0)
+            for command in _ETHTOOL_STSO, _ETHTOOL_SGSO:
+                value = (ctypes.c_uint32 * 2)(command, 0)
                 request = struct.pack("16sP16x", device.encode(), ctypes.addressof(value))
                 fcntl.ioctl(handle, _SIOCETHTOOL, request)
 

@@ -121,6 +121,8 @@ class Transfer:
         return thread
 
     def _send(self, size: int) -> None:
+        # sendfile copies nothing. Its shared pages also make netem flatten a packet before
+        # corrupting it, without which only the headers could be hit.
         while size:
             size -= os.sendfile(self._sending.fileno(), self._zeros, 0, min(size, _CHUNK_BYTES))
         if self._app == "rpc":

@@ -24,8 +24,8 @@ def draw(seed: int, index: int) -> Scenario:
     faults = [
         Fault(),
         Fault("loss", loss, "nftables"),
-        Fault("loss", loss, "nftables", switch_s=_SWITCH_S),
         Fault("loss", loss, "nftables", switch_s=_SWITCH_S, clears=True),
+        Fault("loss", loss, "nftables", switch_s=_SWITCH_S),
     ]
     fault = dice.choices(faults, weights=[45, 25, 12, 18])[0]
     queue_ms = dice.choice([5, 10, 20, 50, 50, 100, 400])
