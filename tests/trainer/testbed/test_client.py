@@ -1,5 +1,6 @@
 import socket
 import sys
+from contextlib import closing
 
 import msgspec
 import pytest
@@ -8,6 +9,7 @@ from hypothesis import strategies as st
 
 from htl_trainer.testbed import client
 from htl_trainer.testbed.programs import PASSWORD, await_log, start_store
+from htl_trainer.testbed.relay import paced_link
 from htl_trainer.testbed.workspace import DemoFailed, Workspace
 from tests.support.programs import free_port
 
@@ -46,14 +48,31 @@ def workspace():
 
 
 @pytest.fixture
-def order(workspace):
+def address(workspace):
     address = ("127.0.0.1", free_port())
     start_store(workspace, "store", address)
     await_log(workspace, "store", "Ready to accept")
+    return address
+
+
+@pytest.mark.needs("redis-server")
+def test_answers_queue_on_a_paced_link(address):
+    with paced_link(address, mbit=2) as paced, closing(client.Shard(paced, PASSWORD)) as shard:
+        for _ in range(50):
+            shard.send("read", b"GET", b"key:1")
+        waits = []
+        while shard.waiting:
+            waits += [seconds for _, seconds in shard.receive()]
+    # The kernel paces nothing in a connection's first ten segments.
+    assert max(waits) > 25 * client.VALUE_BYTES * 8 / 2e6
+
+
+@pytest.fixture
+def order(workspace, address):
     workspace.start("client", [sys.executable, "-m", client.__name__])
     for message in (
         client.Settings("periodic", 1, 0.25, PASSWORD, "labels.sock"),
-        order := client.Order([address], [1], peak=200, write_share=0.5),
+        order := client.Order([address], [1], peak=200),
     ):
         workspace.tell("client", msgspec.json.encode(message) + b"\n")
     return order

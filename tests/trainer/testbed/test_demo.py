@@ -1,7 +1,6 @@
 """The short demo, whole. It asserts what happens and in what order, and nothing of speed."""
 
 import json
-import os
 import re
 import statistics
 import subprocess
@@ -13,12 +12,10 @@ from htl_agent.models.registry import Registry
 from htl_agent.services.watch_settings import WatchSettings
 from htl_agent.sinks.journal import read_labels
 from htl_agent.sinks.journal.lookups import read_predictions
+from htl_trainer.lab.namespace import Namespace
 from tests.support.programs import BIN
 
 pytestmark = [pytest.mark.needs("redis-server"), pytest.mark.timeout(1200)]
-
-# As in a container: root, but without the right to make namespaces.
-UNPRIVILEGED = ["setpriv", "--bounding-set", "-sys_admin"] if os.geteuid() == 0 else []
 
 
 class Demo:
@@ -99,8 +96,11 @@ def test_the_report_gives_the_errors_of_the_samples(fleet):
     assert "share one kernel" in fleet.report
 
 
+@pytest.mark.root
 def test_without_namespaces_one_host_loses_a_collector(tmp_path):
-    demo = Demo(tmp_path, *UNPRIVILEGED)
+    # As in a container: a loopback that no other test uses, and no right to make namespaces.
+    with Namespace() as container, container.entered():
+        demo = Demo(tmp_path, "setpriv", "--bounding-set", "-sys_admin")
     assert "single-host version" in demo.story
     assert demo.events == ["start", "promoted", "collector-off", "change", "promoted"]
     assert [change["event"] for change in demo.changes] == ["collector-off"]

@@ -63,7 +63,7 @@ def test_records_reach_a_named_broker(parts, kafka):
 def test_requests_queue_on_the_link_in_either_direction(parts, words):
     _, clients, host = parts
     with clients.entered():
-        shard = Shard(host.address, PASSWORD, None)
+        shard = Shard(host.address, PASSWORD)
     with closing(shard):
         began = time.monotonic()
         for _ in range(20):

@@ -25,8 +25,7 @@ from htl_trainer.testbed.load import LOADS, arrivals
 VALUE_BYTES = 4096
 _VALUE = b"v" * VALUE_BYTES
 _KEYS = [b"key:%d" % number for number in range(1000)]
-_SO_MAX_PACING_RATE = 47
-_ETHERNET_SEGMENT = 1448
+_WRITE_SHARE = 0.2
 
 T = TypeVar("T")
 Kind = Literal["read", "write", "setup"]
@@ -44,8 +43,6 @@ class Order(msgspec.Struct):
     servers: list[tuple[str, int]]
     weights: list[float]  # their shares of the keys
     peak: float  # requests a second
-    write_share: float
-    pace_mbit: float | None = None  # where no link can be shaped, TCP paces the requests
 
 
 class Measurement(msgspec.Struct):
@@ -61,15 +58,11 @@ class Measurement(msgspec.Struct):
 class Shard:
     """One pipelined connection."""
 
-    def __init__(self, address: tuple[str, int], password: str, pace_mbit: float | None) -> None:
+    def __init__(self, address: tuple[str, int], password: str) -> None:
         self.waiting: deque[tuple[Kind, float]] = deque()
         self._unread = b""
         self._socket = socket.socket()
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        if pace_mbit:
-            self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_CONGESTION, b"reno")
-            self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_MAXSEG, _ETHERNET_SEGMENT)
-            self._socket.setsockopt(socket.SOL_SOCKET, _SO_MAX_PACING_RATE, int(pace_mbit * 125e3))
         self._socket.connect(address)
         self.fileno, self.close = self._socket.fileno, self._socket.close
         self.send("setup", b"AUTH", password.encode())
@@ -148,9 +141,9 @@ class Client:
                 opened, closes = now, closes + tick * (1 + (now - closes) // tick)
 
     def _follow(self, order: Order) -> None:
-        old, password, pace = self._shards, self._settings.password, order.pace_mbit
+        old, password = self._shards, self._settings.password
         self._shards = {
-            address: old.pop(address) if address in old else Shard(address, password, pace)
+            address: old.pop(address) if address in old else Shard(address, password)
             for address in order.servers
         }
         for retired in old.values():
@@ -163,7 +156,7 @@ class Client:
 
     def _request(self) -> None:
         key, shard = self._draw.choice(self._owners)
-        if self._draw.random() < self._order.write_share:
+        if self._draw.random() < _WRITE_SHARE:
             shard.send("write", b"SET", key, _VALUE)
         else:
             shard.send("read", b"GET", key)

@@ -10,6 +10,7 @@ from htl_agent.services.watch_state import WatchDecision
 from htl_trainer.testbed.client import Measurement
 from htl_trainer.testbed.plan import Stage
 from htl_trainer.testbed.sites import CLIENT, SCORER, WATCHER, Site
+from htl_trainer.testbed.workspace import DemoFailed
 
 _PATIENCE_SECONDS = 420  # for a promotion: several times what it takes on an idle machine
 _REMARK_SECONDS = 20
@@ -65,17 +66,20 @@ class Director:
         return Change(stage, began, promotion, time.time())
 
     def _await_promotion(self, what: str, since: float) -> WatchDecision:
-        def promotions() -> list[WatchDecision]:
+        def verdicts() -> list[WatchDecision]:
             return [
                 each
                 for each in self.decisions
-                if each.decision == "promoted"
+                if each.decision in ("promoted", "kept")
                 and each.trigger != "refinement"
                 and each.time > since
             ]
 
-        self._await(lambda: bool(promotions()), what, _PATIENCE_SECONDS)
-        return promotions()[0]
+        self._await(lambda: bool(verdicts()), what, _PATIENCE_SECONDS)
+        verdict = verdicts()[0]
+        if verdict.decision == "kept":
+            raise DemoFailed(f"the watcher kept the old model: {verdict.reason}")
+        return verdict
 
     def _await(self, condition: Callable[[], bool], what: str, seconds: float) -> None:
         def narrated() -> bool:

@@ -21,7 +21,6 @@ class Stage:
     story: str
     servers: tuple[Server, ...]
     peak: float  # requests a second, at which the links are about 85% busy
-    write_share: float = 0.2
     collectors_off: tuple[str, ...] = ()
 
 
@@ -51,16 +50,14 @@ FLEET = (
     ),
 )
 
-# Only requests can be paced here, so it is writes that make the queue, and reads wait behind them.
 _ALONE = (Server(1, "lo", 6),)
 SINGLE_HOST = (
-    Stage("start", "One server on loopback. TCP paces requests to 6 Mbit/s.", _ALONE, 220, 0.7),
+    Stage("start", "One server on loopback. TCP paces its answers to 6 Mbit/s.", _ALONE, peak=200),
     Stage(
         "collector-off",
         "The agent's `interfaces` collector is switched off, and its config reloaded.",
         _ALONE,
-        peak=220,
-        write_share=0.7,
+        peak=200,
         collectors_off=("interfaces",),
     ),
 )

@@ -1,21 +1,23 @@
-"""Kafka for namespaces that have no route out: each broker's address is played on their loopback.
-
-Records so stay off the shaped links, and the host needs no interface, route or firewall rule.
-"""
+"""Forwarding TCP connections, where the demo may not touch the host's routes or interfaces."""
 
 import ipaddress
 import socket
 import threading
-from collections.abc import Iterable
-from contextlib import ExitStack, suppress
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Self
 
 from htl_trainer.lab.namespace import Namespace
 
 Endpoint = tuple[str, int]
 
+_SO_MAX_PACING_RATE = 47
+_ETHERNET_SEGMENT = 1448
+
 
 class Relay:
+    """Plays each broker's address on a namespace's loopback, so records take no shaped link."""
+
     def __init__(self, namespace: Namespace, brokers: Iterable[Endpoint]) -> None:
         self._names: dict[str, str] = {}
         self._added: set[str] = set()
@@ -25,9 +27,7 @@ class Relay:
                 family = socket.AF_INET6 if ":" in address else socket.AF_INET
                 with namespace.entered():
                     listener = socket.create_server((address, port), family=family)
-                stack.enter_context(listener)
-                stack.callback(_hang_up, listener)
-                threading.Thread(target=_serve, args=(listener, (host, port)), daemon=True).start()
+                stack.enter_context(_forwarding(listener, (host, port)))
             self._stack = stack.pop_all()
 
     def __enter__(self) -> Self:
@@ -55,16 +55,38 @@ class Relay:
         return host
 
 
-def _serve(listener: socket.socket, broker: Endpoint) -> None:
+@contextmanager
+def paced_link(server: Endpoint, mbit: float) -> Iterator[Endpoint]:
+    """An address for `server` whose answers queue as on a slow link. It takes no privilege."""
+    listener = socket.create_server(("127.0.0.1", 0))
+    with _forwarding(listener, server):
+        # Accepted sockets inherit these.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_CONGESTION, b"reno")
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_MAXSEG, _ETHERNET_SEGMENT)
+        listener.setsockopt(socket.SOL_SOCKET, _SO_MAX_PACING_RATE, round(mbit * 125_000))
+        yield listener.getsockname()
+
+
+@contextmanager
+def _forwarding(listener: socket.socket, server: Endpoint) -> Iterator[None]:
+    with listener:
+        threading.Thread(target=_serve, args=(listener, server), daemon=True).start()
+        try:
+            yield
+        finally:
+            _hang_up(listener)
+
+
+def _serve(listener: socket.socket, server: Endpoint) -> None:
     with suppress(OSError):  # it was hung up
         while True:
             inside = listener.accept()[0]
-            threading.Thread(target=_join, args=(inside, broker), daemon=True).start()
+            threading.Thread(target=_join, args=(inside, server), daemon=True).start()
 
 
-def _join(inside: socket.socket, broker: Endpoint) -> None:
-    # A broker that is down shows as a closed connection, which the agent logs and tries again.
-    with inside, suppress(OSError), socket.create_connection(broker) as outside:
+def _join(inside: socket.socket, server: Endpoint) -> None:
+    # A server that is down shows as a closed connection, which its client reports.
+    with inside, suppress(OSError), socket.create_connection(server) as outside:
         answers = threading.Thread(target=_copy, args=(outside, inside), daemon=True)
         answers.start()
         _copy(inside, outside)

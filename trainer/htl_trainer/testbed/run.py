@@ -15,7 +15,7 @@ from htl_trainer.testbed.hosts import why_no_hosts
 from htl_trainer.testbed.plan import clock
 from htl_trainer.testbed.programs import check_installed
 from htl_trainer.testbed.report import Run, write_report
-from htl_trainer.testbed.sites import CLIENT, Choices, Fleet, SingleHost, Site
+from htl_trainer.testbed.sites import CLIENT, Choices, Fleet, SingleHost
 from htl_trainer.testbed.workspace import Workspace
 
 
@@ -46,11 +46,8 @@ def run_demo(
         # TensorFlow leaves temporary files behind when it is killed.
         stack.callback(setattr, tempfile, "tempdir", tempfile.tempdir)
         tempfile.tempdir = str(workspace.scratch)
-        site: Site = (
-            stack.enter_context(Fleet(workspace, choices, broker))
-            if broker
-            else SingleHost(workspace, choices)
-        )
+        site = Fleet(workspace, choices, broker) if broker else SingleHost(workspace, choices)
+        stack.enter_context(site)
         director = Director(site, say)
         changes = director.play()
 

@@ -24,6 +24,7 @@ from htl_trainer.testbed.programs import (
     await_log,
     start_store,
 )
+from htl_trainer.testbed.relay import paced_link
 from htl_trainer.testbed.workspace import Workspace
 
 SERVICE = "kv"
@@ -46,6 +47,13 @@ class Site(ABC):
     def __init__(self, workspace: Workspace, choices: Choices) -> None:
         self.workspace, self.choices = workspace, choices
         self.config = workspace.folder / f"{SCORER}.toml"
+        self._stack = ExitStack()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
 
     def start(self) -> None:
         self._configure(self.stages[0])
@@ -97,14 +105,7 @@ class Fleet(Site):
         super().__init__(workspace, choices)
         self.hosts: dict[Server, Host] = {}
         self._broker = broker
-        self._stack = ExitStack()
         self._clients = self._stack.enter_context(Namespace())
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._stack.close()
 
     def enter(self, stage: Stage) -> None:
         joining = [server for server in stage.servers if server not in self.hosts]
@@ -114,7 +115,7 @@ class Fleet(Site):
             self._stack.callback(self.hosts[server].close)
         addresses = [self.hosts[server].address for server in stage.servers]
         rates = [server.mbit for server in stage.servers]
-        self._tell_client(client.Order(addresses, rates, stage.peak, stage.write_share))
+        self._tell_client(client.Order(addresses, rates, stage.peak))
         for server in joining:
             self.hosts[server].start_agent()
         self.workspace.wait_for(lambda: self._client_uses(stage), "the client to move")
@@ -147,13 +148,14 @@ class SingleHost(Site):
     def start(self) -> None:
         super().start()
         with socket.create_server(("127.0.0.1", 0)) as unused:  # to the store, port 0 means none
-            self._address = unused.getsockname()
-        start_store(self.workspace, "store", self._address)
+            store = unused.getsockname()
+        start_store(self.workspace, "store", store)
         await_log(self.workspace, "store", "Ready to accept")
+        (server,) = self.stages[0].servers
+        self._address = self._stack.enter_context(paced_link(store, server.mbit))
 
     def enter(self, stage: Stage) -> None:
-        mbit = stage.servers[0].mbit
-        self._tell_client(client.Order([self._address], [1], stage.peak, stage.write_share, mbit))
+        self._tell_client(client.Order([self._address], [1], stage.peak))
         if stage.collectors_off:
             self._configure(stage)
             self.workspace.processes[SCORER].send_signal(signal.SIGHUP)
