@@ -92,6 +92,11 @@ class Predictor:
             del self._labels[min(self._labels)]
         self._judge(time, measured)
 
+    def forget_after(self, now: float) -> None:
+        """Once the clock is set back, the labels from before would crowd out every new one."""
+        for time in [time for time in self._labels if time > now]:
+            del self._labels[time]
+
     def unexplained(self, now: float) -> Unexplained | None:
         """None unless the model has all its hosts and inputs."""
         return self._version.explanation.verdict(now) if self._version and self._is_sound else None

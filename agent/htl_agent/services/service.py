@@ -45,6 +45,7 @@ class Service:
 
     def advance(self, now: float, serving: Serving | None) -> list[LabelRecord | PredictionRecord]:
         records: list[LabelRecord | PredictionRecord] = []
+        self._predictor.forget_after(now)
         for time, value in self._feed.finished(now) if self._feed else ():
             self._predictor.learn(time, value)
             self._labels += 1
