@@ -25,6 +25,7 @@ MAX_FEATURES = 20_000  # of one host
 MAX_ALL_FEATURES = 2_000_000
 MAX_NAME_LENGTH = 253
 MAX_RECORD_BYTES = 1 << 20
+MAX_LOSS_STEPS = 100  # of a flow's window
 MAX_LATE_SECONDS = 3600  # behind the same host's newest row
 FORGET_SECONDS = 600
 OUTCOMES = (
@@ -129,7 +130,7 @@ class Intake:
             record = _record.decode(value)
         except (msgspec.DecodeError, UnicodeError, RecursionError):
             return "malformed"
-        if not 0 < record.time < 1e11:
+        if not (0 < record.time < 1e11 and _has_usable_counts(record)):
             return "malformed"
         if isinstance(record, HostRecord):
             return self._take_row(name, record, now, caught_up)
@@ -178,6 +179,19 @@ class Intake:
         if name not in self._hosts:
             self._hosts[name] = _Host(FilledSlots(self._grid.slots_in(MAX_LATE_SECONDS)), now)
         return self._hosts[name]
+
+
+def _has_usable_counts(record: HostRecord | OtherRecord) -> bool:
+    """The join of a flow's two ends adds and divides these, in the poll's own thread."""
+    if isinstance(record, DamageRecord):
+        counts = [record.seconds, record.errors, record.segments]
+    elif isinstance(record, FlowRecord):
+        if len(record.losses) > MAX_LOSS_STEPS:
+            return False
+        counts = [*record.losses, *(record.measures.get(it, 0) for it in ("seconds", "segments"))]
+    else:
+        return True
+    return all(1e-9 <= abs(count) <= 1e15 for count in counts if count)
 
 
 def _is_host_name(name: str) -> bool:
