@@ -140,7 +140,7 @@ class _TimeReader:
                 default=_NO_DATE,
                 tzinfos=lambda name, offset: zones.append((name, offset)),
             )
-        except (ValueError, OverflowError) as error:
+        except (ValueError, ArithmeticError) as error:  # dateutil lets decimal's errors through
             raise ValueError("is not a time or a row number") from error
         if moment.year == _NO_DATE.year:
             raise ValueError("is not a full date: it has no year")
