@@ -19,3 +19,20 @@ def to_seconds(value: float, unit: str | None) -> float | None:
     # casefold also turns the micro sign into the Greek letter.
     per_second = _PER_SECOND.get((unit or "").strip().removesuffix(".").casefold())
     return None if per_second is None else value / per_second
+
+
+def conversion(predicted: str | None, measured: str | None) -> float | None:
+    """What turns a model's answer into the labels' unit, or None where that is not known.
+
+    A model with no unit may have learned milliseconds, so it never stands beside a time.
+
+    >>> conversion("ms", "s"), conversion("FPS", "fps"), conversion(None, "fps")
+    (0.001, 1.0, 1.0)
+    >>> conversion("ms", "fps"), conversion(None, "s")
+    (None, None)
+    """
+    ours, theirs = to_seconds(1, predicted), to_seconds(1, measured)
+    if theirs:
+        return ours and ours / theirs
+    is_same = not predicted or not measured or predicted.casefold() == measured.casefold()
+    return 1.0 if is_same else None

@@ -14,7 +14,7 @@ from htl_agent.rows import HostRow
 from htl_agent.services.inputs import Inputs
 from htl_agent.services.settings import ServiceSettings
 from htl_agent.services.track_record import AdaptiveInterval, Estimate, Explanation, Unexplained
-from htl_agent.units import to_seconds
+from htl_agent.units import conversion
 
 MEDIAN_LABELS = 60
 MEDIAN_SECONDS = 900
@@ -125,7 +125,7 @@ class Predictor:
             self._version = None
         elif self._version is None or self._version.model is not serving.model:
             manifest = serving.model.manifest
-            factor = _factor(manifest.unit, self._service.unit)
+            factor = conversion(manifest.unit, self._service.unit)
             self._version = _Version(*serving, Inputs(manifest, self._alone), factor)
         return self._version
 
@@ -169,10 +169,3 @@ class Predictor:
             version.interval.learn(measured, estimate)
             if median and degraded:
                 version.excess.append(abs(measured - estimate.value) - abs(measured - median.value))
-
-
-def _factor(model_unit: str | None, label_unit: str | None) -> float | None:
-    if not model_unit or not label_unit or model_unit.casefold() == label_unit.casefold():
-        return 1.0
-    ours, theirs = to_seconds(1, model_unit), to_seconds(1, label_unit)
-    return ours / theirs if ours and theirs else None

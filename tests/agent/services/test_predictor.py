@@ -76,6 +76,15 @@ def test_a_degraded_model_gives_way_only_to_a_median_that_does_better():
     assert scored.step(10).model_version == 3
 
 
+def test_a_model_without_a_unit_is_never_served_as_seconds():
+    scored = Scored("s")
+    scored.serving = Serving(3, LatencyModel(linear_model({"kv1:tps": 1}, unit=None)))
+    assert scored.step(10).withheld == "unit_differs"
+    scored.alarms([0.01] * 10)
+    record = scored.step(10)
+    assert (record.prediction, record.unit, record.degraded) == (0.01, "s", "unit_differs")
+
+
 def test_the_prediction_is_in_the_labels_unit():
     record = Scored("s").step(10)
     assert (record.prediction, record.unit) == (pytest.approx(0.01), "s")

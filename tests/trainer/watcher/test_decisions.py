@@ -184,6 +184,14 @@ def test_a_model_that_was_there_is_transferred_only_if_it_lacks_inputs(new_world
     assert world.decisions[0].decision == "adopted"
 
 
+def test_a_model_whose_unit_is_unknown_is_transferred_to_the_labels_unit(world):
+    model = linear_model({"kv0:load": 1}, 2, unit=None)
+    world.registry.add("kv", model, "by hand", promote=True)
+    assert "does not convert to ms" in world.run_until("change").reason
+    assert "for the median" in world.run_until("promoted", 120).reason
+    assert world.registry.load("kv").manifest.unit == "ms"
+
+
 def test_a_rival_in_another_unit_is_compared_in_the_labels_unit(new_world):
     world = new_world()
     world.registry.add("kv", linear_model({"kv0:load": 0.001}, 0.002, unit="s"), "", promote=True)

@@ -10,7 +10,7 @@ from htl_agent.cli.output import json_option, print_json
 from htl_agent.errors import InputError
 from htl_agent.models.registry import Registry
 from htl_agent.rows import Floats
-from htl_agent.units import to_seconds
+from htl_agent.units import conversion
 from htl_trainer.cli.data_options import feature_options, labels_option, tell
 from htl_trainer.cli.model_options import find_model, registry_option
 from htl_trainer.cli.outputs import files_read, report_options, report_path
@@ -52,7 +52,9 @@ def evaluate(
     taken = [*files_read(inputs, labels), found.path]
     report = report_path(report, no_report, Path(f"{stem}.evaluation.html"), taken)
     unit = unit or manifest.unit
-    scale = _scale(model, manifest.unit, unit)
+    scale = conversion(manifest.unit or unit, unit)
+    if scale is None:
+        raise InputError(f"{model}: predicts in {manifest.unit}, which does not convert to {unit}")
     dataset = load_dataset(inputs, labels, target or manifest.target, unit)
     names, notes = match_names(found.scorer, model, dataset.names)
     rows = dataset.labelled
@@ -97,16 +99,6 @@ def evaluate(
         print_json({"model": model, **counts, **scores, "training": story.as_json(), **about})
     else:
         print_summary(facts, story.listings())
-
-
-def _scale(origin: str, predicted: str | None, measured: str | None) -> float:
-    """What turns a prediction into the labels' unit."""
-    if predicted is None or measured is None or predicted.casefold() == measured.casefold():
-        return 1.0
-    model_seconds, label_seconds = to_seconds(1, predicted), to_seconds(1, measured)
-    if model_seconds is None or label_seconds is None:
-        raise InputError(f"{origin}: predicts in {predicted}, which does not convert to {measured}")
-    return model_seconds / label_seconds
 
 
 def _scores(series: Validation) -> dict[str, float | None]:

@@ -94,7 +94,7 @@ class Policy:
         self.memory.last_step = None
         self._begin("trigger", reason, time)
 
-    def inputs_lost(self, reason: str, time: float) -> None:
+    def does_not_fit(self, reason: str, time: float) -> None:
         self._begin("features", reason, time)
 
     def check_drift(self, labels: Labels) -> None:

@@ -13,6 +13,7 @@ from htl_agent.services.history import SETTLE_SECONDS, ServiceHistory
 from htl_agent.services.settings import ServiceSettings
 from htl_agent.services.watch_settings import WatchSettings
 from htl_agent.services.watch_state import HEARTBEAT_SECONDS, STATE_FILE, WatchDecision, WatchState
+from htl_agent.units import conversion
 from htl_trainer.watcher.disks import is_only_idle_disks
 from htl_trainer.watcher.evidence import Labels
 from htl_trainer.watcher.feed import PIECE_SECONDS, Feed
@@ -123,13 +124,16 @@ class ServiceWatch:
         if known:
             last = self._shelf.index().history[-1]
             self.policy.adopt(serving, f"an operator's {last.action}: {last.reason}", hold=True)
-            return
-        self.policy.adopt(serving, "it was in the registry already", hold=False)
-        if model := self._shelf.scorer(serving):
+        else:
+            self.policy.adopt(serving, "it was in the registry already", hold=False)
+        if conversion(version.unit, self.service.unit) is None:
+            units = f"{version.unit or 'none'}, does not convert to {self.service.unit}"
+            self.policy.does_not_fit(f"the model's unit, {units}", self._layouts.cursor)
+        elif not known and (model := self._shelf.scorer(serving)):
             names = names_for_model(model.manifest.inputs, qualified(self._layouts.settled))
             if absent := model.absent(names):
                 lost = f"{len(absent)} of the model's inputs are gone, such as {absent[0]}"
-                self.policy.inputs_lost(lost, self._layouts.cursor)
+                self.policy.does_not_fit(lost, self._layouts.cursor)
 
     def _follow_trigger(self, now: float) -> None:
         trigger, memory = read_trigger(self._state_dir, self.service.name), self._memory

@@ -11,10 +11,9 @@ from htl_agent.features.names import names_for_model
 from htl_agent.models.file import ModelFile, read_model
 from htl_agent.models.latency import LatencyModel
 from htl_agent.models.registry import Index, Registry, Version
-from htl_agent.rows import Floats
 from htl_agent.services.settings import ServiceSettings
 from htl_agent.services.watch_state import WatchDecision, watch_folder
-from htl_agent.units import to_seconds
+from htl_agent.units import conversion
 from htl_trainer.watcher.evidence import Duel, Labels
 from htl_trainer.watcher.feed import Feed
 from htl_trainer.watcher.jobs import CANDIDATE_FILE
@@ -65,15 +64,11 @@ class Shelf:
         for rows in feed.batches(labels.times):
             places = labels.times.searchsorted(rows.times - feed.step / 2)
             for side, model in enumerate((own, rival)):
-                if model and rows.names:
+                factor = model and conversion(model.manifest.unit, self._service.unit)
+                if model and factor and rows.names:
                     names = names_for_model(model.manifest.inputs, rows.names)
-                    value = model.predict(names, rows.values).value
-                    answers[side, places] = self._in_labels_unit(value, model.manifest.unit)
+                    answers[side, places] = model.predict(names, rows.values).value * factor
         return Duel(labels, answers[0], answers[1], median)
-
-    def _in_labels_unit(self, value: Floats, unit: str | None) -> Floats:
-        theirs, ours = to_seconds(1, unit), to_seconds(1, self._service.unit)
-        return value * theirs / ours if theirs and ours else value
 
 
 def with_provenance(model: ModelFile, order: WatchDecision) -> ModelFile:
