@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from htl_trainer.testbed import client
+from htl_trainer.testbed.paced_link import start_link
 from htl_trainer.testbed.programs import PASSWORD, await_log, start_store
-from htl_trainer.testbed.relay import paced_link
 from htl_trainer.testbed.workspace import DemoFailed, Workspace
 from tests.support.programs import free_port
 
@@ -56,8 +56,8 @@ def address(workspace):
 
 
 @pytest.mark.needs("redis-server")
-def test_answers_queue_on_a_paced_link(address):
-    with paced_link(address, mbit=2) as paced, closing(client.Shard(paced, PASSWORD)) as shard:
+def test_answers_queue_on_a_paced_link(workspace, address):
+    with closing(client.Shard(start_link(workspace, address, mbit=2), PASSWORD)) as shard:
         for _ in range(50):
             shard.send("read", b"GET", b"key:1")
         waits = []

@@ -8,8 +8,8 @@ from confluent_kafka import KafkaException, Producer
 
 from htl_agent.brokers.settings import KafkaSettings
 from htl_agent.errors import InputError
+from htl_trainer.testbed.forwarding import Endpoint
 from htl_trainer.testbed.mock_kafka import API_VERSION, MockKafka
-from htl_trainer.testbed.relay import Endpoint
 
 TOPIC = "htl-demo"
 _ANSWER_SECONDS = 10

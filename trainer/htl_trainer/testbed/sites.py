@@ -15,6 +15,7 @@ from htl_trainer.lab.namespace import Namespace
 from htl_trainer.testbed import client, plan
 from htl_trainer.testbed.broker import Broker
 from htl_trainer.testbed.hosts import Host
+from htl_trainer.testbed.paced_link import start_link
 from htl_trainer.testbed.plan import Pace, Server, Stage
 from htl_trainer.testbed.programs import (
     AGENT,
@@ -24,7 +25,6 @@ from htl_trainer.testbed.programs import (
     await_log,
     start_store,
 )
-from htl_trainer.testbed.relay import paced_link
 from htl_trainer.testbed.workspace import Workspace
 
 SERVICE = "kv"
@@ -152,7 +152,7 @@ class SingleHost(Site):
         start_store(self.workspace, "store", store)
         await_log(self.workspace, "store", "Ready to accept")
         (server,) = self.stages[0].servers
-        self._address = self._stack.enter_context(paced_link(store, server.mbit))
+        self._address = start_link(self.workspace, store, server.mbit)
 
     def enter(self, stage: Stage) -> None:
         self._tell_client(client.Order([self._address], [1], stage.peak))
