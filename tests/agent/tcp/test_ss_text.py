@@ -215,3 +215,32 @@ def test_other_kernels_text():
         flows = read(text)
         assert len(flows) == text.count("\nESTAB") > 0
         assert all(flow.stats[-1, Stat.rtt] > 0 for flow in flows)
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        "2\n",
+        "\n\n2\n",
+        "64 bytes from 10.0.0.2: icmp_seq=1\n",
+        f"app: retrans:0/99 {'x' * 999}\n" * 2000,
+    ],
+    ids=["a counter", "after empty lines", "ping", "a long log"],
+)
+def test_other_commands_output_is_no_part_of_the_last_socket(other):
+    assert_same(snapshot(1000) + other + snapshot(2000) + other, snapshot(1000) + snapshot(2000))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        textwrap.indent(HEADER + snapshot(), "web1: "),
+        textwrap.indent(HEADER + snapshot(), "Jan 01 00:00:00 "),
+        textwrap.indent(HEADER + snapshot().replace("\n\t", ""), "web1: "),
+        snapshot() + snapshot(5, local="10.0.0.1:444\n"),
+    ],
+    ids=["pdsh", "ts", "pdsh with -O", "a broken line"],
+)
+def test_a_socket_that_cannot_be_read_is_not_dropped_or_merged_in_silence(text):
+    with pytest.raises(InputError, match=r"line \d: statistics without their socket's line"):
+        read(text)

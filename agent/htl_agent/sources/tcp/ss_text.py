@@ -27,8 +27,9 @@ _SOCKET = re.compile(
 )
 _ENDPOINT = re.compile(r"(?P<host>\S+):(?P<port>[\w*+.-]+)")
 _HEADER = re.compile(r"Recv-Q ?Send-Q", re.IGNORECASE)
-_PROCESSES = re.compile(r'users:\(\(".*\)\)')  # a process may name itself anything
+_STARTS_WITH_FIELD = re.compile(r"(?:[\d.,]+ )?[a-z_]*:\d")
 _FIELD = re.compile(r"[a-z]:\d|bps")
+_ORPHAN = "statistics without their socket's line, which must be whole and have no prefix"
 
 
 @dataclass(slots=True)
@@ -122,30 +123,49 @@ def sightings(lines: Iterable[str], origin: str) -> Iterator[Sighting]:
     clock = Clock()
     time: float | None = None
     current: Sighting | None = None
-    is_ss = False
+    is_ss = in_socket = False
+    widths = 0, 0  # of the last two lines of this socket
     for number, raw in enumerate(lines, 1):
         if len(raw) + len(current.fields if current else "") >= MAX_LINE_CHARS:
             raise InputError(f"{origin}: line {number}: over {MAX_LINE_CHARS:,} characters")
         if "\0" in raw:
             raise InputError(f"{origin}: line {number}: binary or UTF-16, not UTF-8 text")
-        line = " ".join(_PROCESSES.sub("", raw).split())
+        line = " ".join(_without_processes(raw).split())
         if match := _SOCKET.fullmatch(line):
-            is_ss = True
+            is_ss = in_socket = True
             if current:
                 yield current
             current = _established(match, number, time)
         elif _HEADER.search(line):
-            is_ss = True
+            is_ss, in_socket = True, False
         elif (stamp := None if _FIELD.search(line) else clock.read(line)) is not None:
             time = stamp
-        elif current and line:
+        elif " cwnd:" in line and (" cwnd:" in current.fields if current else not in_socket):
+            raise InputError(f"{origin}: line {number}: {_ORPHAN}")
+        elif current and line and _continues(current.fields, line, 0 < widths[0] == widths[1]):
             current.fields = rejoin(current.fields, line)
-        elif not is_ss and has_fields(line) and is_whole(line):
-            raise InputError(f"{origin}: line {number}: statistics without their socket's line")
+        elif current and line:
+            yield current
+            current, in_socket = None, False
+        widths = 0 if match else widths[1], len(raw.rstrip("\r\n").expandtabs())
     if current:
         yield current
     if not is_ss:
         raise InputError(f"{origin}: no sockets found: expected the output of `ss -ti`")
+
+
+def _without_processes(line: str) -> str:
+    """A process may name itself anything."""
+    before, _, rest = line.partition('users:(("')
+    _, closed, after = rest.rpartition("))")
+    return before + after if closed else line
+
+
+def _continues(fields: str, line: str, wrapped: bool) -> bool:
+    """Another command's output, such as `64 bytes from`, must not lengthen the last number."""
+    if is_whole(fields) and not _STARTS_WITH_FIELD.match(line):
+        return wrapped and " " not in line
+    return True
 
 
 def _established(match: re.Match[str], line: int, time: float | None) -> Sighting | None:
