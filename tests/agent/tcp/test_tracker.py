@@ -67,3 +67,12 @@ PEERS = ["10.1.2.3", "10.2.0.1", "192.0.2.9", "2001:db8::1", "::a01:203"]
 def test_filters_by_port_and_network(settings, kept):
     ends = ends_of(range(5), PEERS, [443, 22, 80, 443, 22])
     assert np.flatnonzero(SocketFilter(TcpSettings(**settings)).keeps(ends)).tolist() == kept
+
+
+@pytest.mark.parametrize(
+    ("network", "kept"), [("::/0", [0]), ("0.0.0.0/0", [1, 2]), ("::ffff:10.0.0.0/104", [1, 2])]
+)
+def test_a_network_matches_only_its_own_family(network, kept):
+    ends = ends_of(range(3), ["10.0.0.1", "2001:db8::1", "::1"])
+    keeps = SocketFilter(TcpSettings(exclude_networks=(network,))).keeps(ends)
+    assert np.flatnonzero(keeps).tolist() == kept

@@ -9,7 +9,7 @@ from msgspec import Meta
 from numpy.typing import NDArray
 
 from htl_agent.settings import Section
-from htl_agent.sources.tcp.sockets import Ends, Sockets, pack
+from htl_agent.sources.tcp.sockets import MAPPED_PREFIX, Ends, Sockets, pack
 
 Ports = tuple[Annotated[int, Meta(ge=1, le=65535)], ...]
 Networks = Annotated[tuple[str, ...], Meta(max_length=1000)]
@@ -74,13 +74,17 @@ class _Networks:
             network = ipaddress.ip_network(text, strict=False)
             mask = network.netmask.packed.rjust(16, b"\xff")
             address = pack(network.network_address)
+            is_ipv4 = address.startswith(MAPPED_PREFIX)
             self._prefixes.append(
-                (np.frombuffer(address, np.uint64), np.frombuffer(mask, np.uint64))
+                (np.frombuffer(address, np.uint64), np.frombuffer(mask, np.uint64), is_ipv4)
             )
 
     def matches(self, ends: Ends) -> NDArray[np.bool_]:
         high, low = np.ascontiguousarray(ends["peer"]).view(np.uint64).T
         inside = np.zeros(len(ends), np.bool_)
-        for address, mask in self._prefixes:
-            inside |= (high & mask[0] == address[0]) & (low & mask[1] == address[1])
+        # The mapped form would put every IPv4 peer inside ::/0.
+        ipv6 = (high != 0) | (low.byteswap() >> 32 != 0xFFFF)
+        for address, mask, is_ipv4 in self._prefixes:
+            match = (high & mask[0] == address[0]) & (low & mask[1] == address[1])
+            inside |= match if is_ipv4 else match & ipv6
         return inside
