@@ -101,3 +101,43 @@ def test_a_bad_file_is_refused_without_quoting_secrets(tmp_path, config, cause):
     with pytest.raises(InputError, match=cause) as refusal:
         serve(tmp_path, config)
     assert "hunter2" not in str(refusal.value)
+
+
+def test_a_file_cut_short_does_not_stop_asking_for_client_certificates(tmp_path):
+    _, tls = issue(tmp_path)
+    config = f"{TLS}  client_ca_file: ca.pem\n  client_auth_type: RequireAndVerifyClientCert\n"
+    with serve(tmp_path, config) as web:
+        (tmp_path / "web.yml").write_text(TLS)
+        with pytest.raises((OSError, http.client.HTTPException)):
+            ask(web, "/metrics", tls)
+
+
+def test_the_gate_is_not_open_even_while_it_reads_an_emptied_file(tmp_path):
+    served = []
+
+    class Watched(Gate):
+        def __setattr__(self, name, value):
+            served.extend([value] if name == "access" and value else [])
+            super().__setattr__(name, value)
+
+    (tmp_path / "web.yml").write_text(USERS)
+    gate = Watched(tmp_path / "web.yml")
+    (tmp_path / "web.yml").write_text("")
+    gate.refresh()
+    assert [list(access.users) for access in served] == [[b"scraper"]]
+
+
+def test_a_connection_in_the_clear_does_not_outlast_switching_tls_on(tmp_path):
+    issue(tmp_path)
+    with serve(tmp_path, "") as web, closing(http.client.HTTPConnection(*web.address)) as client:
+
+        def is_kept():
+            client.request("GET", "/metrics")
+            response = client.getresponse()
+            response.read()
+            return not response.will_close
+
+        assert is_kept()
+        (tmp_path / "web.yml").write_text(TLS)
+        web.gate = Gate(tmp_path / "web.yml")
+        assert not is_kept()

@@ -14,6 +14,7 @@ import msgspec
 import yaml
 
 from htl_agent.errors import InputError
+from htl_agent.files import stamp
 from htl_agent.settings import Section, paths_beside, read_settings
 
 _BCRYPT = re.compile(r"\$2[aby]\$(0[4-9]|1[0-6])\$[./A-Za-z0-9]{21}[.Oeu][./A-Za-z0-9]{31}")
@@ -87,14 +88,26 @@ def read_web_settings(path: Path) -> WebSettings:
 
 class Access:
     def __init__(self, path: Path) -> None:
+        self.path = path
+        self.stamps = {path: stamp(path)}  # each before its file is read, so no change is missed
         settings = read_web_settings(path)
         tls = settings.tls_server_config
-        self.files = [path, *(tls.files if tls else ())]
+        self.stamps |= {file: stamp(file) for file in (tls.files if tls else ())}
         self.tls = _context(tls) if tls else None
         self.headers: dict[str, str] = dict(settings.http_server_config.headers.items())
         self.users = {user.encode(): it.encode() for user, it in settings.basic_auth_users.items()}
         self._accepted: set[bytes] = set()
         self._turn = threading.Lock()
+
+    @property
+    def demands(self) -> set[str]:
+        """What a client cannot do without."""
+        asked = {
+            "passwords": self.users,
+            "TLS": self.tls,
+            "client certificates": self.tls and self.tls.verify_mode == ssl.CERT_REQUIRED,
+        }
+        return {name for name, is_asked in asked.items() if is_asked}
 
     def accepts(self, authorization: str) -> bool:
         """Hashing is slow by design, so a right password is hashed once and wrong ones queue."""

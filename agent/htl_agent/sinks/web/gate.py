@@ -17,29 +17,31 @@ class Gate:
     """Without a file it is open, and loads none of the libraries that one takes."""
 
     def __init__(self, path: Path | None = None) -> None:
-        self.access: Access | None = None
-        if path:
-            self._load(path)
+        self.access = _read(path) if path else None
+        self._stamps = self.access.stamps if self.access else {}
 
     @property
     def scheme(self) -> str:
         return "https" if self.access and self.access.tls else "http"
 
-    def _load(self, path: Path) -> None:
-        from htl_agent.sinks.web.access import Access
-
-        self.access = Access(path)
-        self._stamps = list(map(stamp, self.access.files))
-
     def refresh(self) -> None:
-        if self.access and (stamps := list(map(stamp, self.access.files))) != self._stamps:
-            self._stamps = stamps
-            old = self.access
-            try:
-                self._load(old.files[0])
-            except InputError as error:
-                log.error("the old web config stays: %s", error)
-            # A file is empty for a moment while it is rewritten. Only a reload opens the gate.
-            if (old.users and not self.access.users) or (old.tls and not self.access.tls):
-                self.access, self._stamps = old, stamps
-                log.warning("%s: it takes a reload to switch TLS or passwords off", old.files[0])
+        old, stamps = self.access, {path: stamp(path) for path in self._stamps}
+        if old is None or stamps == self._stamps:
+            return
+        self._stamps = stamps
+        try:
+            new = _read(old.path)
+        except InputError as error:
+            log.error("the old web config stays: %s", error)
+            return
+        # A file is empty or short for a moment while it is rewritten. Only a reload opens the gate.
+        if dropped := old.demands - new.demands:
+            log.warning("%s: it takes a reload to switch off %s", old.path, min(dropped))
+        else:
+            self.access, self._stamps = new, new.stamps
+
+
+def _read(path: Path) -> "Access":
+    from htl_agent.sinks.web.access import Access
+
+    return Access(path)

@@ -121,12 +121,16 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self) -> None:
         access = self.server.gate.access
         page = self.server.pages.get(self.path.partition("?")[0])
-        if access and access.users and not access.accepts(self.headers.get("Authorization", "")):
+        has_passwords = bool(access and access.users)
+        # A kept-alive connection must not outlast the TLS settings that let it in.
+        if getattr(self.connection, "context", None) is not (access.tls if access else None):
+            self.close_connection = True
+        if access and has_passwords and not access.accepts(self.headers.get("Authorization", "")):
             self.close_connection = True
             self._answer(HTTPStatus.UNAUTHORIZED, b"A user and a password are needed.\n")
         elif page is None:
             self._answer(HTTPStatus.NOT_FOUND, b"See / and /metrics.\n")
-        elif page.private and not (self._is_authenticated() or self._is_local()):
+        elif page.private and not (has_passwords or self._has_certificate() or self._is_local()):
             reason = b"Connections are listed over loopback, or to clients that log in.\n"
             self._answer(HTTPStatus.FORBIDDEN, reason)
         else:
@@ -145,6 +149,8 @@ class _Handler(BaseHTTPRequestHandler):
         }
         if status is HTTPStatus.UNAUTHORIZED:
             headers["WWW-Authenticate"] = 'Basic realm="htl-agent", charset="UTF-8"'
+        if self.close_connection:
+            headers["Connection"] = "close"
         self.send_response_only(status)
         for name, value in headers.items():
             self.send_header(name, value)
@@ -152,11 +158,9 @@ class _Handler(BaseHTTPRequestHandler):
         if self.command != "HEAD":
             self.wfile.write(body)
 
-    def _is_authenticated(self) -> bool:
-        access = self.server.gate.access
+    def _has_certificate(self) -> bool:
         # Only a verified certificate shows, and only on a TLS socket.
-        certificate = hasattr(self.connection, "getpeercert") and self.connection.getpeercert()
-        return bool((access and access.users) or certificate)
+        return bool(hasattr(self.connection, "getpeercert") and self.connection.getpeercert())
 
     def version_string(self) -> str:
         return "htl-agent"
