@@ -4,6 +4,7 @@ import difflib
 import re
 import socket
 import tomllib
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -23,6 +24,12 @@ from htl_agent.sources.tcp.filter import TcpSettings
 from htl_agent.state import default_state_dir
 
 
+@cache
+def _first_hostname() -> str:
+    """DHCP or cloud-init may rename the host later, which must not get every reload refused."""
+    return socket.gethostname()
+
+
 class DiagnosisSettings(Section, frozen=True):
     model: Path | None = None  # in place of the bundled one
     record_every_verdict: bool = False
@@ -34,7 +41,7 @@ class Config(Section, frozen=True):
     web_config_file: Path | None = None
     state_dir: Path = field(default_factory=default_state_dir)
     hostname: Annotated[str, Meta(pattern=r"\A[\w.-]{1,253}\Z")] = field(
-        default_factory=socket.gethostname
+        default_factory=_first_hostname
     )
     poll_seconds: Annotated[float, Meta(ge=0.05, le=60)] = 1.0
     host: HostSettings = HostSettings()

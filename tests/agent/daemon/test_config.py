@@ -1,3 +1,7 @@
+import os
+import socket
+from pathlib import Path
+
 import pytest
 
 from htl_agent.config import load_config
@@ -55,3 +59,17 @@ def test_the_command_line_wins_and_is_checked_too(tmp_path):
     assert load(tmp_path, "listen = ':1'", listen=None).address == ("", 1)
     with pytest.raises(InputError, match="--listen: '19847'"):
         load(tmp_path, "", listen="19847")
+
+
+def test_a_user_without_a_home_or_a_name_has_defaults_too(monkeypatch):
+    for name in "HOME", "XDG_STATE_HOME", "STATE_DIRECTORY":
+        monkeypatch.delenv(name, raising=False)
+    for name in "getuid", "geteuid":
+        monkeypatch.setattr(os, name, lambda: 1_000_654_321)
+    assert load_config(None).state_dir == Path("/var/lib/htl-agent")
+
+
+def test_renaming_the_host_does_not_change_the_config_under_a_running_agent(monkeypatch):
+    before = load_config(None)
+    monkeypatch.setattr(socket, "gethostname", lambda: "renamed")
+    assert load_config(None) == before
