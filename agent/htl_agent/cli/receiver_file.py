@@ -1,6 +1,7 @@
 """Reading the receiving host's damaged packets from its agent's journal or records."""
 
-from collections.abc import Iterator, Mapping
+import itertools
+from collections.abc import Iterator
 from pathlib import Path
 
 import msgspec
@@ -9,28 +10,30 @@ import numpy as np
 from htl_agent.errors import InputError
 from htl_agent.models.diagnosis.corruption import Damage
 from htl_agent.sinks.journal import read_host_rows
+from htl_agent.sinks.journal.lookups import read_damage_records
 from htl_agent.sources.host.damage import CHECKSUM_ERRORS, DAMAGE_FEATURES, damage_rates
 
 MAX_RECORD_BYTES = 16 << 20
 _SQLITE = b"SQLite format 3"
 _MAX_STEP_SECONDS = 60
 
-_Row = tuple[str, float, Mapping[str, float | None]]
-
 
 class _Record(msgspec.Struct):
     host: str = ""
     time: float | None = None  # `htl-agent sample --json` gives none
     features: dict[str, float | None] = {}
+    addresses: list[str] = []  # of a damage record
 
 
 def read_damage(path: Path) -> Damage:
     rates: dict[float, tuple[float, float]] = {}  # by time, since Kafka may repeat a record
-    hosts = set()
-    for host, time, features in _journal_rows(path) if _is_journal(path) else _json_rows(path):
-        if CHECKSUM_ERRORS in features:
-            hosts.add(host)
-            rates[time] = damage_rates(*map(features.get, DAMAGE_FEATURES))
+    hosts, addresses, seconds_so_far = set(), set(), itertools.count(1)
+    for record in _journal_records(path) if _is_journal(path) else _json_records(path):
+        addresses.update(record.addresses)
+        if CHECKSUM_ERRORS in record.features:
+            hosts.add(record.host)
+            time = next(seconds_so_far) if record.time is None else record.time
+            rates[time] = damage_rates(*map(record.features.get, DAMAGE_FEATURES))
     if not rates:
         raise InputError(f"{path}: no host record has {CHECKSUM_ERRORS}, the rate of bad checksums")
     if len(hosts) > 1:
@@ -40,7 +43,7 @@ def read_damage(path: Path) -> Damage:
     errors, segments = np.array([rates[it] for it in times], float).T
     usual = min(np.median(np.diff(times)), _MAX_STEP_SECONDS) if len(times) > 1 else 1
     seconds = np.minimum(np.diff(times, prepend=times[0] - usual), 2 * usual)
-    return Damage(times, seconds, errors * seconds, segments * seconds)
+    return Damage(times, seconds, errors * seconds, segments * seconds, frozenset(addresses))
 
 
 def _is_journal(path: Path) -> bool:
@@ -50,15 +53,16 @@ def _is_journal(path: Path) -> bool:
         return file.read(len(_SQLITE)) == _SQLITE
 
 
-def _journal_rows(path: Path) -> Iterator[_Row]:
+def _journal_records(path: Path) -> Iterator[_Record]:
     for block in read_host_rows(path):
         names = [name for name in DAMAGE_FEATURES if name in block.names]
         values = block.values[:, [block.names.index(name) for name in names]]
         for time, row in zip(block.times.tolist(), values.tolist(), strict=True):
-            yield block.host, time, dict(zip(names, row, strict=True))
+            yield _Record(block.host, time, dict(zip(names, row, strict=True)))
+    yield from (_Record(addresses=it.addresses) for it in read_damage_records(path))
 
 
-def _json_rows(path: Path) -> Iterator[_Row]:
+def _json_records(path: Path) -> Iterator[_Record]:
     with path.open(encoding="utf-8-sig", errors="replace") as file:
         for number, line in enumerate(iter(lambda: file.readline(MAX_RECORD_BYTES), ""), 1):
             if not line.strip():
@@ -67,4 +71,4 @@ def _json_rows(path: Path) -> Iterator[_Row]:
                 record = msgspec.json.decode(line, type=_Record)
             except (msgspec.DecodeError, RecursionError) as error:
                 raise InputError(f"{path}: line {number}: not a JSON record: {error}") from error
-            yield record.host, number if record.time is None else record.time, record.features
+            yield record

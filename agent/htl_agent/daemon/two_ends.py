@@ -2,6 +2,7 @@
 
 from collections import Counter, deque
 from dataclasses import dataclass
+from itertools import islice
 
 import msgspec
 import numpy as np
@@ -12,7 +13,7 @@ from htl_agent.models.diagnosis.corruption import Damage, as_corrupt, corruption
 from htl_agent.records import DamageRecord, FlowRecord, Record
 from htl_agent.rows import HostRow
 from htl_agent.sources.host.damage import DAMAGE_FEATURES, damage_rates
-from htl_agent.sources.tcp.sockets import unpack
+from htl_agent.sources.tcp.sockets import address_of, unpack
 
 MAX_ADDRESSES = 64
 _MAX_QUEUED = 20_000
@@ -40,8 +41,10 @@ class DamageReports:
         errors, segments = damage_rates(*values)
         if not errors:
             return []
-        addresses = [unpack(it.tobytes()) for it in np.unique(own, axis=0)[:MAX_ADDRESSES]]
-        outside = [str(address) for address in addresses if not address.is_loopback]
+        # np.unique along an axis is far slower, and any peer can send a bad packet.
+        distinct = sorted(set(np.ascontiguousarray(own).view("V16")[:, 0].tolist()))
+        addresses = (str(it) for it in map(unpack, distinct) if not it.is_loopback)
+        outside = list(islice(addresses, MAX_ADDRESSES))
         return [DamageRecord(row.time, seconds, errors * seconds, segments * seconds, outside)]
 
 
@@ -82,7 +85,7 @@ class TwoEnds:
             due.append(self._waiting.popleft()[1:])
         lost: Counter[str] = Counter()
         for _, flow in due:
-            lost[_address(flow)] += round(sum(flow.losses))
+            lost[address_of(flow.peer)] += round(sum(flow.losses))
         receivers: dict[str, list[str]] = {}
         for address, host in self._damage if due else ():
             receivers.setdefault(address, []).append(host)
@@ -90,8 +93,8 @@ class TwoEnds:
         records = []
         for sender, flow in due:
             key = sender, flow.local, flow.peer
-            hosts = receivers.get(_address(flow), [])
-            if corrupt := self._join(sender, flow, hosts, lost[_address(flow)]):
+            hosts = receivers.get(address_of(flow.peer), [])
+            if corrupt := self._join(sender, flow, hosts, lost[address_of(flow.peer)]):
                 event = "ongoing" if key in self._corrupt else "start"
                 records.append(
                     msgspec.structs.replace(
@@ -133,10 +136,9 @@ class TwoEnds:
         edges = np.linspace(flow.time - seconds, flow.time, len(flow.losses) + 1)
         losses = np.array(flow.losses)
         for host in hosts:
-            kept = self._damage[_address(flow), host].values()
-            damage = Damage(
-                *np.array([(it.time, it.seconds, it.errors, it.segments) for it in kept]).T
-            )
+            kept = self._damage[address_of(flow.peer), host].values()
+            counts = np.array([(it.time, it.seconds, it.errors, it.segments) for it in kept]).T
+            damage = Damage(counts[0], counts[1], counts[2], counts[3])
             if words := corruption_evidence(
                 damage, edges, losses, segments, lost_in_all - losses.sum()
             ):
@@ -150,7 +152,3 @@ class TwoEnds:
         return msgspec.structs.replace(
             now, event="end", previous="corrupt", sender=told.sender, receiver=told.receiver
         )
-
-
-def _address(flow: FlowRecord) -> str:
-    return flow.peer.rpartition(":")[0].strip("[]")

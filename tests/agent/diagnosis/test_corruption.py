@@ -4,7 +4,11 @@ from contextlib import closing
 import numpy as np
 import pytest
 
+from htl_agent.cli.receiver_file import read_damage
+from htl_agent.models.diagnosis.classifier import Classifier
 from htl_agent.models.diagnosis.corruption import Damage, corruption_evidence
+from htl_agent.models.diagnosis.oneshot import judge_text
+from htl_agent.records import DamageRecord
 from htl_agent.rows import HostRow
 from htl_agent.sinks.journal import Journal, JournalSettings
 from htl_agent.sources.tcp.ss_clock import Clock
@@ -92,3 +96,30 @@ def test_a_journal_whose_errors_came_earlier_leaves_it_loss(tmp_path):
 def test_records_that_cannot_be_the_receivers_are_refused(tmp_path, lines, cause):
     (tmp_path / "r.jsonl").write_text("\n".join(lines))
     assert_refused(diagnose(tmp_path / "r.jsonl"), cause)
+
+
+def test_empty_lines_between_undated_samples_take_no_time(tmp_path):
+    (tmp_path / "r.jsonl").write_text('{"features": {"isegcsum/s": 5}}\n\n' * 3)
+    damage = read_damage(tmp_path / "r.jsonl")
+    assert (damage.times.tolist(), damage.errors.tolist()) == ([1, 2, 3], [5, 5, 5])
+
+
+@pytest.mark.parametrize("kept_as", ["journal", "r.jsonl"])
+@pytest.mark.parametrize(
+    ("own", "corrupt"), [("192.0.2.130", [True, False]), ("10.0.0.1", [True, True])]
+)
+def test_a_lossy_flow_to_another_host_is_not_blamed_on_this_receiver(
+    tmp_path, kept_as, own, corrupt
+):
+    if kept_as == "journal":
+        with closing(Journal(tmp_path / kept_as, "db1", JournalSettings())) as journal:
+            for second, count in enumerate(RESENT, 1):
+                journal.append([HostRow(START + second, ("isegcsum/s",), np.array([count]))])
+            journal.append([DamageRecord(START + 1, 1, 1, 1, [own])])
+            assert journal.flush(30)
+    else:
+        damage = json.dumps({"kind": "damage", "host": "db1", "time": START, "addresses": [own]})
+        (tmp_path / kept_as).write_text("\n".join([damage, *records(RESENT)]))
+    text = "".join(it + it.replace("192.0.2.130", "192.0.2.131") for it in SNAPSHOTS)
+    flows = judge_text(Classifier.load(), text.splitlines(), "", read_damage(tmp_path / kept_as))
+    assert [flow.diagnosis == "corrupt" for flow in flows] == corrupt

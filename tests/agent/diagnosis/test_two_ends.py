@@ -96,3 +96,10 @@ def test_a_networks_fault_has_records_of_its_own():
         for record in events.records([fault] * (5 <= second < 80), second, second)
     ]
     assert told == [(5, "start", "10.0.0.9"), (65, "ongoing", "10.0.0.9"), (80, "end", "10.0.0.9")]
+
+
+def test_loopback_addresses_do_not_crowd_out_the_receivers_own():
+    addresses = [f"127.0.0.{n}" for n in range(1, 100)] + ["192.0.2.0", "2001:db8::"] * 2
+    own = ends_of(range(len(addresses)), addresses)["peer"]
+    (record,) = DamageReports().records(HostRow(0, ("isegcsum/s",), np.ones(1)), 1, own)
+    assert record.addresses == ["192.0.2.0", "2001:db8::"]

@@ -26,6 +26,7 @@ class Damage:
     seconds: Floats
     errors: Floats  # bad TCP checksums and bad frames
     segments: Floats  # TCP segments received
+    addresses: frozenset[str] = frozenset()  # its own, where it has told them
 
     def between(self, edges: Floats, counts: Floats) -> Floats:
         """`counts` shared out over the steps that `edges` bound."""

@@ -13,7 +13,7 @@ from htl_agent.models.diagnosis.evidence import Explained, explain
 from htl_agent.rows import Floats
 from htl_agent.sources.tcp.filter import SocketFilter
 from htl_agent.sources.tcp.netlink import SocketDumper
-from htl_agent.sources.tcp.sockets import endpoints
+from htl_agent.sources.tcp.sockets import address_of, endpoints
 from htl_agent.sources.tcp.ss_clock import EARLIEST_EPOCH
 from htl_agent.sources.tcp.ss_text import SavedFlow, read_flows
 from htl_agent.sources.tcp.tracker import FlowTracker
@@ -27,15 +27,19 @@ def judge_text(
     classifier: Classifier, lines: Iterable[str], origin: str, receiver: Damage | None = None
 ) -> Iterator[Explained]:
     flows = read_flows(lines, origin)
+    receiving: set[str] = set()
     if receiver and flows:
         _check_overlap(flows, receiver, origin)
+        peers = {address_of(flow.peer) for flow in flows}
+        receiving = peers & receiver.addresses or peers  # behind NAT it may be any of them
     for start in range(0, len(flows), _BATCH):
         batch = flows[start : start + _BATCH]
         windows = stack_windows([_last_seconds(flow) for flow in batch])
         verdicts = classifier.judge(windows)
         for index, flow in enumerate(batch):
             explained = explain(verdicts, index, flow.local, flow.peer)
-            if receiver and explained.diagnosis in ("loss", "normal") and len(flow.times) > 1:
+            suspect = explained.diagnosis in ("loss", "normal") and len(flow.times) > 1
+            if receiver and suspect and address_of(flow.peer) in receiving:
                 edges = windows.times[index]
                 if min(edges[-1], receiver.times[-1]) < EARLIEST_EPOCH:
                     edges = edges + receiver.times[-1] - edges[-1]  # taken to end together

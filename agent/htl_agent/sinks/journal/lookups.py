@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from htl_agent.records import PredictionRecord
+from htl_agent.records import DamageRecord, PredictionRecord
 from htl_agent.sinks.journal.database import LAST_SEQ, load_names, scan_intact
 from htl_agent.sinks.journal.entries import HOST
 from htl_agent.sinks.journal.reader import READ_BYTES, reading
@@ -58,3 +58,12 @@ def read_predictions(path: Path, since: float, until: float) -> Iterator[Predict
             for row in rows:
                 if since <= row.time < until:
                     yield msgspec.json.decode(row.body, type=PredictionRecord)
+
+
+def read_damage_records(path: Path) -> Iterator[DamageRecord]:
+    where = """instr(CAST(body AS TEXT), '{"kind":"damage"') = 1"""
+    with reading(path) as database:
+        if database is None:
+            return
+        for rows in scan_intact(database, "flows", (1, LAST_SEQ), READ_BYTES, where):
+            yield from (msgspec.json.decode(row.body, type=DamageRecord) for row in rows)

@@ -66,6 +66,10 @@ def endpoint(address: Address | str, port: int | str) -> str:
     return f"[{address}]:{port}" if ":" in str(address) else f"{address}:{port}"
 
 
+def address_of(end: str) -> str:
+    return end.rpartition(":")[0].strip("[]")
+
+
 def endpoints(ends: np.void) -> tuple[str, str]:
     """One socket's local and peer `address:port`."""
     return (
