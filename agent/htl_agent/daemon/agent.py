@@ -1,6 +1,7 @@
 """Wiring sources, models and sinks together: one poll, a reload, and the shutdown."""
 
 import logging
+import math
 import time
 from contextlib import ExitStack
 from typing import TYPE_CHECKING
@@ -38,6 +39,7 @@ class Agent:
     def __init__(self, config: Config) -> None:
         self.config = config
         self.config_error: str | None = None
+        self.next_poll_at = math.inf
         self.polls_missed = 0
         self._collectors: dict[str, CollectorHealth] = {}
         self._tcp = Tcp(config)
@@ -80,6 +82,7 @@ class Agent:
             hostname=self.config.hostname,
             polled_at=wall,
             poll_seconds=time.monotonic() - started,
+            next_poll_at=self.next_poll_at,
             polls_missed=self.polls_missed,
             config_error=self.config_error,
             collectors=self._collectors,

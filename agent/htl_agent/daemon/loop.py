@@ -39,6 +39,7 @@ def run(read_config: Callable[[], Config], signals: Signals) -> None:
                 due, missed = next_poll(due, now, period)
                 pull = to_the_tick(time.time() + due - now, period)
                 due += min(max(pull, -_SLEW * period), _SLEW * period)
+                agent.next_poll_at = due
                 agent.polls_missed += missed
                 agent.poll()
 

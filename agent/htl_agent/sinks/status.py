@@ -36,6 +36,7 @@ class Status:
     hostname: str
     polled_at: float  # seconds since the epoch
     poll_seconds: float
+    next_poll_at: float  # on the monotonic clock
     polls_missed: int
     config_error: str | None  # why the last reload was refused
     collectors: dict[str, CollectorHealth]

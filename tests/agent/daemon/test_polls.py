@@ -12,6 +12,7 @@ from htl_agent.daemon.agent import Agent
 from htl_agent.daemon.loop import next_poll
 from htl_agent.records import PredictionRecord
 from htl_agent.sinks.prometheus import exposition
+from htl_agent.sinks.web.problems import notes, problems
 from htl_agent.sources.tcp.netlink import SocketDumper
 from htl_agent.verdicts import Diagnosis
 from tests.support.agent import metric
@@ -94,3 +95,11 @@ def test_a_step_of_the_wall_clock_changes_only_timestamps(agent, monkeypatch):
 )
 def test_cadence_holds_and_late_polls_are_counted_not_bunched(now, expected):
     assert next_poll(10, now, 1) == pytest.approx(expected)
+
+
+def test_a_stalled_or_late_poll_loop_is_not_shown_as_healthy(agent):
+    assert not any("overdue" in it for it in problems(agent.status))
+    agent.next_poll_at, agent.polls_missed = time.monotonic() - 60, 3
+    agent.poll()
+    assert "overdue" in next(problems(agent.status))
+    assert next(notes(agent.status)).endswith("ran late: 3")

@@ -1,14 +1,18 @@
 """What is wrong with the agent, in the sentences that `top` and the status page show."""
 
+import time
 from collections.abc import Iterator
 
 from htl_agent.sinks.status import Status
 from htl_agent.sources.namespaces.census import unseen_words
 
 _HOSTS_NAMED = 10
+_STALLED_SECONDS = 10
 
 
 def problems(status: Status) -> Iterator[str]:
+    if (late := time.monotonic() - status.next_poll_at) > _STALLED_SECONDS:
+        yield f"The next poll is {late:,.0f} s overdue, so all that is shown here is old"
     for name, health in status.collectors.items():
         if health.error:
             yield f"The {name} collector is down: {health.error}"
@@ -46,6 +50,8 @@ def _of_services(status: Status) -> Iterator[str]:
 
 def notes(status: Status) -> Iterator[str]:
     """Limits on what the agent sees, which are no fault."""
+    if status.polls_missed:
+        yield f"Polls skipped since the start because the agent ran late: {status.polls_missed:,}"
     tcp = status.tcp
     if tcp.flows and tcp.over_budget:
         yield f"To stay within tcp.cpu_budget, flows are polled every {tcp.interval_seconds:g} s"
