@@ -68,12 +68,19 @@ def _print_json(flows: Iterable[Explained]) -> None:
         print_json(flow)
 
 
+def _is_stuck(flow: Explained) -> bool:
+    """It sends too little for a verdict, yet it may be the very one that is being asked about."""
+    held_back = flow.limited_by not in ("application", "unknown")
+    return held_back or bool(flow.measures.get("retransmitted"))
+
+
 def _print_report(flows: Iterable[Explained]) -> None:
     ordered = sorted(
         flows,
         key=lambda flow: (
             flow.diagnosis == "unknown",
             flow.diagnosis == "normal",
+            flow.diagnosis == "unknown" and not _is_stuck(flow),
             -flow.measures.get("segments", 0),
         ),
     )

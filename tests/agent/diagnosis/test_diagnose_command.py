@@ -67,3 +67,18 @@ def test_live_flows(tmp_path):
     }
     assert (flows[True]["diagnosis"], flows[True]["limited_by"]) == ("normal", "application")
     assert flows[False]["diagnosis"] == "unknown"
+
+
+def test_a_stalled_flow_is_not_hidden_among_idle_ones():
+    def snapshot(port, sent, more=""):
+        return (
+            f"ESTAB 0 0 10.0.0.1:{port} 10.0.0.2:443\n\t rto:204 rtt:1/1 mss:1448 cwnd:10 "
+            f"bytes_sent:{sent} segs_out:{sent} data_segs_out:{sent} {more} minrtt:1\n"
+        )
+
+    text = ""
+    for second in 1, 2:
+        text += "".join(snapshot(port, second) for port in range(1000, 1020))
+        text += snapshot(7, 500, f"busy:{second}000ms rwnd_limited:{second}000ms(100.0%)")
+    lines = run("htl-agent", "diagnose", "-", stdin=text).stdout.splitlines()
+    assert "10.0.0.1:7 -> 10.0.0.2:443  limited by the receiver window" in lines[1]
