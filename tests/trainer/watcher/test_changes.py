@@ -115,19 +115,27 @@ def test_an_outage_of_all_rows_is_neither_a_change_nor_drift(settled_world):
     assert not world.all("change")
 
 
-@pytest.mark.parametrize(("pace", "changes"), [(10, 1), (30, 1), (50, 1), (120, 2)])
-def test_a_rolling_deploy_of_20_hosts_is_one_change(settled_world, pace, changes):
-    """A slow one is two: its first step cannot be told from a change that is over."""
+@pytest.mark.parametrize("pace", [10, 30, 50, 120])
+def test_a_rolling_deploy_of_20_hosts_is_one_change(settled_world, pace):
     world = settled_world(hosts=20)
     for number in range(20):
         world.hosts[f"kv-new{number}"] = world.hosts.pop(f"kv{number}")
         ended = world.now
         world.run(pace)
     promotion = world.run_until("promoted") if world.state.degraded else world.last("promoted")
-    assert len(world.all("change")) == changes
-    assert len([it for it in world.all("promoted") if it.trigger == "features"]) == changes
-    assert len(transfers(world)) <= 2
+    assert len(world.all("change")) == 1
+    assert len([it for it in world.all("promoted") if it.trigger == "features"]) == 1
+    assert len(transfers(world)) == 1
     assert promotion.labels_from > ended
+
+
+@pytest.mark.parametrize(("joining", "earliest", "latest"), [(1, 600, 720), (4, 0, 120)])
+def test_only_a_slight_change_waits_for_a_next_step(settled_world, joining, earliest, latest):
+    world = settled_world(hosts=12)
+    changed = world.now
+    world.hosts |= {f"kv-new{number}": COUNTERS for number in range(joining)}
+    world.slope = 3
+    assert earliest < world.run_until("promoted", latest).time - changed <= latest
 
 
 def test_a_change_in_the_middle_of_a_transfer_starts_it_anew(world):

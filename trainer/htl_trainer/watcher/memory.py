@@ -37,6 +37,7 @@ class Episode(msgspec.Struct, kw_only=True):
     tried_until: float | None = None  # the last label of the last training
     undone_by: str | None = None  # the digest of the layout before it
     pace: float = 0.0  # the longest gap between the steps of a rolling deploy
+    touched: float = 0.0  # the steps' shares of the fleet, added up
     wait_until: float = 0.0
 
 

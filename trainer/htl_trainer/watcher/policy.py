@@ -14,6 +14,7 @@ from htl_trainer.watcher.memory import Candidate, Episode, Memory, Probation, Se
 KEPT_DECISIONS = 200
 _DEPLOY_GAP = 600.0  # steps further apart than this are separate changes
 _DEPLOY_SHARE = 0.25  # of the hosts, at most, in one step of a slow rolling deploy
+_SLIGHT_SHARE = 0.1  # of the hosts; a model that has lost no more can wait for a next step
 _DEPLOY_PATIENCE = 1.5  # in gaps between steps
 _ATTEMPTS = 3  # that a serving model must win to be kept
 _LONGEST_BACKOFF = 86_400.0
@@ -88,7 +89,9 @@ class Policy:
             episode.undone_by = undone_by
         if rolling and gap is not None and gap <= _DEPLOY_GAP:
             episode.pace = max(episode.pace, gap)
-        episode.wait_until = step.time + _DEPLOY_PATIENCE * episode.pace
+        episode.touched += step.share
+        patience = _DEPLOY_GAP if episode.touched <= _SLIGHT_SHARE else 0.0
+        episode.wait_until = step.time + max(patience, _DEPLOY_PATIENCE * episode.pace)
 
     def triggered(self, reason: str, time: float) -> None:
         self.memory.last_step = None
