@@ -13,6 +13,7 @@ import msgspec
 
 from htl_agent.errors import InputError
 from htl_agent.files import write_atomically
+from htl_agent.formats import decode_stored
 
 FORMAT = 1
 MAX_MEMBER_BYTES = 512 << 20
@@ -33,10 +34,6 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     rows: int
     scores: dict[str, float] = {}
     details: dict[str, Any] = {}  # the task's own fields
-
-
-class _Versioned(msgspec.Struct):
-    format: int
 
 
 @dataclass(frozen=True)
@@ -72,7 +69,7 @@ def read_model(path: Path, task: Task | None = None, *, attachments: bool = Fals
         with zipfile.ZipFile(path) as archive:
             if any(member.file_size > MAX_MEMBER_BYTES for member in archive.infolist()):
                 raise InputError(f"{path}: a part is over {MAX_MEMBER_BYTES >> 20} MB")
-            manifest = _decode_manifest(path, archive.read(_MANIFEST))
+            manifest = decode_stored(path, archive.read(_MANIFEST), Manifest, FORMAT)
             extra = set(archive.namelist()) - {_MANIFEST, _GRAPH} if attachments else set()
             kept = {name: archive.read(name) for name in sorted(extra)}
             model = ModelFile(manifest, archive.read(_GRAPH), kept)
@@ -83,10 +80,3 @@ def read_model(path: Path, task: Task | None = None, *, attachments: bool = Fals
     if task is not None and manifest.task != task:
         raise InputError(f"{path}: this is a {manifest.task} model, not a {task} model")
     return model
-
-
-def _decode_manifest(path: Path, text: bytes) -> Manifest:
-    version = msgspec.json.decode(text, type=_Versioned).format
-    if version != FORMAT:
-        raise InputError(f"{path}: model format {version}; this release reads format {FORMAT}")
-    return msgspec.json.decode(text, type=Manifest)

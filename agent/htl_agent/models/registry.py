@@ -16,6 +16,7 @@ from typing import Literal
 import msgspec
 
 from htl_agent.errors import InputError
+from htl_agent.formats import read_stored
 from htl_agent.models.file import ModelFile, Task, read_model
 from htl_agent.models.latency import LatencyModel
 from htl_agent.models.registry_folder import MODELS, LockedFolder, locked_folder
@@ -72,10 +73,6 @@ class Index(msgspec.Struct, kw_only=True):
             ancestors.append(by_id.pop(parent))
             parent = ancestors[-1].parent
         return ancestors
-
-
-class _Versioned(msgspec.Struct):
-    format: int
 
 
 def is_model_name(name: str) -> bool:
@@ -237,18 +234,7 @@ def _may_hold_index(folder: Path) -> bool:
 
 
 def _read_index(path: Path) -> Index | None:
-    try:
-        text = path.read_bytes()
-        version = msgspec.json.decode(text, type=_Versioned).format
-        if version != FORMAT:
-            raise InputError(f"{path}: registry format {version}; this release reads {FORMAT}")
-        return msgspec.json.decode(text, type=Index)
-    except FileNotFoundError:
-        return None
-    except OSError as error:
-        raise InputError(f"{path}: cannot read the registry: {error.strerror}") from error
-    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-        raise InputError(f"{path}: the index is damaged: {error}") from error
+    return read_stored(path, Index, FORMAT, "the index is damaged")
 
 
 def describe(number: int, model: ModelFile, added: float) -> Version:

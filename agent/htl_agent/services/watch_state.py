@@ -6,6 +6,8 @@ from typing import Literal, TypeVar, get_args
 import msgspec
 
 from htl_agent.errors import InputError
+from htl_agent.files import Stamp, stamp
+from htl_agent.formats import read_stored
 from htl_agent.models.registry import Registry
 
 FORMAT = 1
@@ -56,28 +58,13 @@ class WatchState(msgspec.Struct, frozen=True, kw_only=True):
     promoted: float | None = None  # when the serving model began to serve
 
 
-class _Versioned(msgspec.Struct):
-    format: int
-
-
 def watch_folder(state_dir: Path, service: str) -> Path:
     return Registry(state_dir).index_path(service).parent
 
 
 def read_watch_file(path: Path, kind: type[_Stored]) -> _Stored | None:
     """One of the watcher's files, or None if it is not there."""
-    try:
-        text = path.read_bytes()
-        version = msgspec.json.decode(text, type=_Versioned).format
-        if version != FORMAT:
-            raise InputError(f"{path}: watcher format {version}; this release reads {FORMAT}")
-        return msgspec.json.decode(text, type=kind)
-    except FileNotFoundError:
-        return None
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from error
-    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-        raise InputError(f"{path}: damaged, and safe to delete: {error}") from error
+    return read_stored(path, kind, FORMAT, "damaged, and safe to delete")
 
 
 class WatchStateReader:
@@ -86,20 +73,15 @@ class WatchStateReader:
     def __init__(self, state_dir: Path, service: str) -> None:
         self.error: str | None = None  # why the file cannot be read
         self._path = watch_folder(state_dir, service) / STATE_FILE
-        self._stamp: tuple[int, int] | None = None
+        self._stamp: Stamp = None
         self._state: WatchState | None = None
 
     def read(self) -> WatchState | None:
         """None if no watcher has run, or its file cannot be read."""
-        try:
-            status = self._path.stat()
-        except OSError:
-            return None
-        stamp = status.st_ino, status.st_ctime_ns
-        if stamp != self._stamp:
+        if (current := stamp(self._path)) != self._stamp:
             try:
                 self._state, self.error = read_watch_file(self._path, WatchState), None
             except InputError as error:
                 self._state, self.error = None, str(error)
-            self._stamp = stamp
+            self._stamp = current
         return self._state

@@ -7,6 +7,7 @@ import msgspec
 
 from htl_agent.errors import InputError
 from htl_agent.files import write_atomically
+from htl_agent.formats import OtherFormat, read_stored
 
 log = logging.getLogger(__name__)
 
@@ -23,21 +24,13 @@ class Bookmark(msgspec.Struct, kw_only=True):
         write_atomically(path, msgspec.json.encode(self), 0o600)
 
 
-class _Versioned(msgspec.Struct):
-    format: int
-
-
 def load_bookmark(path: Path, topic: str) -> Bookmark:
     """Losing it costs little: rows that are read again are known as repeats."""
     try:
-        text = path.read_bytes()
-        if (version := msgspec.json.decode(text, type=_Versioned).format) > FORMAT:
-            raise InputError(f"{path}: format {version}; this release reads {FORMAT}")
-        bookmark = msgspec.json.decode(text, type=Bookmark)
-        if bookmark.topic == topic:
+        if (bookmark := read_stored(path, Bookmark, FORMAT)) and bookmark.topic == topic:
             return bookmark
-    except FileNotFoundError:
-        pass
-    except (OSError, msgspec.DecodeError, UnicodeError, RecursionError) as error:
-        log.warning("%s: %s; reading the topic's recent records again", path, error)
+    except OtherFormat:
+        raise
+    except InputError as error:
+        log.warning("%s; reading the topic's recent records again", error)
     return Bookmark(topic=topic)
