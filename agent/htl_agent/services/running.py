@@ -44,7 +44,7 @@ class RunningServices:
         self._services: tuple[Service, ...] = ()  # replaced whole, for the threads that add rows
         self._fleet: Fleet | None = None
         self._statuses: tuple[ServiceStatus, ...] = ()
-        self._failure = ""
+        self._failures: dict[str, str] = {}  # the last that was logged, by service
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._run, name="services", daemon=True)
 
@@ -112,15 +112,18 @@ class RunningServices:
 
     def _run(self) -> None:
         while not self._closing.wait(_TICK_SECONDS):
-            statuses = []
-            for service in self._services:
-                name, now = service.settings.name, time.time()
-                try:
-                    if records := service.advance(now, self._models.serving(name)):
-                        self._journal.append(records)
-                    statuses.append(service.status(now))
-                except Exception as error:  # a fault of our own must not stop the other services
-                    if repr(error) != self._failure:
-                        log.exception("service %s cannot be scored", name)
-                    self._failure = repr(error)
-            self._statuses = tuple(statuses)
+            self._tick()
+
+    def _tick(self) -> None:
+        statuses = []
+        for service in self._services:
+            name, now = service.settings.name, time.time()
+            try:
+                if records := service.advance(now, self._models.serving(name)):
+                    self._journal.append(records)
+                statuses.append(service.status(now))
+            except Exception as error:  # a fault of our own must not stop the other services
+                if repr(error) != self._failures.get(name):
+                    log.exception("service %s cannot be scored", name)
+                self._failures[name] = repr(error)
+        self._statuses = tuple(statuses)
