@@ -221,3 +221,15 @@ def test_newest_first_through_a_clock_change(read):
 def test_keys_follow_the_file_s_decimal_mark(read):
     assert read('row,a\n999,0.5\n"1,000",0.5\n').times.tolist() == [999, 1000]
     assert read("t;a\n0,125;5\n1,125;6\n").times.tolist() == [0.125, 1.125]
+
+
+def test_vmstats_idle_time_is_not_taken_for_the_key(read):
+    table = read("n,us,id\n1,5,90\n2,6,90\n3,7,80\n")
+    assert (table.key_name, table.names) == ("n", ("us", "id"))
+    assert read("us,id\n5,1\n5,2\n").key_name == "id"
+
+
+@pytest.mark.parametrize("day", ["2024-03-15", "Mar 15 2024", "Fri Mar 15 2024"])
+def test_a_row_with_only_its_time_is_kept(read, day):
+    table = read(f"time,a,b\n{day} 10:00:01,1,2\n{day} 10:00:02,,\nMarked at noon\n")
+    assert np.isnan(table.values).all(axis=1).tolist() == [False, True]

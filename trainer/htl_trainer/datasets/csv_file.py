@@ -21,6 +21,10 @@ from htl_trainer.datasets.times import parse_times
 _SUMMARY = re.compile(
     r"\s*(?:#|(?:grand |sub)?(?:total|sum|average|avg|mean|m(?:in|ax))s?\b)", re.I
 )
+_KEY_START = re.compile(
+    r"\d|(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec|mon|tue|wed|thu|fri|sat|sun).*\d:\d\d",
+    re.I,
+)
 _HOST_COLUMNS = {"host", "hostname", "instance", "node", "server"}
 
 
@@ -131,7 +135,7 @@ class _CsvReader:
                     order = None if again == header_keys else [*map(again.index, header_keys)]
                     continue
                 key = cells[layout.key[0]] if layout.key[0] < len(cells) else ""
-                is_note = sum(map(bool, map(str.strip, cells))) == 1 and not key[:1].isdigit()
+                is_note = sum(map(bool, map(str.strip, cells))) == 1 and not _KEY_START.match(key)
                 is_units = not started and not any(map(str.isdigit, key))
                 if is_note or is_units or _SUMMARY.match(cells[0]):
                     self._skipped["rows of notes, units or totals skipped"] += 1

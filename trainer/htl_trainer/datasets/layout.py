@@ -53,7 +53,7 @@ def split_rows(file: TextFile, separator: str) -> Iterator[Row]:
 
 
 def find_layout(file: TextFile) -> Layout:
-    best: tuple[tuple[bool, int, int], str, Row, list[str]] | None = None
+    best: tuple[tuple[bool, int, int], str, Row, list[list[str]]] | None = None
     failure = None
     for separator in _SEPARATORS:
         if separator == " " and best is not None and best[0][0]:
@@ -70,16 +70,16 @@ def find_layout(file: TextFile) -> Layout:
         fitting = sum(_width(cells) <= width <= len(cells) for cells in data)
         score = (fitting * 2 > len(data), width, fitting)
         if best is None or score > best[0]:
-            best = (score, separator, header, data[0])
+            best = (score, separator, header, data)
     if best is None:
         raise failure or InputError(
             f"{file.origin}: no table found; expected a header with a time column and "
             "at least one more, and rows of numbers under it"
         )
-    _, separator, (line, cells), first_row = best
+    _, separator, (line, cells), data = best
     names = [" ".join(cell.split()) for cell in cells[: _width(cells)]]
     names[0] = names[0].removeprefix("#").strip()
-    return Layout(separator, line, names, _find_key(names, first_row))
+    return Layout(separator, line, names, _find_key(names, data))
 
 
 def _find_header(rows: Sequence[Row]) -> int | None:
@@ -110,8 +110,9 @@ def _fits(header: Sequence[str], below: Sequence[Row]) -> bool:
     return widths[len(widths) // 2] <= _width(header) <= len(below[len(below) // 2][1])
 
 
-def _find_key(names: Sequence[str], first_row: Sequence[str]) -> tuple[int, ...]:
-    cells = [*first_row, *[""] * len(names)][: len(names)]
+def _find_key(names: Sequence[str], data: Sequence[Sequence[str]]) -> tuple[int, ...]:
+    rows = [[*row, *[""] * len(names)][: len(names)] for row in data]
+    cells = rows[0]
     timed = [column for column, name in enumerate(names) if _is_time_name(name)]
     moments = [column for column, cell in enumerate(cells) if looks_like_time(cell)]
     for candidates in (timed, moments):
@@ -122,11 +123,10 @@ def _find_key(names: Sequence[str], first_row: Sequence[str]) -> tuple[int, ...]
     # Load tools write a duration under `time`, beside a `timestamp`.
     timed.sort(key=lambda column: "stamp" not in _bare(names[column]))
     timed.sort(key=lambda column: column not in moments)
-    # `id` may be a key, but beside one it is vmstat's idle time.
-    counters = [
-        c for c, name in enumerate(names) if name and (_is_row_number(name) or _bare(name) == "id")
-    ]
-    counters.sort(key=lambda column: _bare(names[column]) == "id")
+    counters = [column for column, name in enumerate(names) if name and _is_row_number(name)]
+    # `id` may be a key, but where its values repeat it is vmstat's idle time.
+    ids = [column for column, name in enumerate(names) if _bare(name) == "id"]
+    counters += [column for column in ids if len({row[column] for row in rows}) == len(rows)]
     return ((timed or moments or counters or [0])[0],)
 
 
