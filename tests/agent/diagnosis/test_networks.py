@@ -154,3 +154,16 @@ def test_a_server_with_only_short_connections_gets_a_verdict():
                 for client in clients:
                     client.join()
     assert faults(outcome) == [("203.0.113.0/24", "loss", "peer", "203.0.113.2")]
+
+
+@pytest.mark.parametrize("pooled", [True, False])
+@pytest.mark.parametrize(("bad", "scope"), [(250, "peer"), (480, "everything")])
+def test_everything_takes_most_networks_however_many_there_are(pooled, bad, scope):
+    peers = [(f"10.{net // 256}.{net % 256}.1", net < bad) for net in range(500)]
+    if pooled:
+        outcome = review(*[(peer, 15, LOSSY if hit else HEALTHY) for peer, hit in peers])
+    else:
+        outcome = review(flows=[(peer, "loss" if hit else "normal") for peer, hit in peers])
+    assert {fault.scope for fault in outcome.faults} == {scope}
+    assert (outcome.counts["loss"], outcome.counts["normal"]) == (bad, 500 - bad)
+    assert ("480 of 500 networks" in outcome.faults[0].evidence) == (scope == "everything")

@@ -1,7 +1,7 @@
 """Verdicts on peer networks, from their flows' verdicts and their pooled small flows."""
 
 from collections import Counter
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import msgspec
 import numpy as np
@@ -40,6 +40,11 @@ class NetworkFault(msgspec.Struct, frozen=True):
     evidence: str
 
 
+class _Found(NamedTuple):
+    codes: NDArray[np.intp]  # each network's fault, or 0
+    worst: dict[int, NetworkFault]  # only so many are put into words
+
+
 class NetworkReview(msgspec.Struct, frozen=True):
     counts: dict[str, int]  # networks by diagnosis
     faults: list[NetworkFault]  # the worst first
@@ -68,16 +73,15 @@ class NetworkJudge:
 
         sent = np.bincount(of_sample, samples.seen[:, Seen.segments], len(networks)).astype(float)
         known = (sent >= MIN_POOLED_SEGMENTS) | (np.bincount(of_flow, minlength=len(sent)) > 0)
-        found = {}
-        # Flows that earned a verdict of their own come second, and so win.
-        for number, fault in [
-            *_pooled_faults(samples, of_sample, networks, sent, best),
-            *_flow_faults(verdicts, of_flow, flow_places, networks),
-        ]:
-            found[number] = fault
+        pooled = _pooled_faults(samples, of_sample, networks, sent, best)
+        own = _flow_faults(verdicts, of_flow, flow_places, networks)
+        # Flows that earned a verdict of their own win.
+        found = _Found(np.where(own.codes, own.codes, pooled.codes), pooled.worst | own.worst)
         faults = self._steady(_widen(found, known & ~is_loopback(networks)))
         counts = Counter(fault.diagnosis for fault in faults)
-        counts["normal"] = max(int(known.sum()) - len(faults), 0)
+        unlisted = np.bincount(np.delete(found.codes, list(found.worst)), minlength=len(Diagnosis))
+        counts.update({fault.name: int(unlisted[fault]) for fault in FAULTS})
+        counts["normal"] = max(int(known.sum()) - counts.total(), 0)
         return NetworkReview(NO_NETWORKS.counts | counts, faults)
 
     def _best_rtt(self, networks: Keys, index: NDArray[np.intp], rtts: Floats) -> Floats:
@@ -103,7 +107,7 @@ class NetworkJudge:
 
 def _pooled_faults(
     samples: Samples, index: NDArray[np.intp], networks: Keys, sent: Floats, best: Floats
-) -> list[tuple[int, NetworkFault]]:
+) -> _Found:
     seen = samples.seen.T
     resent = seen[Seen.retransmitted] - seen[Seen.duplicated]
     events = {
@@ -112,7 +116,7 @@ def _pooled_faults(
         Diagnosis.duplicate: (-resent).clip(0),
         Diagnosis.reorder: seen[Seen.reordered],
     }
-    faults = []
+    found = _Found(np.zeros(len(networks), np.intp), {})
     for diagnosis, counts in events.items():
         if (hit := counts > 0).sum() < _MIN_INCIDENTS:
             continue
@@ -122,6 +126,7 @@ def _pooled_faults(
         if diagnosis is Diagnosis.loss:
             unqueued = seen[Seen.rtt] < best[index] * _QUEUE_RATIO + _QUEUE_FLOOR_US
             faulty &= np.bincount(index, hit & unqueued, len(sent)) >= _UNQUEUED_SHARE * incidents
+        found.codes[faulty] = diagnosis
         for number in _worst(incidents * faulty):
             evidence = (
                 f"{percent(total[number] / sent[number])} of {sent[number]:,.0f} segments of short "
@@ -129,26 +134,30 @@ def _pooled_faults(
                 f"on {incidents[number]:,.0f} separate occasions"
             ) + (", with no queue building" if diagnosis is Diagnosis.loss else "")
             places = samples.places[hit][index[hit] == number]
-            faults.append((number, _fault(networks[number], diagnosis, places, evidence)))
-    return faults
+            found.worst[number] = _fault(networks[number], diagnosis, places, evidence)
+    return found
 
 
 def _flow_faults(
     verdicts: Verdicts, index: NDArray[np.intp], places: Keys, networks: Keys
-) -> list[tuple[int, NetworkFault]]:
+) -> _Found:
     """A fault on the path to a peer hits most of the flows that take it."""
-    faults = []
     faulty = verdicts.diagnosis > Diagnosis.normal
-    for number in _worst(np.bincount(index, faulty, len(networks))):
-        inside = index == number
-        codes, peers = verdicts.diagnosis[inside], places[inside]
-        diagnosis = Diagnosis(int(np.bincount(codes[faulty[inside]]).argmax()))
-        hit = codes == diagnosis
-        beside = np.isin(peers, peers[hit]).sum()
-        if 2 * hit.sum() > beside:
-            evidence = f"{hit.sum():,} of {beside:,} sending flows show {diagnosis.name}"
-            faults.append((number, _fault(networks[number], diagnosis, peers[hit], evidence)))
-    return faults
+    if not faulty.any():
+        return _Found(np.zeros(len(networks), np.intp), {})
+    votes = np.zeros((len(networks), len(Diagnosis)), np.intp)
+    np.add.at(votes, (index[faulty], verdicts.diagnosis[faulty]), 1)
+    codes, hits = votes.argmax(axis=1), votes.max(axis=1)
+    hit = faulty & (verdicts.diagnosis == codes[index])
+    peers = np.unique(places, return_inverse=True)[1] * len(networks) + index
+    beside = np.bincount(index[np.isin(peers, peers[hit])], minlength=len(networks))
+    found = _Found(np.where(2 * hits > beside, codes, 0), {})
+    for number in _worst(hits * (found.codes > 0)):
+        diagnosis = Diagnosis(int(codes[number]))
+        evidence = f"{hits[number]:,} of {beside[number]:,} sending flows show {diagnosis.name}"
+        its_places = places[hit & (index == number)]
+        found.worst[number] = _fault(networks[number], diagnosis, its_places, evidence)
+    return found
 
 
 def _worst(weights: NDArray[np.generic]) -> list[int]:
@@ -168,10 +177,11 @@ def _fault(network: np.uint64, diagnosis: Diagnosis, places: Keys, evidence: str
     return NetworkFault(name, diagnosis.name, "peer", peer, f"{evidence}; only {peer} is hit")
 
 
-def _widen(found: dict[int, NetworkFault], outside: NDArray[np.bool_]) -> list[NetworkFault]:
+def _widen(found: _Found, outside: NDArray[np.bool_]) -> list[NetworkFault]:
     """The same fault towards nearly every network lies on the way that they share."""
-    counts = Counter(fault.diagnosis for number, fault in found.items() if outside[number])
-    needed = max(_EVERYTHING_NETWORKS, min(_EVERYTHING_SHARE * outside.sum(), MAX_FAULTS))
+    hit = np.bincount(found.codes[outside], minlength=len(Diagnosis))
+    counts = {fault.name: hit[fault] for fault in FAULTS}
+    needed = max(_EVERYTHING_NETWORKS, _EVERYTHING_SHARE * outside.sum())
     return [
         msgspec.structs.replace(
             fault,
@@ -180,7 +190,7 @@ def _widen(found: dict[int, NetworkFault], outside: NDArray[np.bool_]) -> list[N
             evidence=f"{fault.evidence.partition(';')[0]}; {counts[fault.diagnosis]:,} of "
             f"{outside.sum():,} networks are hit, which points at this host's own link",
         )
-        if counts[fault.diagnosis] >= needed
+        if outside[number] and counts[fault.diagnosis] >= needed
         else fault
-        for fault in found.values()
+        for number, fault in found.worst.items()
     ]
