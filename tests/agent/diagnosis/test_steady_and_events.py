@@ -1,10 +1,11 @@
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from htl_agent.daemon.flow_events import FlowEvents
 from htl_agent.models.diagnosis.steady import SteadyVerdicts
-from htl_agent.verdicts import Diagnosis, Measure
+from htl_agent.verdicts import Diagnosis, Limit, Measure
 from tests.support.flows import report_of, verdicts_of
 
 COOKIES = np.array([9], np.uint64)
@@ -75,3 +76,14 @@ def test_every_start_has_one_end(story):
     starts, ends = told[::2], told[1::2]
     assert [(event, name) for _, event, name, _ in starts] == [("start", name) for *_, name in ends]
     assert all(event == "end" for _, event, *_ in ends)
+
+
+@pytest.mark.parametrize(
+    ("limit", "cause"),
+    [(Limit.network, "queueing"), (Limit.receiver_window, "queueing or receiver delay")],
+)
+def test_a_slow_readers_late_acks_are_not_blamed_on_a_queue(limit, cause):
+    report = report_of({1: "normal"})
+    report.verdicts.limit[:] = limit
+    report.verdicts.measures[0, [Measure.rtt_seconds, Measure.min_rtt_seconds]] = 0.03, 0.002
+    assert f"28 ms of {cause} on a 2 ms path" in report.explained([0])[0].evidence

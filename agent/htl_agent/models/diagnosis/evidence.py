@@ -27,27 +27,31 @@ def explain(
     verdicts: Verdicts, flow: int, local: str, peer: str, container: str | None = None
 ) -> Explained:
     diagnosis = Diagnosis(verdicts.diagnosis[flow])
+    limit = Limit(verdicts.limit[flow])
     measures = dict(zip(_NAMES, verdicts.measures[flow].tolist(), strict=True))
     return Explained(
         local,
         peer,
         diagnosis.name,
         round(float(verdicts.confidence[flow]), 3),
-        Limit(verdicts.limit[flow]).name,
-        _evidence(diagnosis, measures),
+        limit.name,
+        _evidence(diagnosis, limit, measures),
         {name: round(value, 6) for name, value in measures.items() if isfinite(value)},
         container,
     )
 
 
-def _evidence(diagnosis: Diagnosis, measures: dict[str, float]) -> str:
+def _evidence(diagnosis: Diagnosis, limit: Limit, measures: dict[str, float]) -> str:
     single = measures["snapshots"] == 1
     span = "over its lifetime" if single else f"in {measures['seconds']:,.0f} s"
-    words = (_reason if diagnosis is Diagnosis.unknown else _finding)(diagnosis, measures, span)
+    if diagnosis is Diagnosis.unknown:
+        words = _reason(measures, span)
+    else:
+        words = _finding(diagnosis, limit, measures, span)
     return f"{words} (a single snapshot: judged on lifetime ratios)" if single else words
 
 
-def _reason(_: Diagnosis, measures: dict[str, float], span: str) -> str:
+def _reason(measures: dict[str, float], span: str) -> str:
     segments, resent = measures["segments"], measures["retransmitted"]
     if isnan(segments + resent):
         return "no verdict: the counters that Linux and ss 4.6 added are missing"
@@ -56,11 +60,11 @@ def _reason(_: Diagnosis, measures: dict[str, float], span: str) -> str:
     if segments >= MIN_SEGMENTS:
         return f"no verdict yet: {segments:,.0f} segments {span}, too short a time to be sure"
     stalled = f", {resent:,.0f} of them retransmitted" if resent else ""
-    sent = f"{segments:,.0f} segments {span}{stalled}"
+    sent = f"{segments:,.0f} segment{'s' * (segments != 1)} {span}{stalled}"
     return f"sent too little: {sent}; a verdict takes {MIN_SEGMENTS}"
 
 
-def _finding(diagnosis: Diagnosis, measures: dict[str, float], span: str) -> str:
+def _finding(diagnosis: Diagnosis, limit: Limit, measures: dict[str, float], span: str) -> str:
     segments = measures["segments"]
 
     def share(name: str) -> str:
@@ -83,10 +87,13 @@ def _finding(diagnosis: Diagnosis, measures: dict[str, float], span: str) -> str
             f"round trips averaged {_ms(rtt)} ± {_ms(measures['rtt_variation_seconds'])} against "
             f"a best of {_ms(best)} {span}"
         ) + (f"; {share('reordered')} arrived out of order" if counted else "")
-    queueing = rtt - best > max(_QUEUE_FLOOR_S, _QUEUE_SHARE * best)
-    queue = (
-        f"{_ms(rtt - best)} of queueing on a {_ms(best)} path" if queueing else "no queue building"
-    )
+    if not rtt - best > max(_QUEUE_FLOOR_S, _QUEUE_SHARE * best):
+        queue = "no queue building"
+    elif limit in (Limit.application, Limit.receiver_window):
+        # Such a flow may only be waiting for the receiver's delayed ACKs.
+        queue = f"{_ms(rtt - best)} of queueing or receiver delay on a {_ms(best)} path"
+    else:
+        queue = f"{_ms(rtt - best)} of queueing on a {_ms(best)} path"
     words = f"{share('retransmitted')} retransmitted {span}, with {queue}"
     if diagnosis is Diagnosis.normal and resent > twice:
         return f"{words}: no more than congestion can explain"
