@@ -140,6 +140,9 @@ def _listener(config: Config) -> Finding:
     try:
         WebServer(address, {}, gate).close()
     except InputError as refusal:
+        if gate.access and "client certificates" in gate.access.demands:
+            cause = "an agent there would answer only clients with a certificate"
+            return Finding("listen", "note", f"{refusal}; {cause}")
         try:
             AgentClient(address, config.web_config_file).get("/")
         except InputError:

@@ -8,6 +8,8 @@ import pytest
 import trustme
 
 from htl_agent.address import Address
+from htl_agent.config import Config
+from htl_agent.daemon.checks import findings
 from htl_agent.errors import InputError
 from htl_agent.sinks.web.client import AgentClient
 from htl_agent.sinks.web.gate import Gate
@@ -141,3 +143,11 @@ def test_a_connection_in_the_clear_does_not_outlast_switching_tls_on(tmp_path):
         (tmp_path / "web.yml").write_text(TLS)
         web.gate = Gate(tmp_path / "web.yml")
         assert not is_kept()
+
+
+def test_check_does_not_fail_an_agent_that_requires_client_certificates(tmp_path):
+    issue(tmp_path)
+    text = f"{TLS}  client_ca_file: ca.pem\n  client_auth_type: RequireAndVerifyClientCert\n"
+    with serve(tmp_path, text) as web:
+        config = Config(str(web.address), tmp_path / "web.yml", tmp_path)
+        assert next(it for it in findings(config) if it.check == "listen").status == "note"
