@@ -7,6 +7,7 @@ from rich.text import Text
 from htl_agent.cli.output import plain
 from htl_agent.models.diagnosis.evidence import Explained
 
+LABEL_WIDTH = 10
 _STYLES = {"normal": "green", "unknown": "dim"}
 
 
@@ -19,7 +20,7 @@ def summary(counts: Mapping[str, int]) -> str:
 def flow_lines(flows: Iterable[Explained]) -> Iterator[Text]:
     """Two lines a flow, which fits a narrow terminal where a table's six columns would not."""
     for flow in flows:
-        diagnosis = plain(flow.diagnosis.ljust(10))
+        diagnosis = plain(flow.diagnosis.ljust(LABEL_WIDTH))
         diagnosis.stylize(_STYLES.get(flow.diagnosis, "bold red"))
         notes = [] if flow.diagnosis == "unknown" else [f"{flow.confidence:.0%} sure"]
         if flow.limited_by != "unknown":
@@ -27,4 +28,4 @@ def flow_lines(flows: Iterable[Explained]) -> Iterator[Text]:
         if flow.container:
             notes.append(f"in {flow.container}")
         yield diagnosis + plain(f"{flow.local} -> {flow.peer}  {', '.join(notes)}".rstrip())
-        yield plain(" " * 10 + flow.evidence)
+        yield plain(" " * LABEL_WIDTH + flow.evidence)

@@ -1,19 +1,24 @@
 """`htl-agent top`."""
 
+import os
+import select
 import sys
+import termios
 import time
-from collections.abc import Iterator
-from contextlib import suppress
+import tty
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from http import HTTPStatus
 from typing import Any
 
 import click
 import msgspec
-from rich.console import Group
+from rich.console import Group, RenderableType
 from rich.live import Live
+from rich.table import Table
 from rich.text import Text
 
-from htl_agent.cli.flow_table import flow_lines, summary
+from htl_agent.cli.flow_table import LABEL_WIDTH, flow_lines, summary
 from htl_agent.cli.options import chosen_config, config_option, listen_option
 from htl_agent.cli.output import console, json_option, plain, print_json
 from htl_agent.errors import InputError
@@ -28,24 +33,42 @@ from htl_agent.sinks.web.client import AgentClient
 @click.option("--once", is_flag=True, help="Print one screen and exit, as when piped.")
 @json_option
 def top(user: str | None, once: bool, as_json: bool) -> None:
-    """Watch a running agent: its predictions, its troubled flows and its health."""
+    """Watch a running agent: its predictions, its troubled flows and its health. q quits."""
     config = chosen_config()
     login = user and f"{user}:{click.prompt('Password', hide_input=True, err=True)}"
     client = AgentClient(config.address, config.web_config_file, login)
     status = _fetch(client)
     if as_json:
         print_json(status)
-    elif once or not sys.stdout.isatty():
+    elif once or not (sys.stdout.isatty() and sys.stdin.isatty()):
         console().print(Group(*_screen(status)))
     else:
         live = Live(console=console(), screen=True, auto_refresh=False)
-        with suppress(KeyboardInterrupt), live:
+        with suppress(KeyboardInterrupt), _single_keys(), live:
             while True:
                 try:
                     live.update(Group(*_screen(_fetch(client))), refresh=True)
                 except InputError as error:  # it may be restarting
                     live.update(plain(error), refresh=True)
-                time.sleep(1)
+                if _is_told_to_quit(within_seconds=1):
+                    return
+
+
+@contextmanager
+def _single_keys() -> Iterator[None]:
+    before = termios.tcgetattr(sys.stdin)
+    tty.setcbreak(sys.stdin)
+    try:
+        yield
+    finally:
+        termios.tcsetattr(sys.stdin, termios.TCSAFLUSH, before)
+
+
+def _is_told_to_quit(within_seconds: float) -> bool:
+    if not select.select([sys.stdin], [], [], within_seconds)[0]:
+        return False
+    keys = os.read(sys.stdin.fileno(), 1024)
+    return not keys or b"q" in keys.lower()
 
 
 def _fetch(client: AgentClient) -> dict[str, Any]:
@@ -56,7 +79,7 @@ def _fetch(client: AgentClient) -> dict[str, Any]:
     return msgspec.json.decode(body, type=dict[str, Any])
 
 
-def _screen(status: dict[str, Any]) -> Iterator[Text]:
+def _screen(status: dict[str, Any]) -> Iterator[RenderableType]:
     clock = time.strftime("%T", time.localtime(status["time"]))
     yield _styled(f"htl-agent {status['version']} on {status['host']} at {clock}", "bold")
     problems = status["problems"]
@@ -76,9 +99,19 @@ def _screen(status: dict[str, Any]) -> Iterator[Text]:
     for fault in status["network_faults"]:
         yield _styled(f"{fault['diagnosis']:<10}{fault['network']}: {fault['evidence']}", "red")
     yield Text()
-    yield from flow_lines(msgspec.convert(status["flows"], list[Explained]))
+    yield _hanging(flow_lines(msgspec.convert(status["flows"], list[Explained])))
     if not status["flows"]:
         yield _styled("No flow is sending.", "dim")
+
+
+def _hanging(lines: Iterable[Text]) -> Table:
+    """What wraps stays clear of the column of diagnoses."""
+    grid = Table.grid()
+    grid.add_column(width=LABEL_WIDTH)
+    grid.add_column(overflow="fold")
+    for line in lines:
+        grid.add_row(*line.divide([LABEL_WIDTH]))
+    return grid
 
 
 def _service(service: dict[str, Any]) -> str:
