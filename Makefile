@@ -33,7 +33,7 @@ model: $(EVERYTHING)
 
 test-guest: $(EVERYTHING)
 	$(BIN)/htl-trainer lab build
-	HTL_TEST_GUEST=1 $(BIN)/pytest tests/trainer/lab $(ARGS)
+	HTL_TEST_GUEST=1 $(BIN)/pytest tests/trainer/lab/test_guest.py $(ARGS)
 
 test-systemd: $(EVERYTHING)
 	$(BIN)/pytest --verbose tests/ops/boot_systemd.py $(ARGS)

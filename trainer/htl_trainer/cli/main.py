@@ -16,7 +16,7 @@ COMMANDS = {
     "demo": ("htl_trainer.cli.demo:demo", "Scale and migrate a real service; the model follows."),
     "study": ("htl_trainer.cli.study:study", "Repeat the transfer-learning paper's experiments."),
     "diagnosis": ("htl_trainer.cli.diagnosis:diagnosis", "Train a TCP diagnosis model."),
-    "lab": ("htl_trainer.cli.lab:lab", "Record labelled TCP transfers on this kernel."),
+    "lab": ("htl_trainer.cli.lab:lab", "Record labelled TCP transfers."),
 }
 
 

@@ -18,16 +18,17 @@ from htl_agent.models.file import Manifest, ModelFile
 from htl_trainer.diagnosis.examples import Examples
 from htl_trainer.diagnosis.export import export
 
-FAULT_THRESHOLD = 0.8
+FAULT_THRESHOLD = 0.78
 _CALIBRATION_FOLDS = 4
 
 
 def boosted_trees(rows: NDArray[np.float32], examples: Examples, seed: int) -> Any:
     learner = HistGradientBoostingClassifier(
-        max_iter=120,
-        max_leaf_nodes=16,
-        min_samples_leaf=60,
-        max_features=0.25,
+        max_iter=140,
+        learning_rate=0.09,
+        max_leaf_nodes=22,
+        min_samples_leaf=40,
+        max_features=0.2,
         l2_regularization=5,
         max_bins=63,
         early_stopping=False,
