@@ -63,9 +63,10 @@ def demo(
     report = report_path(report, no_report, Path(_REPORT), [keep] if keep else [])
     if keep and keep.exists() and any(keep.iterdir()):
         raise InputError(f"{keep}: --keep takes a new or empty folder")
-    for number in signal.SIGTERM, signal.SIGHUP:
-        if signal.getsignal(number) != signal.SIG_IGN:  # as it is under nohup
-            signal.signal(number, _leave)
+    for number in signal.SIGINT, signal.SIGTERM:  # a script's background job ignores the first
+        signal.signal(number, _leave)
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as it is under nohup
+        signal.signal(signal.SIGHUP, _leave)
     try:
         results = run_demo(
             Choices(SHORT if short else FULL, load, seed),
