@@ -29,11 +29,11 @@ def seconds_until(agent, diagnosis):
     return time.monotonic() - started
 
 
-def watch(path, cca, diagnosis, start, stop):
+def watch(path, cca, diagnosis, start, stop, app="bulk"):
     with (
         tempfile.TemporaryDirectory() as folder,
         RunningAgent(Path(folder), namespace=path.sender) as agent,
-        Transfer(path, cca) as transfer,
+        Transfer(path, cca, app, mbit=8) as transfer,
     ):
         agent.configure(f"tcp.ports = [{transfer.port}]")
         agent.process.send_signal(signal.SIGHUP)
@@ -54,10 +54,10 @@ def loss(cca, mbit):
         return watch(path, cca, "loss", lambda: path.drop(2), lambda: path.drop(0))
 
 
-def wire(cca, diagnosis, fault, clear, *options):
-    with wired_path("-d", "10", *options) as (path, tell):
+def wire(cca, diagnosis, fault, clear, app="bulk"):
+    with wired_path(delay_ms=10) as (path, tell):
         path.shape(20)
-        return watch(path, cca, diagnosis, lambda: tell(fault), lambda: tell(clear))
+        return watch(path, cca, diagnosis, lambda: tell(fault), lambda: tell(clear), app)
 
 
 def main():
@@ -73,12 +73,25 @@ def main():
                 wire,
                 cca,
                 "jitter",
+                "fifo 0, delay 10+8",
+                "fifo 1, delay 10",
+            ),
+            f"{cca}, the same in order, behind a queue": (
+                wire,
+                cca,
+                "jitter",
                 "delay 10+8",
                 "delay 10",
-                "--nofifo",
             ),
-            f"{cca}, the same, in order": (wire, cca, "jitter", "delay 10+8", "delay 10"),
-            f"{cca}, delay from 10 to 30 ms": (wire, cca, "normal", "delay 30", "delay 10"),
+            f"{cca}, the same in order, paced": (
+                wire,
+                cca,
+                "jitter",
+                "delay 10+8",
+                "delay 10",
+                "paced",
+            ),
+            f"{cca}, a steady 30 ms stays normal": (wire, cca, "normal", "delay 30", "delay 10"),
         }
     chosen = {name: case for name, case in cases.items() if all(it in name for it in sys.argv[1:])}
     with ThreadPoolExecutor(4) as pool:

@@ -3,6 +3,7 @@
 import socket
 import subprocess
 import tempfile
+import time
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -13,8 +14,8 @@ PROGRAMS = ("vde_switch", "wirefilter")
 
 
 @contextmanager
-def wired_path(*options):
-    """Gives the path, and a function that sends wirefilter a command such as `delay 10+5`."""
+def wired_path(delay_ms):
+    """Gives the path, and a function that sends wirefilter commands such as `fifo 0, delay 10+5`."""
     with NetworkPath("routed") as path, ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         router = path.hops[1]
@@ -26,7 +27,10 @@ def wired_path(*options):
             side.run("ip link set eth0 up")
             with side.entered():
                 process = subprocess.Popen(
-                    command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL
+                    command,
+                    stdin=subprocess.PIPE,
+                    stdout=subprocess.DEVNULL,
+                    stderr=subprocess.STDOUT,
                 )
             stack.enter_context(process)
             stack.callback(process.kill)
@@ -44,9 +48,15 @@ def wired_path(*options):
             "--sock",
             hub,
         )
-        wire = ["wirefilter", "-v", f"{hub}:tap://eth0", "-M", control, *options]
+        wire = ["wirefilter", "-v", f"{hub}:tap://eth0", "-M", control, "-d", str(delay_ms)]
         start(path.receiver, "203.0.113.2", control, *wire)
         path.receiver.run("ip route add default via 203.0.113.1")
         manager = stack.enter_context(socket.socket(socket.AF_UNIX))
         manager.connect(str(control))
-        yield path, lambda command: manager.sendall(f"{command}\n".encode())
+
+        def tell(commands):
+            for command in commands.split(", "):
+                manager.sendall(f"{command}\n".encode())
+                time.sleep(0.1)  # it takes one command from each read
+
+        yield path, tell

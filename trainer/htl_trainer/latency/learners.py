@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 from sklearn.ensemble import ExtraTreesRegressor
 
 from htl_agent.rows import Floats
@@ -141,7 +142,19 @@ def _standardised(sample: Sample, columns: Indices) -> tuple[Table, Floats]:
     labels = (labels - labels.mean()) / max(labels.std(), _TINY)
     # With its tails cut, a counter cannot rank high on the strength of one burst.
     values = _unit_columns(np.clip(_unit_columns(sample.values(columns)), -3, 3))
+    values[:, _clocks(values, labels)] = 0
     return values, labels
+
+
+def _clocks(values: Table, labels: Floats) -> NDArray[np.bool_]:
+    """Counters that follow time far better than the labels, as a filling cache does.
+
+    One will fit any slow error by chance, and then grow far out of its range.
+    """
+    time = _unit_columns(np.arange(len(values), dtype=np.float32)[:, np.newaxis])[:, 0]
+    with_time, with_labels = np.abs(np.array([time, labels], np.float32) @ values) / len(values)
+    clocks: NDArray[np.bool_] = (with_time > 0.7) & (with_time - with_labels > 0.4)
+    return clocks
 
 
 def _unit_columns(values: Table) -> Table:
