@@ -50,12 +50,13 @@ def test_train_transfer_promote_and_predict(trainer):
     trainer("models promote a --name kv")
     result = trainer(
         "transfer --from kv --from a --map kv2=kv1 --features kv2=new.csv --labels new.csv "
-        "--target read --unit ms --out b --report b-report.html --json"
+        "--target read --out b --report b-report.html --json"
     )
     assert result.returncode == 0, result.stderr
     outcome = json.loads(result.stdout)
     assert outcome["mapping"]["mapped"]["kv2:ens5_rxpck/s"] == "kv1:eth0_rxpck/s"
     assert (list(outcome["sources"]), outcome["labels"]) == (["kv", "a"], 30)
+    assert outcome["unit"] == "ms"
     assert "kv2:read" not in outcome["inputs"]
     assert f"{outcome['gain']:+.4f}" in Path("b-report.html").read_text()
     assert "kv2=kv1" in trainer("models show b").stdout

@@ -20,8 +20,6 @@ from htl_trainer.latency.types import FeatureMapping, Options
 from htl_trainer.networks.network import Network
 from htl_trainer.scores import nmae
 
-_OTHER_UNIT = 10  # labels this many times larger or smaller are surely not on the source's level
-
 
 @dataclass(frozen=True, eq=False)
 class Lessons:
@@ -53,11 +51,9 @@ class Inheritance:
         inherited, mapping = match(
             dataset.names, dataset.values, memory.names, latest, options.mapping
         )
-        own = dataset.labels[dataset.labelled]
-        ratio = Link.of(own).scale / Link.of(memory.labels).scale
-        same_level = 1 / _OTHER_UNIT < ratio < _OTHER_UNIT
-        labels = memory.labels * (1 if same_level else ratio)
-        link = Link.of(own)
+        link, theirs = Link.of(dataset.labels[dataset.labelled]), Link.of(memory.labels)
+        same_level = link.is_near(theirs)
+        labels = memory.labels * (1 if same_level else link.scale / theirs.scale)
 
         then, now = memory.link.apply(memory.labels), link.apply(labels)
         factor = now.std() / then.std() if then.std() else 1.0
