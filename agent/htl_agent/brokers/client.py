@@ -45,10 +45,11 @@ class Client(KafkaNetClient):  # type: ignore[misc]
         bootstrap = self._manager.bootstrap_async(timeout_ms)
         self.poll(timeout_ms=timeout_ms, future=bootstrap)
         if not bootstrap.succeeded():
-            cause = causes.latest
+            # Closing fails an unfinished bootstrap with GeneratorExit, which would end our thread.
+            cause, failure = causes.latest, bootstrap.exception
             self.close()
             causes.latest = cause
-            raise bootstrap.exception or errors.KafkaTimeoutError()
+            raise failure or errors.KafkaTimeoutError()
 
     def connection_delay(self, node_id: int) -> float:
         """Milliseconds to sleep. The library says 0 while it connects, and its sender spins."""
