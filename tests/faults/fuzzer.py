@@ -96,8 +96,6 @@ def fuzz(name, parse, seeds, folder, *, inputs, changes=TEXT):
                 faults[key] = f"{saved}\n{traceback.format_exc(-3)[-900:]}"
                 print(faults[key], flush=True)
         outcomes[outcome] += 1
-        if number % 2000 == 1999:
-            print(f"{name}: {dict(outcomes)} in {started - began:.0f} s of CPU", flush=True)
         if outcome == "rows" and len(data) < 2 * max(map(len, seeds)):
             pool.append(data)  # changes pile up on what still parses
             del pool[:-200]

@@ -1,14 +1,19 @@
-"""Inputs that the fuzzer found, which its short runs would not come upon again."""
+"""Faults that the full runs found, which the short ones would not come upon again."""
 
 import msgspec
 import pytest
+from kafka.net.manager import KafkaConnectionManager
 
+from htl_agent.brokers.errors import BrokerError
+from htl_agent.brokers.settings import KafkaSettings
 from htl_agent.errors import InputError
 from htl_agent.grid import Grid
 from htl_agent.records import DamageRecord, wire_json
+from htl_agent.sinks.kafka.connection import Connection
 from htl_agent.sources.fleet.intake import Intake
 from htl_trainer.datasets.load import FeatureFile, Inputs, load_features
 from tests.support.journals import flow
+from tests.support.programs import free_port
 
 NOW = 1_800_000_000
 
@@ -33,3 +38,12 @@ def test_a_time_with_a_long_run_of_digits_is_refused(tmp_path):
     path.write_text(f"# hostname;interval;timestamp;proc/s\nweb;1;2023-11-14 22:{'9' * 30}:20;1\n")
     with pytest.raises(InputError, match=r"line 2: .* is not a time"):
         load_features(Inputs([FeatureFile(path)]))
+
+
+def test_a_login_cut_off_midway_is_an_ordinary_failure(monkeypatch):
+    async def outlasts_the_close(manager, _deadline):
+        await manager._net.sleep(600)
+
+    monkeypatch.setattr(KafkaConnectionManager, "_do_bootstrap", outlasts_the_close)
+    with pytest.raises(BrokerError, match="cannot connect: no answer"):
+        Connection(KafkaSettings(brokers=(f"127.0.0.1:{free_port()}",)), 0.2)

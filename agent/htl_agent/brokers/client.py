@@ -45,11 +45,12 @@ class Client(KafkaNetClient):  # type: ignore[misc]
         bootstrap = self._manager.bootstrap_async(timeout_ms)
         self.poll(timeout_ms=timeout_ms, future=bootstrap)
         if not bootstrap.succeeded():
-            # Closing fails an unfinished bootstrap with GeneratorExit, which would end our thread.
-            cause, failure = causes.latest, bootstrap.exception
+            cause = causes.latest
             self.close()
             causes.latest = cause
-            raise failure or errors.KafkaTimeoutError()
+            # A bootstrap that is cancelled fails with GeneratorExit, which would end our thread.
+            failure = bootstrap.exception
+            raise failure if isinstance(failure, Exception) else errors.KafkaTimeoutError()
 
     def connection_delay(self, node_id: int) -> float:
         """Milliseconds to sleep. The library says 0 while it connects, and its sender spins."""
