@@ -21,6 +21,16 @@ from tests.support.flows import CAPTURES, captures
 from tests.support.programs import run
 
 
+FIELD_RATES, FIELD_RTTS = (10, 25, 50, 100, 200, 400), (2, 5, 15, 40, 70, 150)
+# The errors on the other networks had a say in the features and in the lab's suites.
+UNSEEN = {(20, 10), (100, 30), (1000, 100)} | {
+    (mbit, rtt_ms)
+    for row, mbit in enumerate(FIELD_RATES)
+    for column, rtt_ms in enumerate(FIELD_RTTS)
+    if (row + column) % 3 == 0
+}
+
+
 def diagnosed(name, snapshots=slice(None)):
     """The truth, the answers and their confidences, with each capture as a flow of one file."""
     text = "".join(
@@ -47,6 +57,13 @@ def independent_test():
         "change, right 10 s after it", np.mean(change[0] == change[1]), at_least=0.95, form="{:.1%}"
     )
     show("grid, one snapshot", macro_f(*diagnosed("grid", slice(-1, None))[:2]), at_least=0.85)
+    for name, (truth, answers, _) in ("grid", grid), ("field", field):
+        unseen = np.array([(it["mbit"], it["rtt_ms"]) in UNSEEN for it in captures(name)])
+        truth, answers = truth[unseen], answers[unseen]
+        show(
+            f"{name}, the {len(truth)} on networks kept out of development", macro_f(truth, answers)
+        )
+        show("  healthy flows called faulty", false_alarms(truth, answers), form="{:.1%}")
     truth, answers, sure = map(np.concatenate, zip(grid, field, strict=True))
     for low, high in (0, 0.5), (0.5, 0.8), (0.8, 0.95), (0.95, 1):
         if (band := (low < sure) & (sure <= high)).any():

@@ -33,6 +33,8 @@ def feature_matrix(activity: Activity, names: Sequence[str]) -> NDArray[np.float
     with np.errstate(over="ignore"):
         rows = np.array([features[name] for name in names], np.float32).T.copy()
     rows[np.isinf(rows)] = np.nan
+    # A tree splits midway between two values. This leaves float32 room for that midpoint.
+    rows.view(np.uint32)[:] &= 0xFFFFFFF0
     return rows
 
 

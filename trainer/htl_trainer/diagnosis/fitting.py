@@ -24,12 +24,13 @@ _CALIBRATION_FOLDS = 4
 
 def boosted_trees(rows: NDArray[np.float32], examples: Examples, seed: int) -> Any:
     learner = HistGradientBoostingClassifier(
-        max_iter=140,
-        learning_rate=0.09,
-        max_leaf_nodes=22,
+        max_iter=72,  # with the depth, what fits 10 µs a flow
+        learning_rate=0.17,
+        max_depth=6,
+        max_leaf_nodes=24,
         min_samples_leaf=40,
-        max_features=0.2,
-        l2_regularization=5,
+        max_features=0.3,
+        l2_regularization=10,
         max_bins=63,
         early_stopping=False,
         random_state=seed,

@@ -34,7 +34,7 @@ def judge_text(
         receiving = peers & receiver.addresses or peers  # behind NAT it may be any of them
     for start in range(0, len(flows), _BATCH):
         batch = flows[start : start + _BATCH]
-        windows = stack_windows([_last_seconds(flow) for flow in batch])
+        windows = stack_windows([last_seconds(flow) for flow in batch])
         verdicts = classifier.judge(windows)
         for index, flow in enumerate(batch):
             explained = explain(verdicts, index, flow.local, flow.peer)
@@ -57,7 +57,7 @@ def _check_overlap(flows: list[SavedFlow], receiver: Damage, origin: str) -> Non
         raise InputError(f"{origin}: ends at {when}, a time that the receiver's records lack")
 
 
-def _last_seconds(flow: SavedFlow) -> tuple[Floats, Floats]:
+def last_seconds(flow: SavedFlow) -> tuple[Floats, Floats]:
     """Snapshots far apart reach back only as far as a verdict needs."""
     sent = (flow.stats[-1, Stat.data_segs_out] - flow.stats[:, Stat.data_segs_out]) % WRAP
     recent = np.flatnonzero(flow.times >= flow.times[-1] - _HORIZON_SECONDS)[0]

@@ -10,6 +10,7 @@ import numpy as np
 from htl_agent.errors import InputError
 from htl_agent.features.flow_activity import activity_of
 from htl_agent.models.diagnosis.decision import MIN_SEGMENTS, judgeable, possible
+from htl_agent.models.diagnosis.oneshot import last_seconds
 from htl_agent.rows import Floats
 from htl_agent.sources.tcp.ss_text import MAX_LINE_CHARS, read_flows
 from htl_agent.tcp_stats import WINDOW_SNAPSHOTS, stack_windows
@@ -83,7 +84,7 @@ def _text_flows(path: Path, label: str) -> Iterator[Flow]:
         raise InputError(f"{path}: captures carry their own labels: give it without {label}=")
     with path.open(encoding="utf-8-sig", errors="replace") as text:
         for flow in read_flows(iter(lambda: text.readline(MAX_LINE_CHARS), ""), str(path)):
-            yield Flow(label, path, f"{flow.local} to {flow.peer}", flow.times, flow.stats)
+            yield Flow(label, path, f"{flow.local} to {flow.peer}", *last_seconds(flow))
 
 
 def _captured_flows(path: Path) -> Iterator[Flow]:
@@ -101,7 +102,7 @@ def objections(flows: list[Flow]) -> Iterator[str | None]:
     """For each flow, why it can teach nothing: the agent would never give it its label."""
     for start in range(0, len(flows), _BATCH):
         batch = flows[start : start + _BATCH]
-        activity = activity_of(stack_windows([(flow.times, flow.stats) for flow in batch]))
+        activity = activity_of(stack_windows([(*last_seconds(flow)) for flow in batch]))
         for flow, enough, signs in zip(batch, judgeable(activity), possible(activity), strict=True):
             if not enough:
                 yield f"sent under {MIN_SEGMENTS} segments"
