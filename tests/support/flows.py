@@ -48,7 +48,7 @@ def sockets_of(sent):
 def verdicts_of(diagnoses, segments=1000, snapshots=8):
     verdicts = Verdicts.unknown(len(diagnoses))
     verdicts.diagnosis[:] = [Diagnosis[name] for name in diagnoses]
-    verdicts.confidence[:] = 0.9
+    verdicts.confidence[:] = 0.95
     verdicts.measures[:, Measure.snapshots] = snapshots
     verdicts.measures[:, Measure.seconds] = snapshots - 1
     verdicts.measures[:, Measure.segments] = segments

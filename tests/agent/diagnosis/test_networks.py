@@ -167,3 +167,12 @@ def test_everything_takes_most_networks_however_many_there_are(pooled, bad, scop
     assert {fault.scope for fault in outcome.faults} == {scope}
     assert (outcome.counts["loss"], outcome.counts["normal"]) == (bad, 500 - bad)
     assert ("480 of 500 networks" in outcome.faults[0].evidence) == (scope == "everything")
+
+
+def test_unsure_verdicts_keep_a_fault_going_but_do_not_start_one():
+    judge, verdicts, ends = NetworkJudge(), verdicts_of(["loss"]), ends_of([1])
+    seen = []
+    for confidence in 0.8, 0.8, 0.8, 0.97, 0.8, 0.8, 0.8:
+        verdicts.confidence[:] = confidence
+        seen.append(len(judge.review(Pool().samples(0), ends, verdicts).faults))
+    assert seen == [0, 0, 0, 0, 1, 1, 1]

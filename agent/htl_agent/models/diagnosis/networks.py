@@ -27,6 +27,7 @@ _WHAT = {
 }
 _QUEUE_RATIO, _QUEUE_FLOOR_US = 1.15, 1000
 _UNQUEUED_SHARE = 0.4  # of the losses; at a full queue nearly all come with its delay
+_SURE = 0.92
 _ONE_PEER_SHARE = 0.8
 _EVERYTHING_NETWORKS, _EVERYTHING_SHARE = 3, 0.7
 _FORGETTING = 1.01  # at each review, so that a longer route becomes the new best in minutes
@@ -58,6 +59,7 @@ class NetworkJudge:
 
     def __init__(self) -> None:
         self._best_rtts: tuple[Keys, Floats] = (np.empty(0, np.uint64), np.empty(0))
+        self._suspects: Keys = np.empty(0, np.uint64)
         self._last: dict[str, NetworkFault] = {}
         self._held: dict[str, NetworkFault] = {}
 
@@ -74,7 +76,8 @@ class NetworkJudge:
         sent = np.bincount(of_sample, samples.seen[:, Seen.segments], len(networks)).astype(float)
         known = (sent >= MIN_POOLED_SEGMENTS) | (np.bincount(of_flow, minlength=len(sent)) > 0)
         pooled = _pooled_faults(samples, of_sample, networks, sent, best)
-        own = _flow_faults(verdicts, of_flow, flow_places, networks)
+        own = _flow_faults(verdicts, of_flow, flow_places, networks, self._suspects)
+        self._suspects = networks[own.codes > 0]
         # Flows that earned a verdict of their own win.
         found = _Found(np.where(own.codes, own.codes, pooled.codes), pooled.worst | own.worst)
         faults = self._steady(_widen(found, known & ~is_loopback(networks)))
@@ -139,9 +142,12 @@ def _pooled_faults(
 
 
 def _flow_faults(
-    verdicts: Verdicts, index: NDArray[np.intp], places: Keys, networks: Keys
+    verdicts: Verdicts, index: NDArray[np.intp], places: Keys, networks: Keys, suspects: Keys
 ) -> _Found:
-    """A fault on the path to a peer hits most of the flows that take it."""
+    """A fault on the path to a peer hits most of the flows that take it.
+
+    It pages someone, so it starts only from verdicts that are surer than a flow's need be.
+    """
     faulty = verdicts.diagnosis > Diagnosis.normal
     if not faulty.any():
         return _Found(np.zeros(len(networks), np.intp), {})
@@ -151,7 +157,10 @@ def _flow_faults(
     hit = faulty & (verdicts.diagnosis == codes[index])
     peers = np.unique(places, return_inverse=True)[1] * len(networks) + index
     beside = np.bincount(index[np.isin(peers, peers[hit])], minlength=len(networks))
-    found = _Found(np.where(2 * hits > beside, codes, 0), {})
+    sure = np.bincount(index[hit], verdicts.confidence[hit], len(networks)) >= _SURE * hits
+    found = _Found(
+        np.where((2 * hits > beside) & (sure | np.isin(networks, suspects)), codes, 0), {}
+    )
     for number in _worst(hits * (found.codes > 0)):
         diagnosis = Diagnosis(int(codes[number]))
         evidence = f"{hits[number]:,} of {beside[number]:,} sending flows show {diagnosis.name}"
