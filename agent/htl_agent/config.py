@@ -63,6 +63,11 @@ class Config(Section, frozen=True):
                 raise ValueError(f"services: the name {DIAGNOSIS} belongs to the flows' model")
             if names.count(service.name) > 1:
                 raise ValueError(f"services: two are named {service.name}")
+            if not self.needs_kafka(service) and service.step_seconds < self.poll_seconds:
+                raise ValueError(
+                    f"services: {service.name} needs step_seconds = {self.poll_seconds:g},"
+                    " since this host has a row only every poll_seconds"
+                )
             if self.needs_kafka(service) and not self.kafka.brokers:
                 raise ValueError(
                     f"services: {service.name} names other hosts, whose rows come through Kafka;"

@@ -6,7 +6,9 @@ from functools import lru_cache
 
 # `bond0:1_rxpck/s` and `eth0:web_rxpck/s` are interface aliases, not hosts called bond0 and eth0.
 _INTERFACE_ALIAS = re.compile(
-    r"[^:]+:\d+_|(?:lo|(?:eth|bond|br|vlan|team|wlan|en[ops])\d[\w.]*):[^:_]+_", re.IGNORECASE
+    r"(?:[^:]+:\d+|(?:lo|(?:eth|bond|br|vlan|team|wlan|en[ops])\d[\w.]*):(?!all_|lo_|[a-z]+\d+_)[^:_]+)"
+    r"_(?:[rt]x|coll|\W*ifutil)",
+    re.IGNORECASE,
 )
 # R's read.csv turns `%memused` into `X.memused` and `all_%%usr` into `all_..usr`.
 _PERCENT = re.compile(r"^x\.\.+|^x\.(?=[a-z]{3})|^\.+|(?<=_)\.+|%+")

@@ -29,6 +29,7 @@ def test_the_defaults_stay_on_loopback_and_connect_to_nothing():
         ("listen = ':70000'", "listen: "),
         ("poll_seconds = 0", "poll_seconds: "),
         ("poll_seconds = nan", "poll_seconds: "),
+        ("poll_seconds = 5\n[[services]]\nname = 'kv'", "kv needs step_seconds = 5"),
         ("state_dir = 3", "state_dir: "),
         ("hostname = 'a:b'", "hostname: "),
         ("tcp.ports = [80, 0]", r"tcp.ports\[1\]: "),

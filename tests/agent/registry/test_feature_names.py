@@ -78,3 +78,8 @@ def test_bare_names_stand_for_one_host_only():
 )
 def test_only_times_become_seconds(unit, seconds):
     assert to_seconds(1500, unit) == pytest.approx(seconds)
+
+
+@pytest.mark.parametrize("feature", ["cpu0_%usr", "all_rxpck/s", "eth0_rxpck/s", "sda_tps"])
+def test_a_host_may_be_named_like_an_interface(feature):
+    assert split_host(f"br1:{feature}") == ("br1", feature)
