@@ -14,7 +14,7 @@ run: $(AGENT)
 	@exec $(BIN)/htl-agent $(ARGS)
 
 test: $(EVERYTHING)
-	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+	$(BIN)/pytest --numprocesses 4 --dist loadfile $(ARGS)
 
 demo: $(EVERYTHING)
 	@exec $(BIN)/htl-trainer demo $(ARGS)

@@ -1,20 +1,26 @@
-"""Runs the named benchmarks, or all that take minutes rather than hours."""
+"""Runs the named benchmarks, or all of them."""
 
 import subprocess
 import sys
 
-USUAL = [
+ALL = [
     "agent_cost",
+    "big_host",
+    "start_stop",
     "detection",
     "diagnosis",
+    "adaptation",
     "data_loading",
     "latency_accuracy",
     "latency_cost",
     "fleet",
+    "closed_loop",
+    "churn",
+    "healthy_traffic",
 ]
 
 failed = []
-for name in sys.argv[1:] or USUAL:
+for name in sys.argv[1:] or ALL:
     print(f"\n== {name}", flush=True)
     if subprocess.run([sys.executable, "-m", f"benchmarks.{name}"]).returncode:
         failed.append(name)

@@ -14,7 +14,7 @@ COMMANDS = {
     "watch": ("htl_trainer.cli.watch:watch", "Keep each service's model right as it changes."),
     "trigger": ("htl_trainer.cli.trigger:trigger", "Ask the watcher for a transfer now."),
     "demo": ("htl_trainer.cli.demo:demo", "Scale and migrate a real service; the model follows."),
-    "study": ("htl_trainer.cli.study:study", "Repeat the transfer-learning paper's experiments."),
+    "study": ("htl_trainer.cli.study:study", "Repeat either paper's experiments."),
     "diagnosis": ("htl_trainer.cli.diagnosis:diagnosis", "Train a TCP diagnosis model."),
     "lab": ("htl_trainer.cli.lab:lab", "Record labelled TCP transfers."),
 }
