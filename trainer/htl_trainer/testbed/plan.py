@@ -67,7 +67,7 @@ SHORT = Pace(
     tick_seconds=0.25,
     sample_seconds=5,
     # No probation ends, so that a busy machine spends nothing on refinements.
-    watch={"first_labels": 120, "settle_seconds": 10, "probation_labels": 10_000},
+    watch={"first_labels": 120, "settle_seconds": 20, "probation_labels": 10_000},
 )
 
 
