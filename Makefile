@@ -31,6 +31,12 @@ model: $(EVERYTHING)
 	$(BIN)/htl-trainer diagnosis data/captures/train --test data/captures/test \
 		--out agent/htl_agent/models/diagnosis/bundled.htl
 
+soak: $(EVERYTHING)
+	HTL_FAULTS=full $(BIN)/pytest -s tests/faults --ignore tests/faults/test_fuzz.py $(ARGS)
+
+fuzz: $(EVERYTHING)
+	HTL_FAULTS=full $(BIN)/pytest -s tests/faults/test_fuzz.py $(ARGS)
+
 test-guest: $(EVERYTHING)
 	$(BIN)/htl-trainer lab build
 	HTL_TEST_GUEST=1 $(BIN)/pytest tests/trainer/lab/test_guest.py $(ARGS)
