@@ -11,6 +11,7 @@ from htl_trainer.testbed.forwarding import Endpoint, forwarding
 from htl_trainer.testbed.workspace import Workspace
 
 _NAME = "link"
+_LOOPBACK = "127.0.0.1"
 _SO_MAX_PACING_RATE = 47
 _ETHERNET_SEGMENT = 1448
 
@@ -18,17 +19,17 @@ _ETHERNET_SEGMENT = 1448
 def start_link(workspace: Workspace, server: Endpoint, mbit: float) -> Endpoint:
     """Returns the address for clients."""
     workspace.start(_NAME, [sys.executable, "-m", __name__, json.dumps([server, mbit])])
-    return workspace.wait_for(lambda: workspace.printed(_NAME, Endpoint), "the link")[0]
+    return _LOOPBACK, workspace.wait_for(lambda: workspace.printed(_NAME, int), "the link")[0]
 
 
 def _run(server: Endpoint, mbit: float) -> None:
-    listener = socket.create_server(("127.0.0.1", 0))
+    listener = socket.create_server((_LOOPBACK, 0))
     # Accepted sockets inherit these.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_CONGESTION, b"reno")
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_MAXSEG, _ETHERNET_SEGMENT)
     listener.setsockopt(socket.SOL_SOCKET, _SO_MAX_PACING_RATE, round(mbit * 125_000))
     with forwarding(listener, server):
-        print(json.dumps(listener.getsockname()), flush=True)
+        print(listener.getsockname()[1], flush=True)
         sys.stdin.read()
 
 
