@@ -33,8 +33,8 @@ class Demo:
     @property
     def events(self):
         found = re.findall(r"^ *\d+:\d\d  (?:watcher: )?([a-z_-]+):", self.story, re.MULTILINE)
-        # On a busy machine a candidate may lose, and be trained again.
-        return [event for event in found if event not in ("training", "rejected")]
+        # On a busy machine a candidate may lose, or be overtaken by a host that starts late.
+        return [event for event in found if event not in ("training", "rejected", "cancelled")]
 
     def inputs(self, promotion):
         return Registry(self.state).load("kv", promotion["version"]).manifest.inputs
