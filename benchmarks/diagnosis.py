@@ -20,7 +20,6 @@ from htl_trainer.diagnosis.scoring import false_alarms, macro_f
 from tests.support.flows import CAPTURES, captures
 from tests.support.programs import run
 
-
 FIELD_RATES, FIELD_RTTS = (10, 25, 50, 100, 200, 400), (2, 5, 15, 40, 70, 150)
 # The errors on the other networks had a say in the features and in the lab's suites.
 UNSEEN = {(20, 10), (100, 30), (1000, 100)} | {

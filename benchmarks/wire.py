@@ -15,7 +15,7 @@ PROGRAMS = ("vde_switch", "wirefilter")
 
 @contextmanager
 def wired_path(delay_ms):
-    """Gives the path, and a function that sends wirefilter commands such as `fifo 0, delay 10+5`."""
+    """Gives the path, and a function that sends it commands such as `fifo 0, delay 10+5`."""
     with NetworkPath("routed") as path, ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         router = path.hops[1]

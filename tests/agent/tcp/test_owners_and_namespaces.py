@@ -64,7 +64,8 @@ subprocess.Popen(["sleep", "300"], preexec_fn=lambda: enter({inside}), close_fds
 os.execv("{BIN}/htl-agent", ["htl-agent", "namespaces", "--socket", "{tmp_path}/helper"])
 """
         command = ["unshare", "--pid", "--mount-proc", "--kill-child", sys.executable, "-c", script]
-        config = f"poll_seconds = 0.3\n[tcp]\nnamespaces_socket = '{tmp_path}/helper'\nports = [{transfer.port}]"
+        config = f"poll_seconds = 0.3\n[tcp]\nports = [{transfer.port}]\n"
+        config += f"namespaces_socket = '{tmp_path}/helper'"
         with subprocess.Popen(command, pass_fds=[inside]) as helper:
             try:
                 wait_for((tmp_path / "helper").is_socket, "the helper")

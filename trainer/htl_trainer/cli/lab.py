@@ -49,7 +49,10 @@ def build(source: Path) -> None:
 def record(
     suite_name: str, out: Path, transfers: int | None, seed: int, parallel: int | None, guest: bool
 ) -> None:
-    """Record a SUITE: production, transfers, lookalikes, grid or veth. Run it again to resume."""
+    """Record a SUITE: production, transfers, lookalikes, grid, veth or mixed.
+
+    Run it again to resume.
+    """
     suite = SUITES[suite_name]
     if out.suffix.lower() != ".gz":
         raise InputError(f"{out}: captures are gzipped, so the name must end in .gz")

@@ -53,7 +53,7 @@ def answers_on_unseen_networks(
     answers = np.empty((2, len(captures)), _NAMES.dtype)
     for left_out in np.unique(fold):
         classifier = Classifier(fit(examples[fold[examples.captures] != left_out], recipe))
-        unseen = np.flatnonzero(fold == left_out)
+        unseen = np.flatnonzero(fold == left_out).tolist()
         answers[:, unseen] = answers_of(classifier, [captures[index] for index in unseen])
     return answers
 

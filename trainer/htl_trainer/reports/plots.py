@@ -40,7 +40,7 @@ def over_time(series: Validation, quantity: str, *, dated: bool) -> Plot:
         np.insert(values, breaks, np.nan)
         for values in (x, series.predicted[shown], series.lower[shown], series.upper[shown])
     )
-    axes = _axes(_WIDE)
+    axes = new_axes(_WIDE)
     few = len(times) < 200
     axes.fill_between(line_x, lower, upper, color=_MODEL, alpha=0.2, lw=0, label="90% interval")
     axes.plot(x, series.measured[shown], ".", color=_MEASURED, ms=6 if few else 2, label="measured")
@@ -51,19 +51,19 @@ def over_time(series: Validation, quantity: str, *, dated: bool) -> Plot:
         axes.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator, tz=UTC))  # type: ignore[no-untyped-call]
     axes.set(xlabel="time (UTC)" if dated else "row key", ylabel=_literal(quantity))
     axes.legend(ncols=3, frameon=False, loc="lower left", bbox_to_anchor=(0, 1))
-    return Plot(f"Measured and predicted values over time{sample}", _encoded(axes), wide=True)
+    return Plot(f"Measured and predicted values over time{sample}", encoded(axes), wide=True)
 
 
 def against_measured(series: Validation, quantity: str) -> Plot:
     shown, sample = _thinned(len(series.times))
     measured = series.measured[shown]
-    axes = _axes(_HALF)
+    axes = new_axes(_HALF)
     size, alpha = (20, 0.8) if len(measured) < 200 else (6, 0.3)
     axes.scatter(measured, series.predicted[shown], s=size, alpha=alpha, color=_MODEL, lw=0)
     middle = float(np.median(measured))
     axes.axline((middle, middle), slope=1, color=_MEASURED, lw=0.8)
     axes.set(xlabel=_literal(f"measured {quantity}"), ylabel="predicted")
-    return Plot(f"A perfect prediction lies on the line{sample}", _encoded(axes))
+    return Plot(f"A perfect prediction lies on the line{sample}", encoded(axes))
 
 
 def candidate_errors(candidates: Sequence[Candidate]) -> Plot:
@@ -77,18 +77,18 @@ def candidate_errors(candidates: Sequence[Candidate]) -> Plot:
         "{:.4f}",
     )
     axes.set_xlabel("validation NMAE")
-    return Plot("The candidates' errors. The blue ones make up the model", _encoded(axes))
+    return Plot("The candidates' errors. The blue ones make up the model", encoded(axes))
 
 
 def importance(shares: Mapping[str, float]) -> Plot:
     top = list(shares.items())[:_MOST_BARS]
     axes = _bars([name for name, _ in top], [100 * s for _, s in top], [_MODEL], "{:.1f}")
     axes.set_xlabel("share of the model's weight (%)")
-    return Plot("The counters that matter most", _encoded(axes))
+    return Plot("The counters that matter most", encoded(axes))
 
 
 def _bars(names: list[str], values: list[float], colours: list[str], form: str) -> Axes:
-    axes = _axes(_HALF)
+    axes = new_axes(_HALF)
     bars = axes.barh(range(len(names)), values, color=colours)
     axes.set_yticks(range(len(names)), [_literal(name) for name in names], fontsize=9)
     axes.bar_label(bars, fmt=form, padding=2, fontsize=8)
@@ -98,7 +98,7 @@ def _bars(names: list[str], values: list[float], colours: list[str], form: str) 
     return axes
 
 
-def _axes(size: tuple[float, float]) -> Axes:
+def new_axes(size: tuple[float, float]) -> Axes:
     axes = Figure(figsize=size, layout="constrained").subplots()
     axes.spines[["top", "right"]].set_visible(False)
     return axes
@@ -115,7 +115,7 @@ def _literal(text: str) -> str:
     return "".join(char if char.isprintable() else "?" for char in short).replace("$", r"\$")
 
 
-def _encoded(axes: Axes) -> str:
+def encoded(axes: Axes) -> str:
     image = io.BytesIO()
     figure = axes.get_figure(root=True)
     assert figure is not None

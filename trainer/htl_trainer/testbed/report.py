@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from htl_agent.services.history import Outcomes
 from htl_agent.services.watch_state import WatchDecision
 from htl_trainer.reports.page import write_page
-from htl_trainer.reports.plots import Plot, _axes, _encoded
+from htl_trainer.reports.plots import Plot, encoded, new_axes
 from htl_trainer.reports.story import Listing
 from htl_trainer.testbed.client import Measurement
 from htl_trainer.testbed.contenders import CONTENDERS, UNVALIDATED, Result
@@ -101,7 +101,7 @@ def _error(result: Result, contender: str) -> str:
 def _timeline(run: Run) -> Plot:
     served = run.served
     minutes = (served.times - run.started) / 60
-    axes = _axes((10.0, 3.8))
+    axes = new_axes((10.0, 3.8))
     axes.plot(minutes, served.labels, ".", color=_MEASURED, ms=2.5, label="measured")
     for label, colour, shown in (
         ("served", _SERVED, ~served.degraded),
@@ -113,12 +113,12 @@ def _timeline(run: Run) -> Plot:
     axes.set(ylabel="read latency (ms)", ylim=(0, 1.15 * np.nanmax(served.labels)))
     _mark_events(axes, run, named=True)
     caption = "Measured and predicted latency. Red lines are changes, and green ones promotions"
-    return Plot(caption, _encoded(_with_legend(axes)), wide=True)
+    return Plot(caption, encoded(_with_legend(axes)), wide=True)
 
 
 def _load(run: Run) -> Plot:
     minutes = [(tick.time - run.started) / 60 for tick in run.ticks]
-    axes = _axes((10.0, 2.2))
+    axes = new_axes((10.0, 2.2))
     axes.plot(minutes, [tick.requests for tick in run.ticks], color=_MEASURED, lw=0.9)
     axes.set(ylabel="requests/s", ylim=(0, None))
     _mark_events(axes, run, named=False)
@@ -128,12 +128,12 @@ def _load(run: Run) -> Plot:
     writes.plot(minutes, latencies, ".", color=_COLOURS["scratch"], ms=2)
     writes.set_ylabel("write latency (ms)", color=_COLOURS["scratch"])
     writes.set_ylim(bottom=0)
-    return Plot("The load, and the writes' latency", _encoded(axes), wide=True)
+    return Plot("The load, and the writes' latency", encoded(axes), wide=True)
 
 
 def _after(result: Result, started: float) -> Plot:
     minutes = [(sample.time - started) / 60 for sample in result.samples]
-    axes = _axes((5.0, 3.4))
+    axes = new_axes((5.0, 3.4))
     measured = [sample.measured for sample in result.samples]
     axes.plot(minutes, measured, ".", color=_MEASURED, ms=4)
     for name in CONTENDERS:
@@ -143,7 +143,7 @@ def _after(result: Result, started: float) -> Plot:
             axes.plot(minutes, values, color=_COLOURS[name], lw=width, label=name)
     axes.set(xlabel="minutes", ylabel="read latency (ms)", ylim=(0, None))
     caption = f"The contenders after {result.event}. Dots are measured"
-    return Plot(caption, _encoded(_with_legend(axes)))
+    return Plot(caption, encoded(_with_legend(axes)))
 
 
 def _mark_events(axes: Axes, run: Run, *, named: bool) -> None:

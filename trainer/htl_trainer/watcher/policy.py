@@ -82,6 +82,8 @@ class Policy:
             if step.time <= episode.start:
                 return  # a trigger has said that the deploy is over
             episode.start = step.time
+            if episode.cause == "features":
+                episode.reason = f"{episode.reason.partition('; ')[0]}; last, {step.describe()}"
         else:
             # A model that was in doubt before this step is not cleared by undoing it.
             undone_by = None if self.degraded else digest(step.before)
@@ -183,7 +185,7 @@ class Policy:
 
     def started(self, plan: Plan) -> None:
         self.training = plan
-        what = "a first model" if plan.source is None else f"from version {plan.source}"
+        what = "from scratch" if plan.source is None else f"from version {plan.source}"
         span = f"{plan.until - plan.since:.0f} s of rows"
         self._decide("training", f"{what}, on {span}", trigger=plan.cause)
 

@@ -152,7 +152,7 @@ def _ends(table: Words, layout: _Layout) -> Ends:
 
 def _stats(table: Words, layout: _Layout) -> Floats:
     info = layout.payloads.get(INET_DIAG_INFO, range(0))
-    stats = table.take(info.start + _LOW_WORDS, axis=1, mode="clip").astype(np.float64)
+    stats: Floats = table.take(info.start + _LOW_WORDS, axis=1, mode="clip").astype(np.float64)
     stats[:, len(_U32) :] += (
         table.take(info.start + _LAST_WORDS[len(_U32) :], axis=1, mode="clip") * WRAP
     )

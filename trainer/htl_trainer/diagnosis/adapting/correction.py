@@ -54,7 +54,8 @@ class Space:
         self._spreads = np.maximum(np.nan_to_num(self._logarithms(rows)).std(axis=0), 0.5)
 
     def __call__(self, rows: Rows) -> Floats:
-        return np.nan_to_num(self._logarithms(rows) / self._spreads, nan=_MISSING)
+        scaled: Floats = np.nan_to_num(self._logarithms(rows) / self._spreads, nan=_MISSING)
+        return scaled
 
     def write(self, graph: GraphBuilder) -> str:
         units = graph.constant(self._units)
@@ -65,7 +66,8 @@ class Space:
         return graph.node("Where", missing, graph.constant(_MISSING), scaled)
 
     def _logarithms(self, rows: Rows) -> Floats:
-        return np.log1p(rows.astype(float).clip(0) / self._units)
+        logarithms: Floats = np.log1p(rows.astype(float).clip(0) / self._units)
+        return logarithms
 
 
 @dataclass(frozen=True)

@@ -102,7 +102,7 @@ def objections(flows: list[Flow]) -> Iterator[str | None]:
     """For each flow, why it can teach nothing: the agent would never give it its label."""
     for start in range(0, len(flows), _BATCH):
         batch = flows[start : start + _BATCH]
-        activity = activity_of(stack_windows([(*last_seconds(flow)) for flow in batch]))
+        activity = activity_of(stack_windows([(flow.times, flow.stats) for flow in batch]))
         for flow, enough, signs in zip(batch, judgeable(activity), possible(activity), strict=True):
             if not enough:
                 yield f"sent under {MIN_SEGMENTS} segments"

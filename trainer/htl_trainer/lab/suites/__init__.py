@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from htl_trainer.lab.scenario import Scenario
-from htl_trainer.lab.suites import grid, lookalikes, production, transfers, veth
+from htl_trainer.lab.suites import grid, lookalikes, mixed, production, transfers, veth
 
 
 @dataclass(frozen=True)
@@ -20,4 +20,5 @@ SUITES = {
     "lookalikes": Suite(lookalikes.draw, 700, needs_netem=True),
     "grid": Suite(grid.draw, len(grid.CELLS), needs_netem=True),
     "veth": Suite(veth.draw, 640, needs_netem=False),
+    "mixed": Suite(mixed.draw, 360, needs_netem=False),
 }
