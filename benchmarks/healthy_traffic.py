@@ -72,7 +72,7 @@ def start_a_minute(stack, path, dice):
     return f"{mbit} Mbit/s, a queue of {queue_ms} ms, {flows}"
 
 
-def main(minutes=30, seed=8):
+def main(minutes=30, seed=9):
     dice, verdicts, raised = random.Random(seed), Counter(), set()
     with ExitStack() as stack:
         sender = stack.enter_context(Namespace())
