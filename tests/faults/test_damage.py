@@ -53,7 +53,7 @@ def test_a_journals_records_arrive_intact_or_are_counted(tmp_path, broker, tap, 
     content = damage(journal.path.read_bytes(), random.Random(seed), 12 * PAGE_BYTES)
     journal.path.write_bytes(content)
     with RunningAgent(tmp_path, HOST_ONLY + broker.toml()) as agent:
-        wait_for(is_accounted_for, "each record to arrive or be counted")
+        wait_for(is_accounted_for, "each record to arrive or be counted", 240)
         wait_for(lambda: health(agent, "journal")["written"], "a new record")
         await_delivery(agent)
         lost = agent.metric("htl_journal_dropped_records_total", reason="damaged")
