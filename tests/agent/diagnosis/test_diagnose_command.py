@@ -36,7 +36,7 @@ def test_a_bad_file_gets_one_line(tmp_path, content):
 
 def test_a_damaged_model_gets_one_line(tmp_path):
     model = bytearray(BUNDLED.read_bytes())
-    model[len(model) // 2] ^= 0xFF
+    model[model.index(b"model.onnx") + 1000] ^= 0xFF
     (tmp_path / "m.htl").write_bytes(model)
     result = run("htl-agent", "diagnose", "-", "--model", tmp_path / "m.htl", stdin=LOSSY)
     assert_refused(result, "m.htl", "damaged")

@@ -120,7 +120,7 @@ def test_a_wrong_service_is_refused_by_name(tmp_path, text, words):
 
 def test_secret_files_are_relative_to_the_config(tmp_path):
     labels = service("kv", 'probe = "http://db", token_file = "token"')
-    (tmp_path / "agent.toml").write_text(f'kafka.ca_file = "ca.pem"\n{labels}')
+    (tmp_path / "agent.toml").write_text(f'poll_seconds = 0.25\nkafka.ca_file = "ca.pem"\n{labels}')
     config = load_config(tmp_path / "agent.toml")
     assert config.kafka.ca_file == tmp_path / "ca.pem"
     assert config.services[0].labels.token_file == tmp_path / "token"

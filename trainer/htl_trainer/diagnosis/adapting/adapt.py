@@ -15,7 +15,7 @@ from htl_agent.models.diagnosis.decision import CLASSES, decide, judgeable, poss
 from htl_agent.models.file import ModelFile
 from htl_agent.rows import Floats
 from htl_agent.tcp_stats import WINDOW_SNAPSHOTS, stack_windows
-from htl_trainer.diagnosis.adapting.anchors import LABELS, anchors_of
+from htl_trainer.diagnosis.adapting.anchors import LABELS, Anchors, anchors_of, with_more_anchors
 from htl_trainer.diagnosis.adapting.ceilings import Ceilings
 from htl_trainer.diagnosis.adapting.correction import Correction, Evidence, Space, fit_correction
 from htl_trainer.diagnosis.adapting.export import corrected_graph
@@ -31,6 +31,7 @@ FOLDS = 5
 _CUTS = (slice(-WINDOW_SNAPSHOTS, None), slice(-4, None), slice(4), slice(-1, None))
 # How many anchors all the user's flows weigh. The first that forgets little is taken.
 _OWN_WEIGHTS = (240, 60, 15)
+_MAX_LESSON_ROWS, _LESSON_WEIGHT = 400, 3
 
 
 class Tally(msgspec.Struct, frozen=True):
@@ -114,7 +115,10 @@ def adapt(parent: ModelFile, origin: str, flows: Sequence[Flow]) -> Adaptation:
         details=parent.manifest.details
         | {"classes": LABELS, "temperature": 1.0, "corrections": corrections},
     )
-    return Adaptation(ModelFile(manifest, graph, parent.attachments), here, elsewhere)
+    # Each flow counts several times, or the next lesson would outweigh this one.
+    lesson = Anchors(own.rows[:_MAX_LESSON_ROWS], own.codes[:_MAX_LESSON_ROWS])
+    adapted = with_more_anchors(ModelFile(manifest, graph), sample, *[lesson] * _LESSON_WEIGHT)
+    return Adaptation(adapted, here, elsewhere)
 
 
 def _forgetting(anchors: list[Tally], allowance: float = 1) -> str | None:

@@ -1,6 +1,7 @@
 """A sample of a model's training rows, which rides in its file so that adapting cannot forget."""
 
 import io
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -31,6 +32,14 @@ def with_anchors(model: ModelFile, examples: Examples, recipe: Recipe) -> ModelF
     for code, label in enumerate(LABELS):
         drawn = dice.permutation(np.flatnonzero(examples.labels == label))[:_PER_LABEL]
         parts.append(np.column_stack([rows[np.sort(drawn)], np.full(len(drawn), code)]))
+    return _carrying(model, parts)
+
+
+def with_more_anchors(model: ModelFile, *samples: Anchors) -> ModelFile:
+    return _carrying(model, [np.column_stack([each.rows, each.codes]) for each in samples])
+
+
+def _carrying(model: ModelFile, parts: Sequence[NDArray[np.floating]]) -> ModelFile:
     table = np.concatenate(parts).astype(np.float32)
     rounded = ((table.view(np.uint32) + 0x8000) & _TWO_DIGITS).view(np.float32)
     packed = io.BytesIO()
