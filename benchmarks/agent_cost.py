@@ -1,6 +1,6 @@
 """The agent's CPU and memory beside node_exporter's and `ss -tin`'s, in the same seconds.
 
-Every default is on, and the agent is scraped once a second as node_exporter is.
+Every default is on but the CPU budget's back-off, and the agent is scraped once a second.
 """
 
 import http.client
@@ -87,7 +87,7 @@ def measure(peer):
     """The agent's and the peer's CPU a second, in ms, and the agent's peak memory in MB."""
     with (
         tempfile.TemporaryDirectory() as folder,
-        RunningAgent(Path(folder)) as agent,
+        RunningAgent(Path(folder), "tcp.cpu_budget = 1") as agent,
         scraper(agent.address) as scrape,
         peer() as (poke, peer_cpu),
     ):
