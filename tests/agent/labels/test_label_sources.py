@@ -8,6 +8,7 @@ import subprocess
 import threading
 import time
 from contextlib import closing, contextmanager
+from types import SimpleNamespace
 
 import pytest
 import trustme
@@ -176,8 +177,41 @@ def prometheus(tmp_path_factory):
         yield url, samples
 
 
+@pytest.fixture
+def clock(monkeypatch):
+    """The query's own: set `now`."""
+    clock = SimpleNamespace(now=0.0, time=lambda: clock.now)
+    monkeypatch.setattr("htl_agent.sources.labels.prometheus.time", clock)
+    return clock
+
+
+def read_at(moments, clock, opened):
+    readings = []
+    for clock.now in moments:
+        readings += attempt(opened)
+    return readings
+
+
 @pytest.mark.needs("prometheus", "promtool")
 class TestPrometheus:
+    @pytest.mark.parametrize("step", [0.3, 15])
+    def test_no_phase_of_the_step_repeats_or_loses_a_sample(self, prometheus, clock, step):
+        url, samples = prometheus
+        query = {"query": 'latency{shard="a"}', "interval_seconds": step}
+        for phase in range(30):
+            start = samples[5].time + step * phase / 30
+            moments = [start, start, start + step / 4, start + step, samples[9].time - 1]
+            with source(prometheus=url, backfill_minutes=5, **query) as opened:
+                readings = read_at([*moments, samples[9].time + 14], clock, opened)
+            assert readings == samples[:10], phase
+
+    def test_after_the_clock_is_set_back_it_reads_on_from_the_new_time(self, prometheus, clock):
+        url, samples = prometheus
+        with source(prometheus=url, query='latency{shard="a"}') as opened:
+            assert read_at([samples[50].time + 14], clock, opened) == samples[:51]
+            moments = [sample.time + 14 for sample in samples[10:15]]
+            assert read_at(moments, clock, opened) == samples[11:15]
+
     @pytest.mark.parametrize("step", [1, 15])
     def test_back_fill_gives_each_sample_once_at_its_own_time(self, prometheus, step):
         url, samples = prometheus

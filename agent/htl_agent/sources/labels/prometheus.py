@@ -35,14 +35,13 @@ class PrometheusQuery:
         self._endpoint = endpoint
         self._step = endpoint.settings.period
         self._reach = max(60 * endpoint.settings.backfill_minutes, 5 * self._step)
-        self._asked = self._sampled = resume_after
-        self._changed = Measured(0.0, -1.0)
+        self._resume(resume_after)
 
     def read(self) -> list[Reading]:
         now = time.time()
-        if self._asked > now:  # the clock was set back
-            self._asked = self._sampled = now - self._reach
-        first = floor(max(self._asked, now - _SCRAPE_SECONDS - self._reach) / self._step) + 1
+        if self._asked * self._step > now:  # the clock was set back; the past has its labels
+            self._resume(now)
+        first = max(self._asked, floor((now - _SCRAPE_SECONDS - self._reach) / self._step)) + 1
         last = min(floor((now - _SCRAPE_SECONDS) / self._step), first + _MAX_POINTS)
         if last < first:
             return []
@@ -50,7 +49,7 @@ class PrometheusQuery:
         values = self._range(query, first, last)
         # For a plain series this is when it was scraped; for anything computed, the step's time.
         stamps = self._range(f"timestamp({query}\n)", first, last)
-        self._asked = (last + 0.5) * self._step
+        self._asked = last
         readings = [
             self._reading(at * self._step, values[at], stamps[at])
             for at in sorted(values.keys() & stamps)
@@ -61,6 +60,11 @@ class PrometheusQuery:
 
     def close(self) -> None:
         pass
+
+    def _resume(self, after: float) -> None:
+        self._asked = floor(after / self._step)  # the latest step that has been read
+        self._sampled = after
+        self._changed = Measured(0.0, -1.0)
 
     def _reading(self, at: float, values: list[float], stamps: list[float]) -> Reading | None:
         if len(values) > 1:
