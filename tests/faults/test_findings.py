@@ -40,8 +40,12 @@ def test_a_time_with_a_long_run_of_digits_is_refused(tmp_path):
         load_features(Inputs([FeatureFile(path)]))
 
 
-def test_a_login_cut_off_midway_is_an_ordinary_failure(monkeypatch):
+@pytest.mark.parametrize("is_woken", [False, True])
+def test_a_login_cut_off_midway_is_an_ordinary_failure(monkeypatch, is_woken):
     async def outlasts_the_close(manager, _deadline):
+        if is_woken:  # by the close, after which the library refuses to wait any more
+            await manager._bootstrap_wakeup(600)
+            manager._net.call_later(600, lambda: None)
         await manager._net.sleep(600)
 
     monkeypatch.setattr(KafkaConnectionManager, "_do_bootstrap", outlasts_the_close)

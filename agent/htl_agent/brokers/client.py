@@ -23,7 +23,9 @@ class _Causes(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         for argument in record.args or ():
-            if isinstance(argument, Exception) and not isinstance(argument, _VAGUE):
+            if isinstance(argument, errors.KafkaError | OSError) and not isinstance(
+                argument, _VAGUE
+            ):
                 self.latest = str(argument)
 
     def take_over(self) -> None:
@@ -45,12 +47,11 @@ class Client(KafkaNetClient):  # type: ignore[misc]
         bootstrap = self._manager.bootstrap_async(timeout_ms)
         self.poll(timeout_ms=timeout_ms, future=bootstrap)
         if not bootstrap.succeeded():
-            cause = causes.latest
+            # Closing fails it again, with words about the library's own insides.
+            cause, failure = causes.latest, bootstrap.exception
             self.close()
             causes.latest = cause
-            # A bootstrap that is cancelled fails with GeneratorExit, which would end our thread.
-            failure = bootstrap.exception
-            raise failure if isinstance(failure, Exception) else errors.KafkaTimeoutError()
+            raise failure or errors.KafkaTimeoutError()
 
     def connection_delay(self, node_id: int) -> float:
         """Milliseconds to sleep. The library says 0 while it connects, and its sender spins."""
