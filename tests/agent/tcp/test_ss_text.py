@@ -176,6 +176,13 @@ def test_a_recording_cut_off_by_ctrl_c_loses_only_its_last_snapshot(cut):
     assert_same("".join(LOSSY[:-1]) + LOSSY[-1][:cut], "".join(LOSSY[:-1]))
 
 
+def test_a_socket_that_has_sent_but_measured_no_round_trip_is_not_cut_off():
+    unanswered = snapshot(peer="10.0.0.3:1").replace(" rtt:1.5/0.25", "").replace(" minrtt:1", "")
+    first, _ = read(unanswered + snapshot())
+    assert first.stats[0, Stat.segs_out] == 1000
+    assert np.isnan(first.stats[0, Stat.minrtt])
+
+
 def test_a_header_alone_is_a_host_without_flows():
     assert read(HEADER) == []
 

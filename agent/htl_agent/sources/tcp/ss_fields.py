@@ -42,7 +42,8 @@ def has_fields(text: str) -> bool:
 
 def is_whole(text: str) -> bool:
     """Omitted means zero only in a line that runs to its last fields."""
-    return "minrtt:" in text or ("rcv_space:" in text and "bytes_sent:" not in text)
+    has_minrtt = "bytes_sent:" in text and " rtt:" in text  # a lost SYN can leave both unmeasured
+    return "minrtt:" in text or ("rcv_space:" in text and not has_minrtt)
 
 
 def rejoin(text: str, continuation: str) -> str:
