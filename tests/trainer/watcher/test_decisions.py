@@ -252,7 +252,7 @@ def test_a_kill_at_any_write_loses_and_repeats_no_decision(new_world, tmp_path, 
                 world.run(5)
             except Killed:
                 world.restart_watcher()
-            if world.watch.policy.memory.counts.get(done):
+            if world.watch.ledger.memory.counts.get(done):
                 return
 
     monkeypatch.setattr(LockedFolder, "_publish", publish_and_die)
@@ -266,7 +266,7 @@ def test_a_kill_at_any_write_loses_and_repeats_no_decision(new_world, tmp_path, 
         world.slope = 1
         run_until(world, "rolled_back")
 
-        counts = world.watch.policy.memory.counts
+        counts = world.watch.ledger.memory.counts
         assert [counts[kind] for kind in ("adopted", "promoted", "rolled_back")] == [1, 1, 1]
         history = world.registry.index("kv").history[2:]
         assert [each.action for each in history] == ["add", "promote", "rollback"]

@@ -113,7 +113,7 @@ class Watcher:
             post.watch = ServiceWatch(
                 state_dir, service, settings, history, self._trainers, time.time
             )
-        post.watch.policy.settings = settings
+        post.watch.ledger.settings = settings
         decisions = post.watch.tick()
         post.say(logging.INFO, "watching")
         return decisions

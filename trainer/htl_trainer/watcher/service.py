@@ -20,7 +20,8 @@ from htl_trainer.watcher.feed import PIECE_SECONDS, Feed
 from htl_trainer.watcher.jobs import Job, Trainers
 from htl_trainer.watcher.layouts import LayoutTracker, Step, grouped, qualified, ungrouped
 from htl_trainer.watcher.memory import MEMORY_FILE, Serving, read_memory
-from htl_trainer.watcher.policy import Plan, Policy
+from htl_trainer.watcher.policy import episodes, schedule, verdicts
+from htl_trainer.watcher.policy.ledger import Ledger, Plan
 from htl_trainer.watcher.shelf import Shelf, with_provenance
 from htl_trainer.watcher.triggers import read_trigger
 
@@ -51,7 +52,7 @@ class ServiceWatch:
         self._feed = Feed(history, service)
         self._shelf = Shelf(state_dir, service)
         self._memory = memory = read_memory(state_dir, service.name)
-        self.policy = Policy(service.name, memory, settings, clock)
+        self.ledger = Ledger(service.name, memory, settings, clock)
         self._layouts = LayoutTracker(ungrouped(memory.layout), memory.cursor or 0.0)
         self._last_tick = memory.cursor or 0.0
         self._waiting = True
@@ -62,14 +63,14 @@ class ServiceWatch:
         """Returns the decisions that were made, once they are stored."""
         now = self._clock()
         if now < self._last_tick - _CLOCK_STEP_SECONDS:
-            self.policy.clock_stepped_back(self._last_tick - now)
+            episodes.clock_stepped_back(self.ledger, self._last_tick - now)
             self._layouts = LayoutTracker(self._layouts.settled, now)
             self._memory.cursor = now
             self._feed.forget()
         self._last_tick = now
         self._carry_out_order()
         self._follow_rows(now)
-        unsettled = self._layouts.unsettled(self.policy.settings.settle_seconds)
+        unsettled = self._layouts.unsettled(self.ledger.settings.settle_seconds)
         # Until the hosts are known, their arrival would look like a change.
         if self._memory.serving or (self._layouts.settled and not unsettled):
             self._follow_registry()
@@ -77,22 +78,26 @@ class ServiceWatch:
         self._follow_training()
         labels = self._labels(now)
         row_time = self._layouts.cursor
-        self._waiting = self.policy.must_wait(row_time, unsettled) or not self._layouts.settled
+        self._waiting = (
+            schedule.must_wait(self.ledger, row_time, unsettled) or not self._layouts.settled
+        )
         if not self._waiting:
             self._judge(labels)
-            self.policy.check_drift(labels)
+            episodes.check_drift(self.ledger, labels)
             self._follow_training()
-            if plan := self.policy.due(labels):
+            if plan := schedule.due(self.ledger, labels):
                 self._train(plan)
-        if not self.policy.training and self.policy.training_is_near(labels, row_time, unsettled):
+        if not self.ledger.training and schedule.training_is_near(
+            self.ledger, labels, row_time, unsettled
+        ):
             self._trainers.warm_up()
         self._store()
         self._publish()
-        news, self.policy.news = self.policy.news, []
+        news, self.ledger.news = self.ledger.news, []
         return news
 
     def _follow_rows(self, now: float) -> None:
-        layouts, settle = self._layouts, self.policy.settings.settle_seconds
+        layouts, settle = self._layouts, self.ledger.settings.settle_seconds
         since = layouts.cursor = max(layouts.cursor, now - _LOOK_BACK_SECONDS)
         while since < now - SETTLE_SECONDS:
             until = min(since + PIECE_SECONDS, now - SETTLE_SECONDS)
@@ -101,7 +106,7 @@ class ServiceWatch:
                     self._memory.layout = grouped(layouts.settled)
                     self._memory.cursor = layouts.resume
                     if self._matters(step):
-                        self.policy.layout_changed(step)
+                        episodes.layout_changed(self.ledger, step)
             since = until
             layouts.cursor = max(layouts.cursor, min(until, now - _LATE_ROWS_SECONDS))
         if layouts.resume > (self._memory.cursor or 0) + _CURSOR_SECONDS:
@@ -110,48 +115,52 @@ class ServiceWatch:
     def _matters(self, step: Step) -> bool:
         model = self._shelf.scorer(self._memory.serving)
         inputs = model.manifest.inputs if model else ()
-        return not is_only_idle_disks(step, inputs, self._feed, self.policy.settings.settle_seconds)
+        return not is_only_idle_disks(step, inputs, self._feed, self.ledger.settings.settle_seconds)
 
     def _follow_registry(self) -> None:
         version, known = self._shelf.serving(), self._memory.serving
         if (version and version.id) == (known and known.id):
             return
         if version is None:
-            self.policy.adopt(None, "the registry has no serving model any more", hold=False)
+            episodes.adopt(
+                self.ledger, None, "the registry has no serving model any more", hold=False
+            )
             return
         usual_error = version.scores.get("nmae", _UNKNOWN_ERROR)
         serving = Serving(version.number, version.id, self._clock(), usual_error)
         if known:
             last = self._shelf.index().history[-1]
-            self.policy.adopt(serving, f"an operator's {last.action}: {last.reason}", hold=True)
+            episodes.adopt(
+                self.ledger, serving, f"an operator's {last.action}: {last.reason}", hold=True
+            )
         else:
-            self.policy.adopt(serving, "it was in the registry already", hold=False)
+            episodes.adopt(self.ledger, serving, "it was in the registry already", hold=False)
         if conversion(version.unit, self.service.unit) is None:
             units = f"{version.unit or 'none'}, does not convert to {self.service.unit}"
-            self.policy.does_not_fit(f"the model's unit, {units}", self._layouts.cursor)
+            episodes.does_not_fit(self.ledger, f"the model's unit, {units}", self._layouts.cursor)
         elif not known and (model := self._shelf.scorer(serving)):
             names = names_for_model(model.manifest.inputs, qualified(self._layouts.settled))
             if absent := model.absent(names):
                 lost = f"{len(absent)} of the model's inputs are gone, such as {absent[0]}"
-                self.policy.does_not_fit(lost, self._layouts.cursor)
+                episodes.does_not_fit(self.ledger, lost, self._layouts.cursor)
 
     def _follow_trigger(self, now: float) -> None:
         trigger, memory = read_trigger(self._state_dir, self.service.name), self._memory
         if trigger and trigger.id != memory.last_trigger:
             memory.last_trigger = trigger.id
             earliest = memory.episode.start if memory.episode else now - _LOOK_BACK_SECONDS
-            self.policy.triggered(trigger.reason, min(max(trigger.time, earliest), now))
+            episodes.triggered(self.ledger, trigger.reason, min(max(trigger.time, earliest), now))
 
     def _follow_training(self) -> None:
-        if not self.policy.training:
+        if not self.ledger.training:
             self._trainers.cancel(self.service.name)
         elif isinstance(result := self._trainers.result(self.service.name), str):
-            self.policy.failed(result)
+            schedule.failed(self.ledger, result)
         elif result:
-            self.policy.trained(result)
+            schedule.trained(self.ledger, result)
 
     def _labels(self, now: float) -> Labels:
-        settings, memory = self.policy.settings, self._memory
+        settings, memory = self.ledger.settings, self._memory
         since = now - 2 * settings.drift_seconds
         if memory.episode and (memory.episode.open or memory.candidate or memory.probation):
             since = min(since, max(memory.episode.start, now - _LABELS_LOOK_BACK_SECONDS))
@@ -170,25 +179,29 @@ class ServiceWatch:
             layout=self._memory.layout,
             **plan._asdict(),
         )
-        if self._trainers.start(job, self.policy.settings.training_seconds):
-            self.policy.started(plan)
+        if self._trainers.start(job, self.ledger.settings.training_seconds):
+            schedule.started(self.ledger, plan)
 
     def _judge(self, labels: Labels) -> None:
-        memory, shelf, policy = self._memory, self._shelf, self.policy
-        if (candidate := memory.candidate) and (unseen := policy.validation_labels(labels)):
+        memory, shelf, ledger = self._memory, self._shelf, self.ledger
+        if (candidate := memory.candidate) and (
+            unseen := verdicts.validation_labels(ledger, labels)
+        ):
             try:
                 own = LatencyModel(shelf.candidate(candidate))
             except InputError as error:
-                policy.failed(str(error))
+                schedule.failed(ledger, str(error))
                 return
             rival = shelf.scorer(memory.serving)
-            policy.validated(
-                candidate, shelf.duel(own, rival, unseen, candidate.median, self._feed)
+            verdicts.validated(
+                ledger, candidate, shelf.duel(own, rival, unseen, candidate.median, self._feed)
             )
-        elif (probation := memory.probation) and (unseen := policy.probation_labels(labels)):
+        elif (probation := memory.probation) and (
+            unseen := verdicts.probation_labels(ledger, labels)
+        ):
             sides = shelf.scorer(memory.serving), shelf.scorer(probation.previous)
-            policy.probation_ended(
-                probation, shelf.duel(*sides, unseen, probation.median, self._feed)
+            verdicts.probation_ended(
+                ledger, probation, shelf.duel(*sides, unseen, probation.median, self._feed)
             )
         self._carry_out_order()
 
@@ -203,24 +216,24 @@ class ServiceWatch:
             try:
                 model = with_provenance(self._shelf.candidate(candidate, attachments=True), order)
             except InputError as error:
-                self.policy.failed(str(error))
+                schedule.failed(self.ledger, str(error))
                 return
             if self._serving_id() in (ours, model.id):
                 version = registry.add(name, model, order.reason, promote=True)
-                self.policy.promoted(order, candidate, version, model.id)
+                verdicts.promoted(self.ledger, order, candidate, version, model.id)
                 self._store()
                 self._tidy()
         elif (probation := memory.probation) and probation.previous:
             if self._serving_id() == ours:
                 registry.rollback(name, order.reason)
             if self._serving_id() == probation.previous.id:
-                self.policy.rolled_back(order, probation)
+                verdicts.rolled_back(self.ledger, order, probation)
         memory.order = None
         self._follow_registry()
 
     def _tidy(self) -> None:
         self._shelf.drop_candidate()
-        if spare := self.policy.spare_versions():
+        if spare := verdicts.spare_versions(self.ledger):
             self._shelf.registry.remove(self.service.name, spare)
             self._memory.own_versions = [it for it in self._memory.own_versions if it not in spare]
 
@@ -237,8 +250,8 @@ class ServiceWatch:
         memory, now, last = self._memory, self._clock(), self._published
         state = WatchState(
             heartbeat=last.heartbeat if last else now,
-            phase=self.policy.phase(self._waiting),
-            degraded=self.policy.degraded,
+            phase=self.ledger.phase(self._waiting),
+            degraded=self.ledger.degraded,
             decisions=dict(memory.counts),
             last=memory.decisions[-1] if memory.decisions else None,
             promoted=memory.serving.since if memory.serving else None,

@@ -37,6 +37,11 @@ class PrometheusQuery:
         self._reach = max(60 * endpoint.settings.backfill_minutes, 5 * self._step)
         self._resume(resume_after)
 
+    def _resume(self, after: float) -> None:
+        self._asked = floor(after / self._step)  # the latest step that has been read
+        self._sampled = after
+        self._changed = Measured(0.0, -1.0)
+
     def read(self) -> list[Reading]:
         now = time.time()
         if self._asked * self._step > now:  # the clock was set back; the past has its labels
@@ -60,11 +65,6 @@ class PrometheusQuery:
 
     def close(self) -> None:
         pass
-
-    def _resume(self, after: float) -> None:
-        self._asked = floor(after / self._step)  # the latest step that has been read
-        self._sampled = after
-        self._changed = Measured(0.0, -1.0)
 
     def _reading(self, at: float, values: list[float], stamps: list[float]) -> Reading | None:
         if len(values) > 1:

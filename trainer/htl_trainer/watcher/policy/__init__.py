@@ -1,0 +1,1 @@
+"""The watcher's decisions. No file, process or clock is touched here."""

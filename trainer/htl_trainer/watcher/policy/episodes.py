@@ -1,0 +1,109 @@
+"""What begins an episode, prolongs it or calls it off."""
+
+from msgspec.structs import replace
+
+from htl_agent.services.watch_state import Cause
+from htl_trainer.watcher.evidence import Labels, drift_began
+from htl_trainer.watcher.layouts import Step, digest
+from htl_trainer.watcher.memory import Episode, Serving
+from htl_trainer.watcher.policy.ledger import Ledger
+from htl_trainer.watcher.policy.schedule import WARM_UP_SECONDS
+
+_DEPLOY_GAP = 600.0  # steps further apart than this are separate changes
+_DEPLOY_SHARE = 0.25  # of the hosts, at most, in one step of a slow rolling deploy
+_SLIGHT_SHARE = 0.1  # of the hosts; a model that has lost no more can wait for a next step
+_DEPLOY_PATIENCE = 1.5  # in gaps between steps
+
+
+def layout_changed(ledger: Ledger, step: Step) -> None:
+    memory, episode = ledger.memory, ledger.memory.episode
+    if memory.serving is None:
+        _begin(ledger, "first", "there is no model yet", step.time)
+        return
+    gap = None if memory.last_step is None else max(step.time - memory.last_step, 0)
+    small = step.share <= _DEPLOY_SHARE
+    interrupts = episode is not None and episode.open and not episode.attempts
+    rolling = interrupts or (small and memory.last_step_was_small)
+    memory.last_step, memory.last_step_was_small = step.time, small
+    if episode and episode.open and episode.undone_by == digest(step.after):
+        ledger.drop_work()
+        ledger.decide("cancelled", f"the features are as they were: {step.describe()}")
+        memory.episode = None
+        return
+    if episode and interrupts and episode.cause != "drift":
+        ledger.drop_work()
+        if step.time <= episode.start:
+            return  # a trigger has said that the deploy is over
+        episode.start = step.time
+        if episode.cause == "features":
+            episode.reason = f"{episode.reason.partition('; ')[0]}; last, {step.describe()}"
+    else:
+        # A model that was in doubt before this step is not cleared by undoing it.
+        undone_by = None if ledger.degraded else digest(step.before)
+        episode = _begin(ledger, "features", step.describe(), step.time)
+        episode.undone_by = undone_by
+    if rolling and gap is not None and gap <= _DEPLOY_GAP:
+        episode.pace = max(episode.pace, gap)
+    episode.touched += step.share
+    patience = _DEPLOY_GAP if episode.touched <= _SLIGHT_SHARE else 0.0
+    episode.wait_until = step.time + max(patience, _DEPLOY_PATIENCE * episode.pace)
+
+
+def triggered(ledger: Ledger, reason: str, time: float) -> None:
+    ledger.memory.last_step = None
+    _begin(ledger, "trigger", reason, time)
+
+
+def does_not_fit(ledger: Ledger, reason: str, time: float) -> None:
+    _begin(ledger, "features", reason, time)
+
+
+def check_drift(ledger: Ledger, labels: Labels) -> None:
+    memory, settings = ledger.memory, ledger.settings
+    if not memory.serving or ledger.degraded or ledger.clock() < memory.held_until:
+        return
+    limit = ledger.error_limit()
+    began = drift_began(labels.after(memory.serving.since), limit, settings.drift_seconds)
+    if began is not None:
+        lasted = f"{settings.drift_seconds:g} s"
+        _begin(ledger, "drift", f"the error has been over {limit:.0%} for {lasted}", began)
+
+
+def adopt(ledger: Ledger, serving: Serving | None, reason: str, *, hold: bool) -> None:
+    """Someone else has changed what serves."""
+    ledger.drop_work()
+    ledger.memory.serving, ledger.memory.episode = serving, None
+    ledger.memory.held_until = ledger.clock() + ledger.settings.hold_seconds if hold else 0.0
+    if serving:
+        ledger.decide("adopted", reason, version=serving.version)
+    else:
+        _begin(ledger, "first", reason, ledger.clock())
+
+
+def clock_stepped_back(ledger: Ledger, seconds: float) -> None:
+    """Older rows now look as if they were still to come, so whatever is open starts anew."""
+    memory, now = ledger.memory, ledger.clock()
+    ledger.drop_work()
+    memory.last_step = None
+    memory.held_until -= seconds
+    if memory.serving:
+        memory.serving = replace(memory.serving, since=now)
+    if episode := memory.episode:
+        episode.start, episode.wait_until, episode.attempts = now, now, 0
+        episode.tried_until = None if episode.open else now + WARM_UP_SECONDS
+
+
+def _begin(ledger: Ledger, cause: Cause, reason: str, start: float) -> Episode:
+    memory = ledger.memory
+    ledger.drop_work()
+    memory.held_until = 0.0
+    memory.episode = Episode(
+        cause=cause if memory.serving else "first",
+        reason=reason,
+        began=ledger.clock(),
+        start=start,
+        source=memory.serving.version if memory.serving else None,
+    )
+    if cause != "first":
+        ledger.decide("change", reason)
+    return memory.episode
