@@ -89,11 +89,15 @@ class PredictionRecord(Record, tag="prediction"):
     ] = None
 
 
-class LabelRecord(Record, tag="label"):
+class LabelRecord(Record, tag="label", omit_defaults=True):
     """A measured value of a service's metric, for models to learn from."""
 
     service: str
     value: float
+    unit: str | None = None
+    measure: Annotated[
+        str, msgspec.Meta(description="Changes with the unit, query or probe. Compare only alike")
+    ] = ""
 
 
 class Envelope(msgspec.Struct):

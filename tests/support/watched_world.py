@@ -34,6 +34,7 @@ class World:
 
     def __init__(self, state_dir, hosts=2, **settings):
         self.state_dir = state_dir
+        self.service = SERVICE
         self.registry = Registry(state_dir)
         self.settings = WatchSettings(**{"first_labels": 60, **settings})
         self.now = 1_800_000_000.0
@@ -50,7 +51,7 @@ class World:
 
     def restart_watcher(self):
         self._job = None
-        parts = (self.state_dir, SERVICE, self.settings, self, self, lambda: self.now)
+        parts = (self.state_dir, self.service, self.settings, self, self, lambda: self.now)
         self.watch = ServiceWatch(*parts)
 
     def run(self, seconds, *, watching=True):

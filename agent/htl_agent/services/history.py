@@ -6,21 +6,25 @@ shows in a later call. A journal that does not exist yet is an empty history.
 """
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from math import inf
 from pathlib import Path
 from typing import NamedTuple
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from htl_agent.errors import InputError
+from htl_agent.records import LabelRecord
 from htl_agent.rows import Floats
 from htl_agent.services.lineup import WAIT_SECONDS, Slots, held_slots, standing_rows
 from htl_agent.services.settings import ServiceSettings, host_matcher
-from htl_agent.sinks.journal import journal_path, read_host_rows, read_labels
+from htl_agent.sinks.journal import journal_path, read_host_rows
+from htl_agent.sinks.journal.entries import LABEL
 from htl_agent.sinks.journal.lookups import read_predictions, read_row_marks
+from htl_agent.sinks.journal.reader import _read
 
 SETTLE_SECONDS = WAIT_SECONDS + 1.5
 MAX_VALUES = 250_000_000
@@ -69,11 +73,22 @@ class _Block(NamedTuple):
     values: NDArray[np.float32]
 
 
-class ServiceHistory:
-    """Raises InputError if a journal cannot be read."""
+def _read_labels(path: Path, since: float, until: float) -> Iterator[LabelRecord]:
+    for rows, _ in _read(path, LABEL, since, until):
+        yield from (msgspec.json.decode(row.body, type=LabelRecord) for row in rows)
 
-    def __init__(self, state_dir: Path, service: ServiceSettings) -> None:
+
+class ServiceHistory:
+    """Raises InputError if a journal cannot be read.
+
+    Only labels of one `measure` count: by default, what the service measures now.
+    """
+
+    def __init__(
+        self, state_dir: Path, service: ServiceSettings, measure: str | None = None
+    ) -> None:
         self._service = service
+        self._measure = measure or service.measure
         self._grid = service.grid
         self._hold = held_slots(service.grid)
         self._own = journal_path(state_dir)
@@ -107,8 +122,8 @@ class ServiceHistory:
         """By time, whether or not any host reported then."""
         found: dict[float, float] = {}
         if self._own.exists():
-            for label in read_labels(self._own, *self._span(since, until)):
-                if label.service == self._service.name:
+            for label in _read_labels(self._own, *self._span(since, until)):
+                if (label.service, label.measure) == (self._service.name, self._measure):
                     found.setdefault(self._on_grid(label.time), label.value)
         return dict(sorted(found.items()))
 
@@ -118,7 +133,8 @@ class ServiceHistory:
         served = {}
         if self._own.exists():
             for it in read_predictions(self._own, *self._span(since, until)):
-                if it.model == self._service.name and it.prediction is not None:
+                is_alike = it.model == self._service.name and self._service.unit in (None, it.unit)
+                if is_alike and it.prediction is not None:
                     numbers = (it.prediction, it.lower, it.upper, it.model_version)
                     served[self._on_grid(it.time)] = (*numbers, it.degraded is not None)
         nothing = (np.nan, np.nan, np.nan, -1, False)

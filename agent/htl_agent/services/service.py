@@ -45,16 +45,17 @@ class Service:
 
     def advance(self, now: float, serving: Serving | None) -> list[LabelRecord | PredictionRecord]:
         records: list[LabelRecord | PredictionRecord] = []
+        settings = self.settings
         self._predictor.forget_after(now)
         for time, value in self._feed.finished(now) if self._feed else ():
             self._predictor.learn(time, value)
             self._labels += 1
-            records.append(LabelRecord(time, self.settings.name, value))
+            records.append(LabelRecord(time, settings.name, value, settings.unit, settings.measure))
         for slot, rows in self.lineup.due(now):
             watched = self._watcher.read()
             doubt = watched.degraded if watched else None
             self._prediction = self._predictor.predict(
-                self.settings.grid.time(slot), rows, serving, doubt
+                settings.grid.time(slot), rows, serving, doubt
             )
             self._reporting = len(rows)
             records.append(self._prediction)

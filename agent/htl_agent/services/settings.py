@@ -39,6 +39,10 @@ class ServiceSettings(Section, frozen=True):
     def unit(self) -> str | None:
         return self.labels.unit if self.labels else None
 
+    @property
+    def measure(self) -> str:
+        return self.labels.measure if self.labels else ""
+
 
 def host_matcher(patterns: Iterable[str]) -> Callable[[str], object]:
     """True for a host that has one of these names or patterns, in any letter case."""

@@ -15,9 +15,9 @@ STATE_FILE = "watch.json"
 HEARTBEAT_SECONDS = 10.0
 
 Phase = Literal["settling", "collecting", "training", "validating", "probation", "steady", "held"]
-Cause = Literal["first", "features", "drift", "trigger", "refinement"]
+Cause = Literal["first", "features", "labels", "drift", "trigger", "refinement"]
 Kind = Literal[
-    "change",  # the features changed, the error drifted, or a trigger came
+    "change",  # the features or the labels changed, the error drifted, or a trigger came
     "cancelled",
     "training",
     "failed",

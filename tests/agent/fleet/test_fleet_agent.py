@@ -40,6 +40,12 @@ def count(agent, outcome):
     return agent.metric("htl_fleet_records_total", outcome=outcome) or 0
 
 
+def passed_checks(agent):
+    checked = run("htl-agent", "check", "--json", "--config", agent.config_path)
+    findings = map(json.loads, checked.stdout.splitlines())
+    return {it["check"] for it in findings if it["status"] == "ok"}
+
+
 def test_a_fleet_is_scored_through_a_join_a_silence_and_an_outage(tmp_path):
     hosts = {"kv1": {"tps": 1}, "kv2": {"tps": 2}, "web1": {"tps": 50}}
     model = linear_model({"kv1:tps": 1, "kv2:tps": 10})
@@ -69,16 +75,15 @@ def test_a_fleet_is_scored_through_a_join_a_silence_and_an_outage(tmp_path):
         history = ServiceHistory(agent.state_dir, load_config(agent.config_path).services[0])
         assert history.rows().names == ("kv1:tps", "kv2:tps", "kv3:tps")
         assert {21, 1} <= set(history.outcomes().prediction)
-        own = [it for it in broker.records("host") if "cswch/s" in it["features"]]
+        own = wait_for(
+            lambda: [it for it in broker.records("host") if "cswch/s" in it["features"]], "own rows"
+        )
         assert {it["host"] for it in own} == {"scorer"}
         sent = Counter((it["host"], it["time"]) for it in broker.records("host"))
         assert all(copies <= 1 for (host, _), copies in sent.items() if host == "kv3")
 
-        checked = run("htl-agent", "check", "--json", "--config", agent.config_path)
-        findings = {
-            it["check"]: it["status"] for it in map(json.loads, checked.stdout.splitlines())
-        }
-        assert findings["fleet"] == findings["labels kv"] == findings["model kv"] == "ok"
+        # The check gives a broker only seconds to answer.
+        wait_for(lambda: {"fleet", "labels kv", "model kv"} <= passed_checks(agent), "checks", 120)
         agent.process.terminate()
         assert agent.process.wait(10) == 0
         assert "Traceback" not in agent.log

@@ -105,6 +105,7 @@ def test_in_any_order_and_with_repeats_each_row_is_taken_once(seconds):
         (b"kv1", host_record("kv1", NOW, {}), "malformed"),
         (b"kv1", host_record("kv1", NOW, [], version=2), "newer_version"),
         (b"kv1", host_record("kv1", NOW, {}, kind="future"), "other_kind"),
+        (b"kv1", host_record("kv1", NOW, dict.fromkeys(range(25_000), 0)), "accepted"),
         (b"kv1", host_record("kv1", NOW, dict.fromkeys(range(MAX_FEATURES + 1), 0)), "too_large"),
         (b"kv1", b" " * 2_000_000, "too_large"),
     ],

@@ -88,6 +88,16 @@ def running(command, port, folder):
             process.kill()
 
 
+def test_only_what_changes_a_labels_meaning_changes_its_measure():
+    query = {"prometheus": "http://p", "query": "avg(a) / 2"}
+    probe = {"probe": "redis://kv"}
+    unlike = [query, query | {"query": "max(a) / 2"}, query | {"unit": "ms"}, {"push": True}]
+    unlike += [probe, probe | {"operation": "write"}, {"probe": "redis://db"}]
+    alike = [query | {"query": "avg(a)/2\n", "interval_seconds": 5}, probe | {"operation": "read"}]
+    assert len({LabelSettings(**it).measure for it in unlike}) == len(unlike)
+    assert len({LabelSettings(**it).measure for it in unlike + alike}) == len(unlike)
+
+
 def test_an_http_probe_times_the_body_too_and_uses_no_proxy(monkeypatch):
     with web_server() as (url, _), web_server() as (proxy, proxied):
         monkeypatch.setenv("http_proxy", proxy)

@@ -58,8 +58,8 @@ def test_one_host_from_the_median_to_a_model_and_through_reloads(tmp_path):
         reads("htl_watcher_decisions_total", 2, decision="failed")
         reads("htl_model_degraded", 1)
         assert "degraded (drift)" in run("htl-agent", "top", "--listen", agent.address).stdout
-        rows = ServiceHistory(agent.state_dir, load_config(agent.config_path).services[0]).rows()
-        assert "file-nr" in rows.names
+        history = ServiceHistory(agent.state_dir, load_config(agent.config_path).services[0])
+        wait_for(lambda: "file-nr" in history.rows().names, "this host's rows in the journal")
 
         probe = f'probe = "http://127.0.0.1:{mute.getsockname()[1]}", timeout_seconds = 60'
         reload(service("web", probe + ', token_file = "missing"'))
@@ -72,6 +72,24 @@ def test_one_host_from_the_median_to_a_model_and_through_reloads(tmp_path):
         agent.process.terminate()
         assert agent.process.wait(10) == 0  # with the probe still waiting
         assert "Traceback" not in agent.log
+
+
+def test_labels_of_another_unit_or_source_are_not_recalled(tmp_path):
+    def recorded(config):
+        agent.configure(BASE + config)
+        history = ServiceHistory(agent.state_dir, load_config(agent.config_path).services[0])
+        return [*history.labels().values()]
+
+    past = "".join(f"{{0}} {int(time.time()) - ago}\n" for ago in range(1, 7))
+    in_seconds = service("kv", "push = true")
+    for config, value in (PUSHED, 4), (in_seconds, 0.005):
+        with RunningAgent(tmp_path, BASE + config) as agent:
+            wait_for(lambda: agent.metric("htl_labels_total") == 0, "the service")
+            assert agent.metric("htl_last_label_timestamp_seconds") is None
+            push(agent.state_dir, "kv", past.format(value))
+            wait_for(lambda it=config: len(recorded(it)) == 6, "the labels")
+    assert (recorded(PUSHED), recorded(in_seconds)) == ([4] * 6, [0.005] * 6)
+    assert recorded(service("kv", 'probe = "tcp://kv:1"')) == []
 
 
 def test_check_tries_each_source(tmp_path):

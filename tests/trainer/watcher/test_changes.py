@@ -1,7 +1,9 @@
 """What is a change, and what is not."""
 
 import pytest
+from msgspec.structs import replace
 
+from htl_agent.sources.labels.settings import LabelSettings
 from htl_trainer.watcher.triggers import leave_trigger
 from tests.support.watched_world import COUNTERS
 
@@ -129,13 +131,45 @@ def test_a_rolling_deploy_of_20_hosts_is_one_change(settled_world, pace):
     assert promotion.labels_from > ended
 
 
-@pytest.mark.parametrize(("joining", "earliest", "latest"), [(1, 600, 720), (4, 0, 120)])
-def test_only_a_slight_change_waits_for_a_next_step(settled_world, joining, earliest, latest):
-    world = settled_world(hosts=12)
+@pytest.mark.parametrize(
+    ("leaving", "joining", "earliest", "latest"),
+    [(1, 1, 600, 720), (1, 0, 600, 720), (4, 4, 0, 120), (0, 1, 0, 120)],
+)
+def test_only_what_may_begin_a_deploy_waits(settled_world, leaving, joining, earliest, latest):
+    world = settled_world(hosts=20)
     changed = world.now
+    world.hosts = dict([*world.hosts.items()][leaving:])
     world.hosts |= {f"kv-new{number}": COUNTERS for number in range(joining)}
     world.slope = 3
     assert earliest < world.run_until("promoted", latest).time - changed <= latest
+
+
+def test_a_deploy_that_starts_each_new_host_first_is_one_change(settled_world):
+    world = settled_world(hosts=20)
+    for number in range(4):
+        world.hosts[f"kv-new{number}"] = COUNTERS
+        world.run(30)
+        del world.hosts[f"kv{number}"]
+        world.run(60)
+    world.slope = 3
+    world.run_until("promoted")
+    assert len(world.all("change")) == len(transfers(world)) == 1
+
+
+@pytest.mark.parametrize("labels", [{"push": True, "unit": "s"}, {"probe": "tcp://kv:6379"}])
+def test_other_labels_are_a_change_and_end_the_work_on_the_old_ones(world, labels):
+    leave_trigger(world.state_dir, "kv", "deploy", world.now)
+    world.run_until("training")
+    world.service = replace(world.service, labels=LabelSettings(**labels))
+    changed, world.slope = world.now, 3
+    world.restart_watcher()
+    assert world.run_until("change").trigger == "labels"
+    assert "source or unit" in world.state.degraded
+    assert world.run_until("promoted", 120).labels_from > changed
+    assert world.jobs[-1].measure == world.service.measure
+    assert world.registry.load("kv").manifest.unit == "s"
+    world.restart_watcher()
+    assert "change" not in world.run(60)
 
 
 def test_a_change_in_the_middle_of_a_transfer_starts_it_anew(world):

@@ -36,10 +36,13 @@ def test_a_rejected_candidate_is_retried_with_more_labels_and_ever_more_rarely(w
     assert world.run_until("promoted", 900).labels_used > 1400
 
 
-def test_a_model_that_stays_the_best_is_kept(world):
+@pytest.mark.parametrize(("settings", "attempts"), [({}, 3), ({"keep_after_attempts": 4}, 4)])
+def test_a_model_that_stays_the_best_is_kept(settled_world, settings, attempts):
+    world = settled_world(**settings)
     serving, world.learner = world.serving, useless
     leave_trigger(world.state_dir, "kv", "a deploy that changed nothing", world.now)
     assert world.run_until("kept").version == serving
+    assert sum(it.trigger == "trigger" for it in world.all("rejected")) == attempts
     assert (world.serving, world.state.degraded) == (serving, None)
 
 

@@ -39,6 +39,7 @@ labels = { push = true, unit = "ms" }
 first_labels = 40
 transfer_labels = 40
 probation_labels = 100000
+keep_after_attempts = 100
 settle_seconds = 2
 """
 
@@ -51,10 +52,12 @@ class Site:
         self.slope = 0.001
         self._stack = stack
         self._done = threading.Event()
+
+    def start_labels(self):
         pusher = threading.Thread(target=self._push)
         pusher.start()
-        stack.callback(pusher.join)
-        stack.callback(self._done.set)
+        self._stack.callback(pusher.join)
+        self._stack.callback(self._done.set)
 
     def watcher(self, *, cheap=True):
         program = ("-c", WITH_CHEAP_CHILD) if cheap else ("-m", "htl_trainer")
@@ -78,7 +81,7 @@ class Site:
             while not self._done.wait(0.3):
                 for _, names, times, values in read_host_rows(self.agent.state_dir, since):
                     pairs = zip(values[:, names.index("cswch/s")], times, strict=True)
-                    lines = [f"{1 + self.slope * rate} {moment}\n" for rate, moment in pairs]
+                    lines = [f"{self.slope * rate} {moment}\n" for rate, moment in pairs]
                     sender.sendto("".join(lines).encode(), address)
                     since = times[-1] + 0.001
 
@@ -101,7 +104,9 @@ def status(pid):
     return ["Z"]
 
 
+@pytest.mark.timeout(1500)  # training yields to everything else on a busy machine
 def test_the_model_follows_a_collector_that_is_switched_off(site):
+    site.start_labels()
     watcher = site.watcher(cheap=False)
     wait_for(lambda: site.decisions("promoted"), "a first model", 600)
     site.agent.configure(CONFIG + '[host]\ndisable = ["paging", "interfaces"]')
@@ -127,12 +132,14 @@ def test_the_model_follows_a_collector_that_is_switched_off(site):
     assert "vanished" in site.trainer("models", "list").stdout
 
 
+@pytest.mark.timeout(900)
 def test_a_second_watcher_stands_by_and_kills_leave_the_registry_whole(site):
     first = site.watcher()
     assert "watching" in first.stderr.readline()
     watcher = site.watcher()
     assert "standing by" in watcher.stderr.readline()
-    (child,) = wait_for(lambda: children(first), "a child")
+    site.start_labels()
+    child, *_ = wait_for(lambda: children(first), "a child")
     first.kill()
     wait_for(lambda: status(child)[0] == "Z", "the child's death")
     assert "watching" in watcher.stderr.readline()
@@ -154,6 +161,7 @@ def test_a_second_watcher_stands_by_and_kills_leave_the_registry_whole(site):
 
 
 def test_a_reload_is_refused_or_taken_and_a_trigger_can_wait(site):
+    site.start_labels()
     watcher = site.watcher()
     assert "watching" in watcher.stderr.readline()
     site.agent.configure(CONFIG + "drift_ratio = 0.5")
@@ -165,8 +173,10 @@ def test_a_reload_is_refused_or_taken_and_a_trigger_can_wait(site):
 
     late = site.trainer("trigger", "kv", "--wait", 0.01)
     assert (late.returncode, late.stdout) == (1, "")
-    outcome = site.trainer("trigger", "kv", "--wait", 200, "--json")
-    assert json.loads(outcome.stdout)["decision"] == "promoted"
+    asked = time.time()
+    outcome = json.loads(site.trainer("trigger", "kv", "--wait", 200, "--json").stdout)
+    assert outcome["decision"] in ("promoted", "kept")  # there may be a model by now
+    assert outcome["changed_at"] > asked
 
 
 def test_a_child_runs_at_low_priority_and_within_a_time_limit(monkeypatch):

@@ -26,6 +26,7 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
     hosts: tuple[str, ...]
     step_seconds: float
     unit: str | None
+    measure: str = ""
     layout: list[Group]
     cause: Cause
     source: int | None

@@ -49,6 +49,10 @@ class Step:
         """How much of the fleet it touches."""
         return len(self.changed()) / max(len(self.before), len(self.after))
 
+    @property
+    def only_adds_hosts(self) -> bool:
+        return self.changed().keys().isdisjoint(self.before)
+
     def describe(self) -> str:
         stayed = self.before.keys() & self.after.keys()
         new = {name for host in stayed for name in self.after[host] - self.before[host]}

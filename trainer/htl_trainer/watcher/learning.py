@@ -31,8 +31,9 @@ _ONE_CPU = re.compile(r"(^|:)cpu\d+_")
 def run_job(job: Job, learner: Learner, history: ServiceHistory | None = None) -> Result:
     state_dir = Path(job.state_dir)
     service = ServiceSettings(job.service, job.hosts, step_seconds=job.step_seconds)
+    history = history or ServiceHistory(state_dir, service, job.measure)
     try:
-        dataset = read_dataset(job, history or ServiceHistory(state_dir, service), service)
+        dataset = read_dataset(job, history, service)
         model = learner(_source(job), dataset)
         with locked_folder(state_dir, job.service) as folder:
             folder.put_model(CANDIDATE_FILE, model)

@@ -64,6 +64,7 @@ class Memory(msgspec.Struct, kw_only=True):
     format: int = FORMAT
     cursor: float | None = None
     layout: list[Group] = []
+    measure: str | None = None  # of the labels
     last_step: float | None = None
     last_step_was_small: bool = False
     serving: Serving | None = None

@@ -69,6 +69,7 @@ class ServiceWatch:
             self._feed.forget()
         self._last_tick = now
         self._carry_out_order()
+        episodes.follow_measure(self.ledger, self.service.measure)
         self._follow_rows(now)
         unsettled = self._layouts.unsettled(self.ledger.settings.settle_seconds)
         # Until the hosts are known, their arrival would look like a change.
@@ -176,6 +177,7 @@ class ServiceWatch:
             hosts=service.hosts,
             step_seconds=service.step_seconds,
             unit=service.unit,
+            measure=service.measure,
             layout=self._memory.layout,
             **plan._asdict(),
         )

@@ -21,7 +21,7 @@ from htl_agent.rows import HostRow
 from htl_agent.sources.fleet.clock import MAX_AHEAD_SECONDS, HostClock
 
 MAX_HOSTS = 2000
-MAX_FEATURES = 20_000  # of one host
+MAX_FEATURES = 50_000  # of one host
 MAX_ALL_FEATURES = 2_000_000
 MAX_NAME_LENGTH = 253
 MAX_RECORD_BYTES = 1 << 20

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Literal
 from urllib.parse import SplitResult, urlsplit
+from zlib import crc32
 
 from msgspec import Meta
 
@@ -72,6 +73,14 @@ class LabelSettings(Section, frozen=True):
     def address(self) -> tuple[str, int]:
         url = self.url
         return url.hostname or "", _PORTS.get(url.scheme, 0) if url.port is None else url.port
+
+    @property
+    def measure(self) -> str:
+        """Stands for what is measured, and in which unit, without quoting a URL."""
+        query = "".join((self.query or "").split())
+        parts = (self.url.geturl().rstrip("/"), query, self.operation or "read", self.unit)
+        text = "\n".join(parts)
+        return f"{crc32(text.encode()):08x}"
 
     @property
     def period(self) -> float:

@@ -45,7 +45,8 @@ def layout_changed(ledger: Ledger, step: Step) -> None:
     if rolling and gap is not None and gap <= _DEPLOY_GAP:
         episode.pace = max(episode.pace, gap)
     episode.touched += step.share
-    patience = _DEPLOY_GAP if episode.touched <= _SLIGHT_SHARE else 0.0
+    may_begin_a_deploy = episode.touched <= _SLIGHT_SHARE and not step.only_adds_hosts
+    patience = _DEPLOY_GAP if may_begin_a_deploy else 0.0
     episode.wait_until = step.time + max(patience, _DEPLOY_PATIENCE * episode.pace)
 
 
@@ -56,6 +57,17 @@ def triggered(ledger: Ledger, reason: str, time: float) -> None:
 
 def does_not_fit(ledger: Ledger, reason: str, time: float) -> None:
     _begin(ledger, "features", reason, time)
+
+
+def follow_measure(ledger: Ledger, measure: str) -> None:
+    memory = ledger.memory
+    known, memory.measure = memory.measure, measure
+    if known in (None, measure):
+        return
+    if memory.serving:
+        _begin(ledger, "labels", "the labels' source or unit has changed", ledger.clock())
+    elif memory.episode:  # a back-fill may label the rows that it has
+        _begin(ledger, "first", memory.episode.reason, memory.episode.start)
 
 
 def check_drift(ledger: Ledger, labels: Labels) -> None:

@@ -9,8 +9,6 @@ from htl_trainer.watcher.evidence import Duel, Labels, is_far_off
 from htl_trainer.watcher.memory import Candidate, Probation, Serving
 from htl_trainer.watcher.policy.ledger import Ledger
 
-_ATTEMPTS = 3  # that a serving model must win to be kept
-
 
 def validation_labels(ledger: Ledger, labels: Labels) -> Labels | None:
     candidate, settings = ledger.memory.candidate, ledger.settings
@@ -48,7 +46,7 @@ def validated(ledger: Ledger, candidate: Candidate, duel: Duel) -> None:
     if episode.cause == "drift" and not far_off:
         ledger.decide("cancelled", "the error is back to normal")
         memory.episode = None
-    elif episode.attempts >= _ATTEMPTS:
+    elif episode.attempts >= ledger.settings.keep_after_attempts:
         version = memory.serving.version
         ledger.decide("kept", f"none of {episode.attempts} attempts did better", version=version)
         usual = max(memory.serving.usual_error, duel.rival_error)
