@@ -5,14 +5,14 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from htl_agent.services.history import SETTLE_SECONDS
+from htl_agent.config import load_config
+from htl_agent.services.history import SETTLE_SECONDS, ServiceHistory
 from htl_agent.services.watch_state import WatchDecision
 from htl_trainer.testbed.client import Measurement
 from htl_trainer.testbed.plan import Stage
 from htl_trainer.testbed.sites import CLIENT, SCORER, WATCHER, Site
 from htl_trainer.testbed.workspace import DemoFailed
 
-_PATIENCE_SECONDS = 420  # for a promotion: several times what it takes on an idle machine
 _REMARK_SECONDS = 20
 _FIRST_MODEL_TICKS = 20  # for which it serves before anything changes
 
@@ -29,11 +29,12 @@ class Director:
     def __init__(self, site: Site, say: Callable[[str], None]) -> None:
         self.decisions: list[WatchDecision] = []
         self._site, self._workspace, self._say = site, site.workspace, say
+        self._pace = site.choices.pace
         self._remarked = time.time()
 
     def play(self) -> list[Change]:
         self.learn()
-        self.linger(_FIRST_MODEL_TICKS * self._site.choices.pace.tick_seconds)
+        self.linger(_FIRST_MODEL_TICKS * self._pace.tick_seconds)
         changes = [self._change(stage) for stage in self._site.stages[1:]]
         self.linger(SETTLE_SECONDS)
         self._workspace.stop(WATCHER, SCORER, CLIENT)
@@ -51,7 +52,7 @@ class Director:
 
     def linger(self, seconds: float) -> None:
         end = time.monotonic() + seconds
-        self._await(lambda: time.monotonic() >= end, "time to pass", seconds + _PATIENCE_SECONDS)
+        self._await(lambda: time.monotonic() >= end, "time to pass", seconds)
 
     def _change(self, stage: Stage) -> Change:
         self._say(f"{stage.event}: {stage.story}")
@@ -62,7 +63,8 @@ class Director:
             f"Version {promotion.version} took over {promotion.time - began:.0f} s after "
             f"the change, from {promotion.labels_used} labels. Following it for a while."
         )
-        self.linger(self._site.choices.pace.sample_seconds)
+        self._await_service(promotion)
+        self.linger(self._pace.sample_seconds)
         return Change(stage, began, promotion, time.time())
 
     def _await_promotion(self, what: str, since: float) -> WatchDecision:
@@ -75,18 +77,26 @@ class Director:
                 and each.time > since
             ]
 
-        self._await(lambda: bool(verdicts()), what, _PATIENCE_SECONDS)
+        self._await(lambda: bool(verdicts()), what)
         verdict = verdicts()[0]
         if verdict.decision == "kept":
             raise DemoFailed(f"the watcher kept the old model: {verdict.reason}")
         return verdict
 
-    def _await(self, condition: Callable[[], bool], what: str, seconds: float) -> None:
+    def _await_service(self, promotion: WatchDecision) -> None:
+        config = load_config(self._site.config)
+        history = ServiceHistory(config.state_dir, config.services[0])
+        self._await(
+            lambda: promotion.version in history.outcomes(promotion.time).version,
+            f"the agent to serve version {promotion.version}",
+        )
+
+    def _await(self, condition: Callable[[], bool], what: str, extra_seconds: float = 0) -> None:
         def narrated() -> bool:
             self._narrate()
             return condition()
 
-        self._workspace.wait_for(narrated, what, seconds)
+        self._workspace.wait_for(narrated, what, self._pace.patience_seconds + extra_seconds)
 
     def _narrate(self) -> None:
         for decision in self._workspace.printed(WATCHER, WatchDecision)[len(self.decisions) :]:

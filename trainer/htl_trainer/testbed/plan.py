@@ -28,6 +28,7 @@ class Stage:
 class Pace:
     tick_seconds: float  # between rows, and between labels
     sample_seconds: float  # how long a promoted model is followed
+    patience_seconds: float  # for a promotion: several times what it takes on an idle machine
     watch: Mapping[str, object] = field(default_factory=dict)  # the `[watch]` table
 
 
@@ -62,12 +63,18 @@ SINGLE_HOST = (
     ),
 )
 
-FULL = Pace(tick_seconds=1, sample_seconds=95)
+FULL = Pace(tick_seconds=1, sample_seconds=95, patience_seconds=420)
 SHORT = Pace(
     tick_seconds=0.25,
     sample_seconds=5,
-    # No probation ends, so that a busy machine spends nothing on refinements.
-    watch={"first_labels": 120, "settle_seconds": 20, "probation_labels": 10_000},
+    # For a busy machine: training yields to all else there, and noise may defeat a few candidates.
+    patience_seconds=900,
+    watch={
+        "first_labels": 120,
+        "settle_seconds": 20,
+        "keep_after_attempts": 100,
+        "probation_labels": 10_000,  # none ends, so nothing is spent on refinements
+    },
 )
 
 
