@@ -6,7 +6,7 @@ from contextlib import closing
 from typing import NamedTuple
 
 import psutil
-from confluent_kafka import Consumer, TopicPartition
+from confluent_kafka import Consumer, KafkaError, TopicPartition
 
 from htl_agent.sinks.journal.database import connect, journal_path
 from htl_agent.sinks.journal.entries import LANE_SHARES, verified
@@ -75,6 +75,7 @@ class Tap:
                 "bootstrap.servers": broker.address,
                 "group.id": "tap",
                 "enable.auto.commit": False,
+                "enable.partition.eof": True,
                 "queued.min.messages": 10_000_000,
                 "queued.max.messages.kbytes": 1_000_000,
                 "max.partition.fetch.bytes": 10_000_000,
@@ -84,6 +85,11 @@ class Tap:
             }
         )
         self._consumer.assign([TopicPartition(broker.topic, number, 0) for number in range(3)])
+
+    def await_ends(self):
+        """Until it is following each partition of a topic that is still empty."""
+        for _ in range(3):
+            assert self._consumer.poll(120).error().code() == KafkaError._PARTITION_EOF
 
     def records(self):
         """What has arrived so far, by id."""

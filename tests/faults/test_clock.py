@@ -63,6 +63,7 @@ def test_a_step_changes_only_timestamps(tmp_path, broker):
             follows_labels_of(milliseconds)
             await_delivery(agent)
         done, missed = polls(agent), agent.metric("htl_polls_missed_total")
+        await_delivery(agent)  # a stop waits only briefly for the disk
         assert not any(health(agent, "kafka")["dropped"].values())
         stop(agent)
     assert max(done, missed) < 1.1 * (time.monotonic() - began) / PERIOD

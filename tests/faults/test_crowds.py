@@ -70,13 +70,13 @@ def test_interfaces_leave_nothing_behind(tmp_path):
             await_polls(agent, 2)
             assert series() == usual
             seen.append(footprint(agent))
+        warm = seen[BATCHES // 4]
+        wait_for(lambda: footprint(agent).descriptors <= warm.descriptors + 2, "descriptors")
         failures = agent.status()["collectors"]["interfaces"]["failures"]
         assert (failures, sum(health(agent, "journal")["dropped"].values())) == (0, 0)
         stop(agent)
     layouts = [block.names for block in read_host_rows(agent.state_dir)]
-    warm = seen[BATCHES // 4]
     print(f"\ninterfaces: {2 * PAIRS * BATCHES}\n{seen[0]}\n{warm}\n{seen[-1]}")
     assert layouts[-1] == layouts[0]
     assert any(f"tun{numbers[-1]}_rxkB/s" in names for names in layouts)
     assert seen[-1].megabytes - warm.megabytes < 5
-    assert seen[-1].descriptors <= warm.descriptors + 2

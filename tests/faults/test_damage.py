@@ -20,7 +20,7 @@ from tests.faults.harness import (
     stop,
 )
 from tests.support.agent import RunningAgent
-from tests.support.journals import host_rows, opened
+from tests.support.journals import host_rows, repeatable
 from tests.support.linear_model import linear_model
 from tests.support.programs import assert_refused, run, wait_for
 
@@ -47,7 +47,7 @@ def test_a_journals_records_arrive_intact_or_are_counted(tmp_path, broker, tap, 
     def is_accounted_for():
         return len(arrived()) + health(agent, "journal")["dropped"]["damaged"] >= ROWS
 
-    with opened(tmp_path / "state") as journal:
+    with repeatable(tmp_path / "state") as journal:
         journal.write(host_rows(range(ROWS)))
     # The first pages say what the file holds. Without them nothing can be counted.
     content = damage(journal.path.read_bytes(), random.Random(seed), 12 * PAGE_BYTES)

@@ -1,6 +1,7 @@
 """A broker that is down, slow, flapping and refusing, and the backlog afterwards."""
 
 import random
+import signal
 import time
 
 import numpy as np
@@ -81,7 +82,7 @@ def test_polls_go_on_and_only_what_is_counted_is_lost(tmp_path, broker, tap):
     assert agent.log.count("Kafka") <= 10
 
 
-def test_an_hours_backlog_drains_in_flat_memory(tmp_path, broker, tap):
+def test_an_hours_backlog_drains_in_flat_memory(tmp_path, broker, request):
     names = tuple(f"interface{number}_rxkB/s" for number in range(400))
     values = np.random.default_rng(0).exponential(100, (3600, len(names)))
     values[:, ::2] = 0
@@ -102,7 +103,11 @@ def test_an_hours_backlog_drains_in_flat_memory(tmp_path, broker, tap):
     with RunningAgent(tmp_path, config) as agent:
         wait_for(lambda: health(agent, "kafka")["last_error"], "a failed attempt")
         seen = [footprint(agent).megabytes]
+        agent.process.send_signal(signal.SIGSTOP)  # the mock would forget what the tap is late for
         broker.mock.bring_up()
+        tap = request.getfixturevalue("tap")
+        tap.await_ends()
+        agent.process.send_signal(signal.SIGCONT)
         wait_for(drained, "the backlog to drain", 360)
         await_delivery(agent)
         assert not any(health(agent, "kafka")["dropped"].values())

@@ -90,18 +90,19 @@ def test_memory_and_descriptors_stay_flat(tmp_path):
     ):
         wait_for(lambda: agent.status()["kafka"]["sent"], "a delivery")
         await_polls(agent, 10)
+        dice = random.Random(0)
         seen, unanswered, end = [], [], time.monotonic() + SECONDS
         while time.monotonic() < end or len(seen) < 8:
             for _ in range(scaled(5, 10)):
                 churn.step()
-                push(agent.state_dir, "kv", f"{random.uniform(4, 8)}")
+                push(agent.state_dir, "kv", f"{dice.uniform(4, 8)}")
                 time.sleep(STEP)
+            seen.append(footprint(agent))
             for page in "/metrics", "/status", "/history":
                 try:
                     agent.get(page)
                 except (ConnectionError, TimeoutError):  # a starved machine can take over 10 s
                     unanswered.append(page)
-            seen.append(footprint(agent))
         status, done = agent.status(), polls(agent)
         missed = agent.metric("htl_polls_missed_total")
         stop(agent)

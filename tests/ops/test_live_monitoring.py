@@ -90,6 +90,7 @@ def test_every_query_of_the_dashboard_runs_and_finds_data(path, tmp_path):
         return not empty
 
     path.drop(2)
+    began = time.time()
     with (
         mock_broker() as broker,
         RunningAgent(tmp_path, f"{LISTEN}poll_seconds = 0.25\n{broker.toml()}{SERVICE}"),
@@ -97,9 +98,8 @@ def test_every_query_of_the_dashboard_runs_and_finds_data(path, tmp_path):
         socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as labels,
     ):
         wait_for(all_have_data, empty, 150)  # a failure names the queries still in the set
-        now = time.time()
+        over_time = {"start": began, "end": time.time() + 1, "step": 0.25}
         for query in queries:
-            over_time = {"start": now - 60, "end": now, "step": 1}
             drawn = ask("query_range", query=filled_in(query, ".+", ".+"), **over_time)["result"]
             assert drawn or NOT_ON_ONE_VIRTUAL_HOST.search(query), query
             assert not result(filled_in(query, "other", "other")), f"{query} ignores the choice"

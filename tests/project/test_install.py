@@ -27,7 +27,8 @@ def clone(tmp_path_factory):
     """The files as they are now, whether or not they are committed."""
     folder = tmp_path_factory.mktemp("clone")
     for name in "agent", "trainer":
-        shutil.copytree(ROOT / name, folder / name)
+        # Other tests' processes write bytecode meanwhile, under names that vanish.
+        shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
     for name in "pyproject.toml", "README.md", ".gitignore":
         shutil.copy(ROOT / name, folder)
     git = ["git", "-C", folder, "-c", "user.name=test", "-c", "user.email=test@example.org"]

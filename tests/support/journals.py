@@ -1,6 +1,7 @@
 """Records and journals for tests."""
 
-from contextlib import closing
+from contextlib import closing, contextmanager
+from unittest.mock import patch
 
 import numpy as np
 
@@ -8,10 +9,22 @@ from htl_agent.records import Driver, FlowRecord, PredictionRecord
 from htl_agent.rows import HostRow
 from htl_agent.sinks.journal import Journal, JournalSettings, read_host_rows
 from htl_agent.sinks.journal.outbox import Outbox
+from htl_agent.sinks.journal.store import Store
 
 
 def opened(state_dir, host="web1", **settings):
     return closing(PatientJournal(state_dir, host, JournalSettings(**settings)))
+
+
+@contextmanager
+def repeatable(state_dir):
+    """A journal whose bytes are the same in every run, so that seeded damage is too."""
+    with (
+        patch.object(Store, "_clock", return_value=1000),
+        patch("secrets.randbits", return_value=2**62),
+        opened(state_dir) as journal,
+    ):
+        yield journal
 
 
 class PatientJournal(Journal):

@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 
 BIN = Path(sys.executable).parent
+_RESERVATIONS = []
 
 
 def run(program, *args, stdin=None, timeout=240, **options):
@@ -34,6 +35,11 @@ def wait_for(condition, what, seconds=60):
 
 
 def free_port():
-    """For programs that cannot be given port 0, and for an address where nothing answers."""
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
+    """For programs that cannot be given port 0, and for an address where nothing answers.
+
+    It stays bound, so the system gives it to nobody else. A server may still listen on it.
+    """
+    _RESERVATIONS.append(reserved := socket.socket())
+    reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    reserved.bind(("127.0.0.1", 0))
+    return reserved.getsockname()[1]

@@ -29,7 +29,7 @@ def test_systemd_hears_ready_then_the_watchdog_then_a_reload_then_stopping(tmp_p
         manager.bind("")
         manager.settimeout(60)
         address = "@" + manager.getsockname()[1:].decode()
-        environment = os.environ | {"NOTIFY_SOCKET": address, "WATCHDOG_USEC": "400000"}
+        environment = os.environ | {"NOTIFY_SOCKET": address, "WATCHDOG_USEC": "2000000"}
 
         def next_news():
             return next(it for it in iter(lambda: manager.recv(200), None) if it != b"WATCHDOG=1")

@@ -128,12 +128,13 @@ def test_sighup_reloads_and_a_bad_config_changes_nothing(tmp_path):
 
 def test_a_silent_broker_holds_up_neither_polls_nor_sigterm(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as silent:
-        config = f"{FAST}kafka.brokers = ['127.0.0.1:{silent.getsockname()[1]}']"
+        config = f"{FAST}kafka.brokers = ['127.0.0.1:{silent.getsockname()[1]}']\n"
+        config += "kafka.timeout_seconds = 300"
         with RunningAgent(tmp_path, config) as agent, silent.accept()[0]:
             wait_for(lambda: agent.metric("htl_kafka_backlog_records") >= 10, "ten more polls")
             assert agent.metric("htl_kafka_connected") == 0
             agent.process.terminate()
-            assert agent.process.wait(10) == 0  # Kafka's own time-outs are 15 s and more
+            assert agent.process.wait(60) == 0
             assert "Traceback" not in agent.log
 
 

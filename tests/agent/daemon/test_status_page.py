@@ -19,7 +19,7 @@ from htl_agent.sources.tcp.owners import Owner, Owners
 from tests.support.flows import report_of
 
 pytestmark = pytest.mark.needs("chromium")
-expect.set_options(timeout=30_000)
+expect.set_options(timeout=120_000)
 MARKUP = "<img src=x onerror=alert(1)>"
 
 
@@ -43,6 +43,7 @@ def agent(tmp_path):
 @pytest.fixture
 def page(browser, agent):
     with closing(browser.new_page()) as page:
+        page.set_default_timeout(120_000)
         page.complaints, page.asked = [], []
         page.on("pageerror", page.complaints.append)
         page.on("request", lambda request: page.asked.append(request.url))

@@ -8,6 +8,7 @@ import subprocess
 import time
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from htl_agent.sources.host import HostSampler, HostSettings, compare_trees
@@ -114,6 +115,12 @@ def make_load(folder, seconds):
             time.sleep(0.02)
 
 
+def ticks():
+    """Spent so far by all CPUs, and by the first."""
+    lines = Path("/proc/stat").read_text().splitlines()[:2]
+    return np.array([sum(map(int, line.split()[1:9])) for line in lines])
+
+
 @pytest.mark.needs("sadf")
 def test_sar_on_this_kernel_lies_between_a_shorter_and_a_longer_sample(tmp_path):
     """One sampler's interval holds sar's, which holds the other's, however busy the host is."""
@@ -122,17 +129,19 @@ def test_sar_on_this_kernel_lies_between_a_shorter_and_a_longer_sample(tmp_path)
         contextlib.closing(HostSampler(HostSettings())) as inner,
     ):
         # Each sampler is told of one second, so that its rates are counts.
-        outer_start = time.monotonic()
+        outer_start, outer_ticks = time.monotonic(), -ticks()
         outer.sample(0, 0)
         subprocess.run(sadc(tmp_path / "sa"), check=True)
         inner.sample(0, 0)
-        inner_start = time.monotonic()
+        inner_start, inner_ticks = time.monotonic(), -ticks()
         make_load(tmp_path, 2)
+        inner_ticks += ticks()
         shortest = time.monotonic() - inner_start - 0.01  # sar's clock counts hundredths
         least = inner.sample(1, 0).present()
         subprocess.run(sadc(tmp_path / "sa"), check=True)
         most = outer.sample(1, 0).present()
         longest = time.monotonic() - outer_start + 0.01
+        outer_ticks += ticks()
     sars = report(tmp_path / "sa")
 
     # Some releases of sar count each stolen page twice.
@@ -141,7 +150,7 @@ def test_sar_on_this_kernel_lies_between_a_shorter_and_a_longer_sample(tmp_path)
         assert least[name] / longest - 0.01 <= sars[name] <= most[name] / shortest + 0.01, name
     loaded = {"cswch/s", "intr/s", "lo_rxkB/s", "active/s", "oseg/s", "irec/s", "all_total/s"}
     assert all(least[name] > 0 for name in loaded) and loaded <= rates
-    slack = 100 * (longest - shortest) / shortest + 3
+    slack = 100 * max(outer_ticks / inner_ticks - 1) + 3  # stolen time is counted in lumps
     for name in ("all_%usr", "all_%sys", "all_%idle", "cpu0_%idle"):
         assert sars[name] == pytest.approx(least[name], abs=slack), name
     assert sars["ldavg-15"] == pytest.approx(most["ldavg-15"], abs=0.5)

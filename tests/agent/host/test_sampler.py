@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import os
 from pathlib import Path
 
@@ -158,8 +159,14 @@ def test_a_bad_setting_is_refused_by_name(table, words):
 
 def test_open_files_give_fresh_counts_and_are_all_closed():
     def descriptors():
-        return len(list(Path("/proc/self/fd").iterdir()))
+        """Under /proc alone: earlier tests' threads and garbage close others at any time."""
+        count = 0
+        for link in Path("/proc/self/fd").iterdir():
+            with contextlib.suppress(FileNotFoundError):
+                count += link.readlink().is_relative_to("/proc")
+        return count
 
+    gc.collect()
     before = descriptors()
     with contextlib.closing(HostSampler(HostSettings())) as sampler:
         sampler.sample(0, 0)

@@ -15,7 +15,7 @@ from htl_agent.sinks.journal.database import PAGE_BYTES
 from htl_agent.sinks.journal.entries import make_entry
 from htl_agent.sinks.journal.outbox import Outbox
 from htl_agent.sinks.journal.salvage import damaged_path
-from tests.support.journals import drain, flow, host_rows, intact_times, opened
+from tests.support.journals import drain, flow, host_rows, intact_times, opened, repeatable
 from tests.support.programs import wait_for
 
 ROWS = 600
@@ -30,7 +30,7 @@ def quick_retries(monkeypatch):
 @pytest.fixture
 def path(tmp_path):
     """A journal whose first ten rows have been sent."""
-    with opened(tmp_path) as journal:
+    with repeatable(tmp_path) as journal:
         journal.write(host_rows(range(ROWS)))
         outbox = Outbox(journal)
         for message in outbox.peek()[:10]:

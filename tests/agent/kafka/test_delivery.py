@@ -107,10 +107,10 @@ def test_a_flapping_broker_loses_nothing_and_logs_little(broker, journal, caplog
 
 
 def test_a_send_that_timed_out_but_arrived_is_repeated_under_its_id(broker, journal):
-    with running(broker.settings(timeout_seconds=1), journal) as sink:
+    with running(broker.settings(timeout_seconds=4), journal) as sink:
         journal.write([flow(0)])
         drained(sink)
-        broker.mock.delay_answers(3)
+        broker.mock.delay_answers(600)
         journal.write([flow(1)])
         wait_for(lambda: not sink.health().connected, "a time-out")
         assert sink.health().backlog == 1
@@ -181,7 +181,7 @@ def test_failed_attempts_leave_no_descriptors_or_threads(broker, journal):
     before = held()
     with running(broker.settings(), journal) as sink:
         drained(sink)
-    broker.mock.delay_answers(0.5)
+    broker.mock.delay_answers(600)
     for _ in range(3):
         assert "no answer" in probe(broker.settings(), 0.1)
     wait_for(lambda: all(map(int.__le__, held(), before)), "all to be let go")
@@ -205,9 +205,12 @@ def test_the_sender_sleeps_while_a_broker_accepts_but_never_answers(broker, jour
 def test_exit_waits_for_no_broker(broker, tmp_path, state):
     """With time-outs of five minutes, anything that waited would outlast the test's patience."""
     script = """
-import pathlib, sys, time
+import pathlib, sys, threading, time
 from htl_agent.sinks.kafka import KafkaSettings, KafkaSink
+from htl_agent.sinks.kafka.connection import Connection
 from tests.support.journals import flow, opened
+sending, deliver = threading.Event(), Connection.deliver
+Connection.deliver = lambda *arguments: sending.set() or deliver(*arguments)
 with opened(pathlib.Path(sys.argv[1])) as journal:
     settings = KafkaSettings((sys.argv[2],), api_version="2.3", timeout_seconds=300)
     sink = KafkaSink(settings, journal)
@@ -217,8 +220,7 @@ with opened(pathlib.Path(sys.argv[1])) as journal:
     print(flush=True)
     input()
     journal.write([flow(0)])
-    while journal.grown.is_set():  # until the sink has woken
-        time.sleep(0.01)
+    sending.wait()
     sink.stop(0.2)
     print(sink.health().backlog)
 """

@@ -5,7 +5,9 @@ import ssl
 import pytest
 import trustme
 
+from htl_agent.brokers.errors import BrokerError
 from htl_agent.sinks.kafka import KafkaSink, probe
+from htl_agent.sinks.kafka.connection import Connection
 from tests.support.journals import host_rows, opened
 from tests.support.kafka import mock_broker, probe_until
 from tests.support.kafka_front import secured
@@ -120,7 +122,8 @@ def test_a_handshake_that_is_never_answered_is_given_up(broker, ca_file):
     with socket.create_server(("127.0.0.1", 0)) as mute:
         address = f"127.0.0.1:{mute.getsockname()[1]}"
         settings = broker.settings(brokers=(address,), ca_file=ca_file, api_version=None)
-        assert "cannot connect: no answer" in probe(settings, 0.3)
+        with pytest.raises(BrokerError, match="cannot connect: no answer"):
+            Connection(settings, 0.3)
 
 
 @pytest.mark.parametrize("content", [None, b"", b"\xff\xfe"])

@@ -121,15 +121,17 @@ def test_counters_of_a_lossy_transfer_agree_with_ss():
             client.setsockopt(socket.IPPROTO_TCP, socket.TCP_CONGESTION, b"cubic")
             client.connect(server.getsockname())
             path.drop(10)
-            with server.accept()[0] as accepted:
-                for _ in range(60):
-                    client.sendall(bytes(20_000))
-                    accepted.recv(20_000, socket.MSG_WAITALL)
-                with path.sender.entered():
+            with server.accept()[0] as accepted, path.sender.entered():
+
+                def has_lost():
+                    for _ in range(30):
+                        client.sendall(bytes(20_000))
+                        accepted.recv(20_000, socket.MSG_WAITALL)
                     ours, theirs = beside(port, lambda: saved(port, "-tin"))
-    (stats,) = ours.values()
-    assert stats[Stat.retrans] > 0
-    assert stats[Stat.ssthresh] > 0
+                    (stats,) = ours.values()
+                    return stats[Stat.retrans] > 0 and stats[Stat.ssthresh] > 0 and (ours, theirs)
+
+                ours, theirs = wait_for(has_lost, "losses that lower the threshold", 200)
     assert_same(ours, theirs, rate_tolerance=0.05)
 
 
@@ -147,8 +149,8 @@ def test_a_dump_of_many_datagrams_is_whole(connections):
 
 def test_listeners_are_dumped_only_when_asked_for(connections):
     mine = SocketFilter(TcpSettings(ports=(connections,)))
-    states = mine.apply(SocketDumper(states=0xFFF).dump()).ends["state"]
-    assert sorted(states.tolist()) == [1, 1, 1, 1, 10]
+    for dumper, listeners in (SocketDumper(), []), (SocketDumper(1 << 1 | 1 << 10), [10]):
+        assert sorted(mine.apply(dumper.dump()).ends["state"]) == [1, 1, 1, 1, *listeners]
 
 
 def test_a_dump_takes_no_privilege(connections):
