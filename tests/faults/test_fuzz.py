@@ -25,6 +25,7 @@ from htl_agent.sources.labels.slots import LabelSlots
 from htl_agent.sources.labels.source import LabelError
 from htl_agent.sources.tcp.decode import decode
 from htl_agent.sources.tcp.sockets import endpoints
+from htl_agent.sources.tcp.ss_text import lines_of
 from htl_agent.sources.tcp.tracker import FlowTracker
 from htl_trainer.datasets.load import FeatureFile, Inputs, load_features
 from tests.faults.fuzzer import BINARY, fuzz
@@ -119,9 +120,8 @@ def test_ss_text(tmp_path):
     classifier = Classifier.load()
 
     def parse(data):
-        text = io.TextIOWrapper(io.BytesIO(data), "utf-8-sig", "replace")
         try:
-            for verdict in judge_text(classifier, text, "saved.txt"):
+            for verdict in judge_text(classifier, lines_of(io.BytesIO(data)), "saved.txt"):
                 check_verdict(verdict)
         except InputError as error:
             return clear_error(error, "saved.txt")

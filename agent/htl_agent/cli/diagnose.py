@@ -14,7 +14,7 @@ from htl_agent.models.diagnosis.evidence import Explained
 from htl_agent.models.diagnosis.oneshot import judge_live, judge_text
 from htl_agent.models.diagnosis.serving import ServedClassifier
 from htl_agent.sources.tcp.filter import SocketFilter
-from htl_agent.sources.tcp.ss_text import MAX_LINE_CHARS
+from htl_agent.sources.tcp.ss_text import lines_of
 from htl_agent.tcp_stats import WINDOW_SNAPSHOTS
 
 _UNKNOWN_SHOWN = 10
@@ -57,10 +57,10 @@ def diagnose(
     elif seconds is not None:
         raise click.UsageError("--seconds is for live flows, and cannot go with a FILE")
     else:
-        with click.open_file(file, encoding="utf-8-sig", errors="replace") as text:
-            lines = iter(lambda: text.readline(MAX_LINE_CHARS), "")
-            origin = "standard input" if file == "-" else file
-            show(judge_text(classifier, lines, origin, read_damage(receiver) if receiver else None))
+        origin = "standard input" if file == "-" else file
+        damage = read_damage(receiver) if receiver else None
+        with click.open_file(file, "rb") as saved:
+            show(judge_text(classifier, lines_of(saved), origin, damage))
 
 
 def _print_json(flows: Iterable[Explained]) -> None:

@@ -1,5 +1,6 @@
 """Reading saved `ss -ti` text, in any of its layouts, into each flow's last snapshots."""
 
+import io
 import ipaddress
 import re
 import socket
@@ -7,6 +8,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
+from typing import IO
 
 import numpy as np
 
@@ -68,6 +70,12 @@ class _Trail:
         if len(self.kept) > 1 and time - self.kept[-2][0] < _MIN_STEP_S:
             self.kept.pop()
         self.kept.append((time + step, sighting))
+
+
+def lines_of(file: IO[bytes]) -> Iterator[str]:
+    """A line over the limit comes in pieces, so that it is refused before it fills the memory."""
+    text = io.TextIOWrapper(file, "utf-8-sig", "replace")
+    return iter(lambda: text.readline(MAX_LINE_CHARS), "")
 
 
 def read_flows(lines: Iterable[str], origin: str) -> list[SavedFlow]:

@@ -12,7 +12,7 @@ from htl_agent.features.flow_activity import activity_of
 from htl_agent.models.diagnosis.decision import MIN_SEGMENTS, judgeable, possible
 from htl_agent.models.diagnosis.oneshot import last_seconds
 from htl_agent.rows import Floats
-from htl_agent.sources.tcp.ss_text import MAX_LINE_CHARS, read_flows
+from htl_agent.sources.tcp.ss_text import lines_of, read_flows
 from htl_agent.tcp_stats import WINDOW_SNAPSHOTS, stack_windows
 from htl_trainer.datasets.captures import Capture, read_captures
 from htl_trainer.diagnosis.adapting.anchors import LABELS
@@ -82,8 +82,8 @@ def _is_captures(path: Path) -> bool:
 def _text_flows(path: Path, label: str) -> Iterator[Flow]:
     if _is_captures(path):
         raise InputError(f"{path}: captures carry their own labels: give it without {label}=")
-    with path.open(encoding="utf-8-sig", errors="replace") as text:
-        for flow in read_flows(iter(lambda: text.readline(MAX_LINE_CHARS), ""), str(path)):
+    with path.open("rb") as saved:
+        for flow in read_flows(lines_of(saved), str(path)):
             yield Flow(label, path, f"{flow.local} to {flow.peer}", *last_seconds(flow))
 
 
