@@ -17,9 +17,6 @@ data:
   agent.toml: |
     listen = ":19847"
     web_config_file = "/etc/htl-agent-web/web.yml"
-
-    [host]
-    disable = ["interrupts"] # recent container runtimes blank /proc/interrupts
 ---
 apiVersion: apps/v1
 kind: DaemonSet

@@ -72,7 +72,7 @@ def _host(sampler: HostSampler, row: HostRow) -> Iterator[Finding]:
         if error:
             yield Finding(name, "fail", f"{error}; make it readable, or list it in host.disable")
     for name, reason in sampler.absent.items():
-        yield Finding(name, "note", f"this kernel does not have it: {reason}")
+        yield Finding(name, "note", f"not collected here: {reason}")
 
 
 def _sockets(config: Config) -> Finding:

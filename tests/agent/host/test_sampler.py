@@ -91,6 +91,16 @@ def test_a_facility_that_the_kernel_lacks_is_no_failure(host):
     assert "tcp6sck" in host.poll().present()  # the module was loaded later
 
 
+def test_interrupts_that_a_container_runtime_blanks_are_no_failure(host):
+    blanked = host.save("proc", 1) / "interrupts"
+    blanked.unlink()
+    blanked.symlink_to(os.devnull)
+    host.sampler.sample(1, 1)
+    assert "intr/s" not in host.sampler.sample(2, 2).names
+    assert list(host.sampler.absent) == ["interrupts"]
+    assert not any(host.sampler.status.values())
+
+
 def test_a_step_of_the_wall_clock_changes_only_the_timestamp(host):
     host.poll(wall=50_000)
     before, after = host.poll(wall=50_001), host.poll(wall=50_002 - 3600)

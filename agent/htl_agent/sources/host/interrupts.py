@@ -1,5 +1,6 @@
 """Interrupts, in all and on each CPU: `sar -I SUM -P ALL`."""
 
+import errno
 import re
 from math import nan
 
@@ -33,12 +34,16 @@ def parse_interrupts(text: bytes) -> dict[int, int]:
 
 
 class Interrupts(Collector[dict[int, int]]):
+    optional = True
+
     def __init__(self, per_cpu: bool) -> None:
         self._per_cpu = per_cpu
         self._lay_out([])
 
     def read(self, proc: ProcFiles) -> dict[int, int]:
-        return parse_interrupts(proc.read("interrupts"))
+        if not (text := proc.read("interrupts")):
+            raise OSError(errno.EOPNOTSUPP, "empty, as container runtimes make it")
+        return parse_interrupts(text)
 
     def compute(self, old: dict[int, int] | None, new: dict[int, int], seconds: float) -> Numbers:
         old = old or {}

@@ -24,7 +24,7 @@ from htl_agent.sources.host.protocols import Ipv6, Protocols, Sockets
 from htl_agent.sources.host.settings import HostSettings
 from htl_agent.sources.host.softnet import Softnet
 
-# A facility was left out of the kernel's build, or switched off at boot.
+# A facility was left out of the kernel's build, switched off at boot, or hidden by a container.
 _NO_FACILITY = (errno.ENOENT, errno.EOPNOTSUPP)
 
 
