@@ -1,3 +1,4 @@
+import json
 import os
 import pwd
 import subprocess
@@ -13,7 +14,7 @@ from htl_agent.sources.tcp.owners import Owners, workload_name
 from htl_trainer.lab.path import NetworkPath
 from htl_trainer.lab.traffic import Transfer
 from tests.support.agent import RunningAgent
-from tests.support.programs import BIN, wait_for
+from tests.support.programs import BIN, run, wait_for
 
 
 def test_a_sockets_user_cgroup_and_process(connections, tmp_path):
@@ -49,9 +50,14 @@ def test_the_census_admits_when_processes_are_hidden(tmp_path):
     assert other_namespaces(tmp_path) is None
 
 
+def contained(flows):
+    """The host's own flows may have the same port."""
+    return [flow for flow in flows if flow.get("container")]
+
+
 @pytest.mark.root
 @pytest.mark.needs("ip", "unshare")
-def test_the_helper_shows_a_containers_flows_to_the_agent(tmp_path):
+def test_the_helper_shows_a_containers_flows_to_the_agent_and_to_diagnose(tmp_path):
     """The helper gets a process list of its own, so it enters only the namespace made here."""
     with NetworkPath("direct") as path, Transfer(path, app="paced") as transfer:
         with path.sender.entered():
@@ -71,10 +77,15 @@ os.execv("{BIN}/htl-agent", ["htl-agent", "namespaces", "--socket", "{tmp_path}/
                 wait_for((tmp_path / "helper").is_socket, "the helper")
                 assert number in visible_namespaces()
                 with RunningAgent(tmp_path / "agent", config) as agent:
-                    flow = wait_for(lambda: agent.status()["flows"], "the container's flow")[0]
+                    flow = wait_for(
+                        lambda: contained(agent.status()["flows"]), "the container's flow"
+                    )[0]
+                options = "--config", agent.config_path, "--seconds", 0, "--json"
+                listed = run("htl-agent", "diagnose", *options).stdout.splitlines()
             finally:
                 helper.kill()
                 os.close(inside)
     assert flow["local"].endswith(f":{transfer.port}")
-    assert flow["container"]
+    (diagnosed,) = contained(map(json.loads, listed))
+    assert (diagnosed["local"], diagnosed["container"]) == (flow["local"], flow["container"])
     assert (tmp_path / "helper").stat().st_mode & 0o007 == 0

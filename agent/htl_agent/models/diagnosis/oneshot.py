@@ -11,12 +11,13 @@ from htl_agent.models.diagnosis.corruption import Damage, as_corrupt, corruption
 from htl_agent.models.diagnosis.decision import MIN_SEGMENTS
 from htl_agent.models.diagnosis.evidence import Explained, explain
 from htl_agent.rows import Floats
+from htl_agent.sources.namespaces.client import Channel, dump_through, fetch_channels
 from htl_agent.sources.tcp.filter import SocketFilter
 from htl_agent.sources.tcp.netlink import SocketDumper
-from htl_agent.sources.tcp.sockets import address_of, endpoints
+from htl_agent.sources.tcp.sockets import address_of, endpoints, joined
 from htl_agent.sources.tcp.ss_clock import EARLIEST_EPOCH
 from htl_agent.sources.tcp.ss_text import SavedFlow, read_flows
-from htl_agent.sources.tcp.tracker import FlowTracker
+from htl_agent.sources.tcp.tracker import Flows, FlowTracker
 from htl_agent.tcp_stats import WRAP, Stat, stack_windows
 
 _HORIZON_SECONDS = 10
@@ -66,14 +67,25 @@ def last_seconds(flow: SavedFlow) -> tuple[Floats, Floats]:
 
 
 def judge_live(classifier: Classifier, sockets: SocketFilter, seconds: int) -> Iterator[Explained]:
+    channels = fetch_channels(sockets.settings.namespaces_socket)
+    try:
+        flows = _watch(sockets, channels, seconds)
+    except OSError as error:
+        raise InputError(f"cannot list sockets: sock_diag: {error.strerror}") from error
+    finally:
+        for channel in channels:
+            channel.kernel.close()
+    containers = {channel.number: channel.name for channel in channels}
+    verdicts = classifier.judge(flows.windows)
+    for index, ends in enumerate(flows.ends):
+        yield explain(verdicts, index, *endpoints(ends), containers.get(int(ends["namespace"])))
+
+
+def _watch(sockets: SocketFilter, channels: list[Channel], seconds: int) -> Flows:
     dumper, tracker = SocketDumper(), FlowTracker(keep_idle=True)
     started = time.monotonic()
     for second in range(seconds + 1):
         time.sleep(max(0, started + second - time.monotonic()))
-        try:
-            flows = tracker.update(sockets.apply(dumper.dump()), time.monotonic())
-        except OSError as error:
-            raise InputError(f"cannot list sockets: sock_diag: {error.strerror}") from error
-    verdicts = classifier.judge(flows.windows)
-    for index, ends in enumerate(flows.ends):
-        yield explain(verdicts, index, *endpoints(ends))
+        seen = joined([dumper.dump(), *dump_through(channels, dumper)])
+        flows = tracker.update(sockets.apply(seen), time.monotonic())
+    return flows

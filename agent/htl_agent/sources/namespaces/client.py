@@ -36,6 +36,18 @@ def fetch_channels(path: Path) -> list[Channel]:
     return channels
 
 
+def dump_through(channels: list[Channel], dumper: SocketDumper) -> list[Sockets]:
+    dumps = []
+    for channel in channels:
+        with suppress(OSError):  # one namespace must not hide the others
+            sockets = dumper.dump(channel.kernel)
+            sockets.ends["namespace"] = channel.number
+            # Older kernels count cookies in each namespace from one.
+            sockets.ends["cookie"] ^= np.uint64(channel.number) << np.uint64(32)
+            dumps.append(sockets)
+    return dumps
+
+
 class OtherNamespaces:
     """A channel keeps its namespace alive, so each refresh replaces them all."""
 
@@ -47,15 +59,7 @@ class OtherNamespaces:
 
     def dump(self, dumper: SocketDumper, helper: Path, monotonic: float) -> list[Sockets]:
         self._refresh(helper, monotonic)
-        dumps = []
-        for channel in self._channels:
-            with suppress(OSError):  # the next refresh replaces it
-                sockets = dumper.dump(channel.kernel)
-                sockets.ends["namespace"] = channel.number
-                # Older kernels count cookies in each namespace from one.
-                sockets.ends["cookie"] ^= np.uint64(channel.number) << np.uint64(32)
-                dumps.append(sockets)
-        return dumps
+        return dump_through(self._channels, dumper)
 
     def _refresh(self, helper: Path, monotonic: float) -> None:
         if self._coming and self._coming.done():
