@@ -10,7 +10,7 @@ from htl_agent.models.diagnosis.evidence import Explained, explain
 from htl_agent.models.diagnosis.networks import NO_NETWORKS, NetworkReview
 from htl_agent.sources.tcp.peers import network_name, peer_keys
 from htl_agent.sources.tcp.sockets import ENDS, Ends, endpoints
-from htl_agent.verdicts import FAULTS, Diagnosis, Measure, Verdicts
+from htl_agent.verdicts import FAULTS, Diagnosis, Limit, Measure, Verdicts
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,7 +23,7 @@ class PeerNetwork:
 @dataclass(frozen=True, slots=True)
 class FlowReport:
     established: int
-    ends: Ends  # of the flows that sent within their window; the rest are `unknown`
+    ends: Ends  # of the flows that sent within their window or wait to; the rest are `unknown`
     verdicts: Verdicts
     networks: NetworkReview = NO_NETWORKS
     containers: Mapping[int, str] = field(default_factory=dict)  # by network namespace
@@ -50,8 +50,10 @@ class FlowReport:
         ]
 
     def by_urgency(self) -> NDArray[np.intp]:
-        """Faults first, then the other verdicts; within each, those that sent most."""
-        rank = np.minimum(self.verdicts.diagnosis, FAULTS[0])
+        """Faults, flows that their receiver stalls, then the rest; each by segments sent."""
+        codes = self.verdicts.diagnosis
+        stalled = (codes == Diagnosis.unknown) & (self.verdicts.limit == Limit.receiver_window)
+        rank = np.select([codes > Diagnosis.normal, stalled], [3, 2], codes == Diagnosis.normal)
         return np.lexsort((-self.verdicts.measures[:, Measure.segments], -rank))
 
     def worst_networks(self, limit: int) -> list[PeerNetwork]:

@@ -23,7 +23,7 @@ class Flows:
 
 
 class FlowTracker:
-    """Keeps one snapshot of every socket and a window of those that sent within it.
+    """Keeps one snapshot of every socket and a window of those that sent within it or wait to.
 
     Each poll builds its state from the sockets present, so a closed one leaves nothing behind.
     """
@@ -65,7 +65,8 @@ class FlowTracker:
         ages = np.minimum(self._ages[before] + 1, WINDOW_SNAPSHOTS)
         sent = sockets.stats[:, Stat.data_segs_out][order] - self._baseline[before]
         # Negative after a wrap, and NaN for a socket that is new.
-        sending = np.flatnonzero((np.abs(sent) > 0) | self._keep_idle)
+        waiting = (sockets.stats[:, Stat.notsent] > 0)[order]  # as behind a closed window
+        sending = np.flatnonzero((np.abs(sent) > 0) | waiting | self._keep_idle)
 
         before = before[sending]
         slots = self._slots[before]
