@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _KAFKA_STOP_SECONDS = 0.5
+_LAST_WRITE_SECONDS = 0.2
 _FIXED_UNTIL_RESTART = ("state_dir", "hostname")
 
 
@@ -55,6 +56,7 @@ class Agent:
             self._host = HostSampler(config.host)
             self._replace_kafka(self._new_kafka(config))
             opened.callback(self._replace_kafka, None)
+            opened.callback(self._end_faults)
             opened.callback(self._stop_services)
             self._configure_services(config)
             self.poll()
@@ -67,17 +69,14 @@ class Agent:
         row = self._host.sample(started, wall)
         predictions = self._models.score(row, self._service_names) if row else []
         records: list[Appendable] = [row, *predictions] if row else []
-        of_flows, tcp_errors = self._tcp.poll(row, started, wall)
-        records += of_flows
+        tcp = self._tcp.poll(row, started, wall)
+        records += tcp.records
         self._journal.append(records)
 
         services, fleet = self._services.after_poll(row) if self._services else ServicesStatus()
         predictions += [service.prediction for service in services if service.prediction]
 
-        skipped = {}
-        if self.config.tcp.enabled and not tcp_errors and "tcp" in self._collectors:
-            skipped = {"tcp": self._collectors["tcp"]}
-        self._collectors = after_poll(self._collectors, self._host.status | tcp_errors) | skipped
+        self._collectors = after_poll(self._collectors, self._host.status | tcp.errors, tcp.skipped)
         self.status = Status(
             hostname=self.config.hostname,
             polled_at=wall,
@@ -122,6 +121,11 @@ class Agent:
         self._tcp.reconfigure(config, classifier)
         self._journal.settings = config.journal
         self.config = config
+
+    def _end_faults(self) -> None:
+        if records := self._tcp.last_records(time.time()):
+            self._journal.append(records)
+            self._journal.flush(_LAST_WRITE_SECONDS)  # in time for Kafka's last batch
 
     def _configure_services(self, config: Config) -> None:
         if config.services:

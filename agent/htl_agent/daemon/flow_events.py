@@ -11,6 +11,7 @@ from htl_agent.sinks.flow_report import FlowReport
 from htl_agent.verdicts import Diagnosis, Measure
 
 REMINDER_SECONDS = 60
+_GONE = "the flow closed or stopped sending"
 
 
 @dataclass(slots=True)
@@ -53,7 +54,11 @@ class FlowEvents:
                     fault = _Fault(code, flow, monotonic)
             if fault and code > Diagnosis.normal:
                 self._faults[cookie] = fault
-        return records + [_vanished(wall, fault.told) for fault in earlier.values()]
+        return records + [_vanished(wall, fault.told, _GONE) for fault in earlier.values()]
+
+    def end_all(self, wall: float, reason: str) -> list[FlowRecord]:
+        ended, self._faults = self._faults, {}
+        return [_vanished(wall, fault.told, reason) for fault in ended.values()]
 
     def _was_faulty(self, cookies: NDArray[np.uint64]) -> NDArray[np.bool_]:
         return np.isin(cookies, np.fromiter(self._faults, np.uint64))
@@ -91,15 +96,13 @@ def _record(
     )
 
 
-def _vanished(time: float, last: Explained) -> FlowRecord:
+def _vanished(time: float, last: Explained, reason: str) -> FlowRecord:
     gone = Explained(
         last.local,
         last.peer,
         "unknown",
         0.0,
         "unknown",
-        "the flow closed or stopped sending",
-        {},
-        last.container,
+        reason, {}, last.container
     )
     return _record(time, "end", gone, last.diagnosis, [])

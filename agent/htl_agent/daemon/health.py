@@ -1,7 +1,7 @@
 """Counting each collector's polls, and logging only when its state changes."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from htl_agent.sinks.status import CollectorHealth
 
@@ -10,8 +10,9 @@ _NEW = CollectorHealth()
 
 
 def after_poll(
-    before: Mapping[str, CollectorHealth], errors: Mapping[str, str | None]
+    before: Mapping[str, CollectorHealth], errors: Mapping[str, str | None], skipped: Collection[str]
 ) -> dict[str, CollectorHealth]:
+    """A collector that is neither polled nor skipped is switched off, and is forgotten."""
     after = {}
     for name, error in errors.items():
         old = before.get(name, _NEW)
@@ -20,4 +21,4 @@ def after_poll(
             log.warning("the %s collector is down: %s", name, error)
         elif old.error and not error:
             log.info("the %s collector works again", name)
-    return after
+    return after | {name: before[name] for name in skipped if name in before}

@@ -15,11 +15,8 @@ class NetworkEvents:
         self, faults: list[NetworkFault], monotonic: float, wall: float
     ) -> list[NetworkRecord]:
         now = {(fault.network, fault.diagnosis): fault for fault in faults}
-        records = []
-        for key in self._told.keys() - now.keys():
-            ended, _ = self._told.pop(key)
-            ended = msgspec.structs.replace(ended, evidence="the fault no longer shows")
-            records.append(NetworkRecord(wall, "end", **msgspec.structs.asdict(ended)))
+        gone = self._told.keys() - now.keys()
+        records = [self._end(key, wall, "the fault no longer shows") for key in gone]
         for key, fault in now.items():
             told, told_at = self._told.get(key, (None, 0))
             if not told or told.scope != fault.scope or monotonic - told_at >= REMINDER_SECONDS:
@@ -27,3 +24,10 @@ class NetworkEvents:
                 fields = msgspec.structs.asdict(fault)
                 records.append(NetworkRecord(wall, "ongoing" if told else "start", **fields))
         return records
+
+    def end_all(self, wall: float, reason: str) -> list[NetworkRecord]:
+        return [self._end(key, wall, reason) for key in list(self._told)]
+
+    def _end(self, key: tuple[str, str], wall: float, reason: str) -> NetworkRecord:
+        ended = msgspec.structs.replace(self._told.pop(key)[0], evidence=reason)
+        return NetworkRecord(wall, "end", **msgspec.structs.asdict(ended))

@@ -1,6 +1,7 @@
 """The agent's work on flows: when to poll them, their records, and what goes unseen."""
 
 import time
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,6 +20,13 @@ from htl_agent.sources.namespaces.census import other_namespaces
 from htl_agent.sources.tcp.filter import SocketFilter
 
 _CENSUS_SECONDS = 60
+_UNWATCHED = "the agent stopped watching, and the fault may go on"
+
+
+class TcpPoll(NamedTuple):
+    records: list[Appendable]
+    errors: dict[str, str | None]  # of the collector, if it ran
+    skipped: list[str]  # the collector, if the budget kept it from running
 
 
 class Tcp:
@@ -43,25 +51,29 @@ class Tcp:
     def close(self) -> None:
         self._watch.close()
 
-    def poll(
-        self, row: HostRow | None, monotonic: float, wall: float
-    ) -> tuple[list[Appendable], dict[str, str | None]]:
-        """The records, and the collector's error or None if it ran."""
+    def last_records(self, wall: float) -> list[Appendable]:
+        """An end for each open fault, since the next agent will not know of them."""
+        return [*self._unwatched(wall), *self.two_ends.end_all(wall, _UNWATCHED)]
+
+    def poll(self, row: HostRow | None, monotonic: float, wall: float) -> TcpPoll:
         records: list[Appendable] = [*self.two_ends.records(monotonic, wall)]
         errors: dict[str, str | None] = {}
+        skipped = []
         if not self._config.tcp.enabled:
             self._report = None
-            records += self._events(FlowReport.empty(), monotonic, wall)
+            records += self._unwatched(wall)
         elif self._budget.is_due():
             errors["tcp"] = self._poll_flows(monotonic)
             if self._report:  # a failed poll says nothing about whether a fault ended
                 records += self._events(self._report, monotonic, wall)
+        else:
+            skipped.append("tcp")
         if row and self._report:
             own = self._report.local_addresses
             records += self._damage.records(row, self._config.poll_seconds, own)
         if monotonic - self._census_at >= _CENSUS_SECONDS:
             self._census_at, self._namespaces = monotonic, other_namespaces()
-        return records, errors
+        return TcpPoll(records, errors, skipped)
 
     def _poll_flows(self, monotonic: float) -> str | None:
         self._model.refresh()
@@ -82,6 +94,12 @@ class Tcp:
         return [
             *self._flow_events.records(report, monotonic, wall, every_verdict=every),
             *self._network_events.records(report.networks.faults, monotonic, wall),
+        ]
+
+    def _unwatched(self, wall: float) -> list[Appendable]:
+        return [
+            *self._flow_events.end_all(wall, _UNWATCHED),
+            *self._network_events.end_all(wall, _UNWATCHED),
         ]
 
     def status(self) -> TcpStatus:

@@ -104,12 +104,11 @@ class TwoEnds:
                 self._corrupt[key] = _Corrupt(corrupt, monotonic + _KEEP_SECONDS)
             elif key in self._corrupt:
                 records.append(self._end(key, flow))
-        for key in [key for key, it in self._corrupt.items() if it.until < monotonic]:
-            silent = FlowRecord(
-                wall, "end", *key[1:], "unknown", 0, "unknown", "its sender is silent", None, {}
-            )
-            records.append(self._end(key, silent))
-        return records
+        silent = [key for key, it in self._corrupt.items() if it.until < monotonic]
+        return records + [self._give_up(key, wall, "its sender is silent") for key in silent]
+
+    def end_all(self, wall: float, reason: str) -> list[FlowRecord]:
+        return [self._give_up(key, wall, reason) for key in list(self._corrupt)]
 
     def _take_in(self, monotonic: float, wall: float) -> None:
         while self._arrived:
@@ -146,6 +145,10 @@ class TwoEnds:
                     as_corrupt(flow, words), sender=sender, receiver=host
                 )
         return None
+
+    def _give_up(self, key: _Flow, wall: float, reason: str) -> FlowRecord:
+        unknown = FlowRecord(wall, "end", *key[1:], "unknown", 0, "unknown", reason, None, {})
+        return self._end(key, unknown)
 
     def _end(self, key: _Flow, now: FlowRecord) -> FlowRecord:
         told = self._corrupt.pop(key).told

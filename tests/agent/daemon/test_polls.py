@@ -1,26 +1,37 @@
 """The agent in this process, one poll at a time."""
 
 import errno
+import json
+import socket
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 
+import msgspec
 import pytest
 
 from htl_agent.config import Config
 from htl_agent.daemon.agent import Agent
+from htl_agent.daemon.budget import Budget
+from htl_agent.daemon.flows import FlowWatch
 from htl_agent.daemon.loop import next_poll
+from htl_agent.models.diagnosis.networks import NO_NETWORKS, NetworkFault, NetworkReview
 from htl_agent.records import PredictionRecord
+from htl_agent.sinks.journal.outbox import Outbox
 from htl_agent.sinks.prometheus import exposition
 from htl_agent.sinks.web.problems import notes, problems
+from htl_agent.sources.tcp.filter import TcpSettings
 from htl_agent.sources.tcp.netlink import SocketDumper
-from htl_agent.verdicts import Diagnosis
+from htl_agent.verdicts import Diagnosis, Limit
 from tests.support.agent import metric
 from tests.support.flows import report_of
+from tests.support.journals import PatientJournal, drain, opened
+from tests.support.programs import wait_for
 
 
 @pytest.fixture
-def agent(tmp_path):
+def agent(tmp_path, monkeypatch):
+    monkeypatch.setattr("htl_agent.daemon.agent.Journal", PatientJournal)
     with closing(Agent(Config(listen="127.0.0.1:0", state_dir=tmp_path))) as running:
         yield running
 
@@ -80,6 +91,60 @@ def test_without_sock_diag_the_host_counters_go_on(agent, monkeypatch):
     assert "htl_tcp_flows" not in text
     agent.poll()
     assert metric(scrape(agent), "htl_collector_success", collector="tcp") == 1
+
+
+def test_a_poll_that_the_budget_skips_keeps_the_collectors_health(agent, monkeypatch):
+    before = agent.status.collectors
+    monkeypatch.setattr(Budget, "is_due", lambda _: False)
+    agent.poll()
+    assert agent.status.collectors["tcp"] == before["tcp"]
+    assert agent.status.collectors["cpu"].polls == before["cpu"].polls + 1
+
+
+def test_a_flow_behind_a_closed_window_is_listed(agent):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        address = server.getsockname()
+        agent.reconfigure(msgspec.structs.replace(agent.config, tcp=TcpSettings(ports=address[1:])))
+        with socket.create_connection(address) as client, server.accept()[0]:
+            client.setblocking(False)
+            with suppress(BlockingIOError):
+                while True:
+                    client.send(bytes(1 << 20))
+
+            def stalled():
+                agent.poll()
+                report = agent.status.tcp.flows
+                return [
+                    flow.peer
+                    for flow in report.explained(report.by_urgency())
+                    if (flow.limited_by, flow.measures["segments"]) == ("receiver_window", 0)
+                ]
+
+            assert wait_for(stalled, "the stalled flow") == [f"127.0.0.1:{address[1]}"]
+
+
+def test_a_stalled_flow_comes_after_faults_and_before_healthy_ones():
+    report = report_of({1: "unknown", 2: "normal", 3: "unknown", 4: "loss"})
+    report.verdicts.limit[1:3] = Limit.receiver_window
+    assert report.by_urgency().tolist() == [3, 2, 1, 0]
+
+
+@pytest.mark.parametrize("is_switched_off", [False, True])
+def test_open_faults_end_when_the_agent_stops_watching(agent, monkeypatch, is_switched_off):
+    fault = NetworkFault("198.51.100.0/24", "loss", "network", None, "2 of 2 flows show loss")
+    report = replace(report_of({1: "loss"}), networks=NetworkReview(NO_NETWORKS.counts, [fault]))
+    monkeypatch.setattr(FlowWatch, "poll", lambda *_: report)
+    agent.poll()
+    if is_switched_off:
+        agent.reconfigure(msgspec.structs.replace(agent.config, tcp=TcpSettings(enabled=False)))
+        agent.poll()
+    agent.close()
+    with opened(agent.config.state_dir) as journal:
+        records = [json.loads(value) for value in drain(Outbox(journal))]
+    for kind in "flow", "network":
+        start, end = (record for record in records if record["kind"] == kind)
+        assert (start["event"], end["event"]) == ("start", "end")
+        assert "the agent stopped watching" in end["evidence"]
 
 
 def test_a_step_of_the_wall_clock_changes_only_timestamps(agent, monkeypatch):

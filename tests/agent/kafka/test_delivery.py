@@ -76,6 +76,15 @@ def test_a_restart_carries_on_where_it_stopped(tmp_path):
         assert [record["time"] for record in broker.records()] == list(range(6))
 
 
+def test_a_stop_sends_what_was_written_just_before_it(broker, journal):
+    with running(broker.settings(), journal) as sink:
+        wait_for(lambda: sink.health().connected, "a connection")
+        wake, journal.grown.set = journal.grown.set, lambda: None  # only the stop wakes the sink
+        journal.write([flow(0)])
+        journal.grown.set = wake
+    assert times(broker.records()) == [0]
+
+
 def test_nothing_is_imported_or_started_without_brokers(tmp_path):
     script = """
 import pathlib, sys, threading

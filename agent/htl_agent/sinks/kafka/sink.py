@@ -1,6 +1,7 @@
 """The thread that moves the journal's cursor as Kafka acknowledges records."""
 
 import logging
+import math
 import random
 import threading
 import time
@@ -46,6 +47,7 @@ class KafkaSink:
         self._pause = _RETRY_SECONDS[0]
         self._suspects = 0  # this many records go one at a time
         self._quiet_until = 0.0
+        self._sends_until = math.inf  # after that, a successor may have the cursor
         self._owes_all_clear = False
         self._renewing = threading.Event()
         self._stopping = threading.Event()
@@ -57,11 +59,13 @@ class KafkaSink:
             self._thread.start()
 
     def stop(self, timeout: float = 0.5) -> None:
-        """Wait at most this long for answers. What stays unanswered is sent again next time."""
+        """Wait at most this long for one last batch. What stays unanswered is sent next time."""
+        timeout = timeout if self._connected else 0
+        self._sends_until = time.monotonic() + timeout
         self._stopping.set()
         self._journal.grown.set()
         if self._thread.is_alive():
-            self._thread.join(timeout if self._connected else 0)
+            self._thread.join(timeout)
 
     def reconnect(self) -> None:
         """Log in afresh, with the certificate and password files as they are now."""
@@ -93,14 +97,16 @@ class KafkaSink:
         self._connected = False
 
     def _follow(self, connection: "Connection") -> None:
-        while not (self._stopping.is_set() or self._renewing.is_set()):
-            started = time.thread_time()
+        while not self._renewing.is_set() and time.monotonic() < self._sends_until:
+            started, is_last = time.thread_time(), self._stopping.is_set()
             if messages := self._outbox.peek():
                 self._deliver(connection, messages[:1] if self._suspects else messages)
+            if is_last:
+                return
             if messages and self._outbox.backlog():
                 # A replay shares the interpreter with the polls, so it rests more than it works.
                 self._stopping.wait(3 * (time.thread_time() - started))
-            else:
+            elif not self._stopping.is_set():
                 self._journal.grown.wait(5)
                 self._journal.grown.clear()
 
