@@ -15,8 +15,8 @@ from typing import Self
 from pyroute2 import IPRoute, NetlinkError
 
 from htl_agent.errors import InputError
+from htl_agent.sources.namespaces.helper import CLONE_NEWNET, enter
 
-_CLONE_NEWNET = 0x40000000
 _OWN = "/proc/thread-self/ns/net"
 _LOOPBACK_INDEX = 1
 # A fault would hit neighbour discovery too. Without it, a frame goes to its sender's own address.
@@ -27,11 +27,11 @@ _COUNTER_FILES = ("snmp", "netstat")
 _NOT_COUNTERS = ("RtoAlgorithm", "RtoMin", "RtoMax", "MaxConn", "CurrEstab")
 _SIOCETHTOOL = 0x8946
 _ETHTOOL_STSO, _ETHTOOL_SGSO = 0x1F, 0x24  # linux/ethtool.h
-_libc = ctypes.CDLL(None, use_errno=True)  # os.setns and os.unshare need Python 3.12
 
 
-def _check(status: int) -> None:
-    if status != 0:
+def _unshare() -> None:
+    """Move this thread to a new network namespace. os.unshare needs Python 3.12."""
+    if ctypes.CDLL(None, use_errno=True).unshare(CLONE_NEWNET):
         reason = os.strerror(ctypes.get_errno())
         raise InputError(f"cannot use a network namespace (this takes root): {reason}")
 
@@ -43,14 +43,14 @@ def _returning() -> Iterator[None]:
         yield
     finally:
         if not os.path.samestat(os.fstat(home), Path(_OWN).stat()):
-            _check(_libc.setns(home, _CLONE_NEWNET))
+            enter(home)
         os.close(home)
 
 
 class Namespace:
     def __init__(self) -> None:
         with _returning():
-            _check(_libc.unshare(_CLONE_NEWNET))
+            _unshare()
             self._descriptor = os.open(_OWN, os.O_RDONLY)
         with self.netlink() as netlink:
             netlink.link("set", index=_LOOPBACK_INDEX, state="up")
@@ -65,7 +65,7 @@ class Namespace:
     def entered(self) -> Iterator[None]:
         """Sockets and processes that this thread makes meanwhile belong to the namespace."""
         with _returning():
-            _check(_libc.setns(self._descriptor, _CLONE_NEWNET))
+            enter(self._descriptor)
             yield
 
     @contextmanager
