@@ -159,6 +159,16 @@ def test_snapshots_without_times_are_a_second_apart_and_only_the_last_are_kept()
     assert np.diff(flow.times).tolist() == [1] * 7
 
 
+def test_one_date_above_many_snapshots_does_not_make_them_one():
+    snapshots = "".join(snapshot(sent) for sent in range(1, 9))
+    assert_same(f"Thu Dec 31 21:00:07 UTC 2026\n{snapshots}", snapshots)
+
+
+def test_another_commands_counter_is_no_time():
+    text = "".join(f"rx_bytes: {5_000_000_000 + 900 * n}\n{snapshot(n)}" for n in (1, 2))
+    assert np.diff(read(text)[0].times).tolist() == [1]
+
+
 def test_fast_snapshots_are_thinned_and_end_with_the_last():
     (flow,) = read("".join(f"{1.7e9 + n / 10:.1f}\n{snapshot(n + 1)}" for n in range(200)))
     assert flow.stats[-1, Stat.segs_out] == 200

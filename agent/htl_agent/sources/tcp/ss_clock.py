@@ -4,7 +4,10 @@ import re
 from datetime import datetime
 from email.utils import parsedate
 
-_EPOCH = re.compile(r"(?<![\d.:])(\d{10})(?:[.,](\d+)|(\d{3}|\d{6}|\d{9}))?(?![\d:])")
+# From 2014 to 2039: other numbers of this length are some other command's counters.
+_EPOCH = re.compile(
+    r"(?<![\d.:])((?:1[4-9]|2[01])\d{8})(?:[.,](\d+)|(\d{3}|\d{6}|\d{9}))?(?![\d:])"
+)
 _TIME_OF_DAY = re.compile(
     r"(?<![\d:])(\d{1,2}):(\d\d):(\d\d(?:[.,]\d+)?)(?![\d:])(?:\s?([ap])\.?m\b)?", re.IGNORECASE
 )

@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import IO
+from typing import IO, NamedTuple
 
 import numpy as np
 
@@ -34,12 +34,17 @@ _FIELD = re.compile(r"[a-z]:\d|bps")
 _ORPHAN = "statistics without their socket's line, which must be whole and have no prefix"
 
 
+class Stamp(NamedTuple):
+    line: int
+    time: float
+
+
 @dataclass(slots=True)
 class Sighting:
     """One established socket in one snapshot."""
 
     line: int
-    time: float | None
+    stamp: Stamp | None  # the last before it
     local: str
     peer: str
     fields: str
@@ -61,12 +66,13 @@ class _Trail:
 
     def add(self, sighting: Sighting) -> None:
         if not self.kept:
-            self.kept.append((sighting.time or 0.0, sighting))
+            self.kept.append((sighting.stamp.time if sighting.stamp else 0.0, sighting))
             return
         time, previous = self.kept[-1]
-        step = 1.0  # also where the clock was set back
-        if sighting.time is not None and previous.time is not None:
-            step = sighting.time - previous.time if sighting.time >= previous.time else step
+        then, now = previous.stamp, sighting.stamp
+        step = 1.0  # also under one time line for them all, and where the clock was set back
+        if then and now and now != then and now.time >= then.time:
+            step = now.time - then.time
         if len(self.kept) > 1 and time - self.kept[-2][0] < _MIN_STEP_S:
             self.kept.pop()
         self.kept.append((time + step, sighting))
@@ -129,7 +135,7 @@ def parse_sighting(sighting: Sighting, origin: str) -> Floats:
 def sightings(lines: Iterable[str], origin: str) -> Iterator[Sighting]:
     """The established TCP sockets, in order. Titles, prompts and other sockets are skipped."""
     clock = Clock()
-    time: float | None = None
+    stamp: Stamp | None = None
     current: Sighting | None = None
     is_ss = in_socket = False
     widths = 0, 0  # of the last two lines of this socket
@@ -143,11 +149,11 @@ def sightings(lines: Iterable[str], origin: str) -> Iterator[Sighting]:
             is_ss = in_socket = True
             if current:
                 yield current
-            current = _established(match, number, time)
+            current = _established(match, number, stamp)
         elif _HEADER.search(line):
             is_ss, in_socket = True, False
-        elif (stamp := None if _FIELD.search(line) else clock.read(line)) is not None:
-            time = stamp
+        elif (time := None if _FIELD.search(line) else clock.read(line)) is not None:
+            stamp = Stamp(number, time)
         elif " cwnd:" in line and (" cwnd:" in current.fields if current else not in_socket):
             raise InputError(f"{origin}: line {number}: {_ORPHAN}")
         elif current and line and _continues(current.fields, line, 0 < widths[0] == widths[1]):
@@ -176,11 +182,11 @@ def _continues(fields: str, line: str, wrapped: bool) -> bool:
     return True
 
 
-def _established(match: re.Match[str], line: int, time: float | None) -> Sighting | None:
+def _established(match: re.Match[str], line: int, stamp: Stamp | None) -> Sighting | None:
     if match["netid"] not in (None, "tcp") or match["state"] not in (None, "ESTAB"):
         return None
     local, peer = _canonical(match["local"]), _canonical(match["peer"])
-    return Sighting(line, time, local, peer, match["rest"]) if local and peer else None
+    return Sighting(line, stamp, local, peer, match["rest"]) if local and peer else None
 
 
 @lru_cache(maxsize=1 << 16)
