@@ -40,9 +40,7 @@ class Config(Section, frozen=True):
     listen: str = DEFAULT_LISTEN
     web_config_file: Path | None = None
     state_dir: Path = field(default_factory=default_state_dir)
-    hostname: Annotated[str, Meta(pattern=r"\A[\w.-]{1,253}\Z")] = field(
-        default_factory=_first_hostname
-    )
+    hostname: str = field(default_factory=_first_hostname)
     poll_seconds: Annotated[float, Meta(ge=0.05, le=60)] = 1.0
     host: HostSettings = HostSettings()
     tcp: TcpSettings = TcpSettings()
@@ -57,6 +55,8 @@ class Config(Section, frozen=True):
             Address.parse(self.listen)
         except ValueError as error:
             raise ValueError(f"listen: {error}") from None
+        if self.hostname != _first_hostname() and not re.fullmatch(r"[\w.-]{1,253}", self.hostname):
+            raise ValueError("hostname: must be up to 253 letters, digits, '_', '-' and '.'")
         names = [service.name for service in self.services]
         for service in self.services:
             if service.name == DIAGNOSIS:
@@ -112,6 +112,8 @@ def _by_key(message: str) -> str:
         misplaced = [known for known in keys if known.rpartition(".")[2] == unknown[1].lower()]
         meant = misplaced or difflib.get_close_matches(key.lower(), keys, 1)
         return f"unknown key {key}" + (f"; did you mean {meant[0]}?" if meant else "")
+    if place == "services" and "got `object`" in cause:
+        cause = "write [[services]], with two pairs of brackets"
     cause = cause[0].lower() + cause[1:]
     return f"{place}: {cause}" if place else cause
 
