@@ -24,9 +24,9 @@ _FIRST_REPLY_TYPE = 16  # lower types are netlink's own: done, error
 _HEADER_WORDS = 22  # struct nlmsghdr, then struct inet_diag_msg
 
 # The word of the header that each word of ENDS comes from.
-_LOCAL, _PEER, _CGROUP, _NAMESPACE = 2, 6, 10, 14
+_LOCAL, _PEER, _CGROUP, _NAMESPACE, _FAMILY = 2, 6, 10, 14, 16
 _ENDS_FROM = [15, 16, *range(6, 14), 0, 0, 20, 21, 0, 5, 4, 0]
-_MAPPED = np.frombuffer(MAPPED_PREFIX, np.uint32)
+_MAPPED = np.frombuffer(MAPPED_PREFIX, np.uint32)[:, None]
 
 # Byte offsets in struct tcp_info, which has only ever grown at its end.
 _U32 = {
@@ -60,6 +60,7 @@ _U64 = {
 # The low word comes first, as on every machine that onnxruntime runs on.
 _LOW_WORDS = np.array([*_U32.values(), *_U64.values()]) // 4
 _LAST_WORDS = _LOW_WORDS + (np.arange(len(Stat)) >= len(_U32))
+_WORDS = np.append(_LOW_WORDS, _LAST_WORDS[len(_U32) :])
 _SENTINELS = {Stat.ssthresh: UNSET_SSTHRESH, Stat.minrtt: 2.0**32 - 1, Stat.pacing_rate: 2.0**64}
 
 
@@ -91,9 +92,8 @@ def _alike(words: Words) -> Iterator[tuple[Offsets, Words, _Layout]]:
         as_long = words[starts] == words[starts[0]]
         rows, starts = starts[as_long], starts[~as_long]
         table = _table(words, rows, width)
-        headers = table[:, layout.headers]
-        if (headers != headers[0]).any():
-            same = (headers == headers[0]).all(axis=1)
+        headers = table.T[layout.headers]
+        if not (same := (headers == headers[:, :1]).all(axis=0)).all():
             rows, table, starts = rows[same], table[same], np.union1d(starts, rows[~same])
         yield rows, table, layout
 
@@ -135,29 +135,26 @@ def _table(words: Words, starts: Offsets, width: int) -> Words:
 
 
 def _ends(table: Words, layout: _Layout) -> Ends:
-    columns = table.take(_ENDS_FROM, axis=1)
+    columns = table.T[_ENDS_FROM]
     cgroup = layout.payloads.get(_INET_DIAG_CGROUP_ID, ())
-    columns[:, _CGROUP : _CGROUP + 2] = (
-        table[:, cgroup[0] : cgroup[0] + 2] if len(cgroup) == 2 else 0
-    )
-    columns[:, _NAMESPACE] = 0
-    ends: Ends = columns.view(ENDS)[:, 0]
-    is_ipv4 = ends["family"] == socket.AF_INET
+    columns[_CGROUP : _CGROUP + 2] = table.T[cgroup[0] : cgroup[0] + 2] if len(cgroup) == 2 else 0
+    columns[_NAMESPACE] = 0
+    is_ipv4 = columns[_FAMILY] & 0xFF == socket.AF_INET
     for address in _LOCAL, _PEER:
-        np.copyto(columns[:, address + 3], columns[:, address], where=is_ipv4)
-        for word, prefix in enumerate(_MAPPED, address):
-            np.copyto(columns[:, word], prefix, where=is_ipv4)
+        np.copyto(columns[address + 3], columns[address], where=is_ipv4)
+        np.copyto(columns[address : address + 3], _MAPPED, where=is_ipv4)
+    ends: Ends = np.ascontiguousarray(columns.T).view(ENDS)[:, 0]
     return ends
 
 
 def _stats(table: Words, layout: _Layout) -> Floats:
+    """Each statistic lies together in memory, since most sockets are read for only one or two."""
     info = layout.payloads.get(INET_DIAG_INFO, range(0))
-    stats: Floats = table.take(info.start + _LOW_WORDS, axis=1, mode="clip").astype(np.float64)
-    stats[:, len(_U32) :] += (
-        table.take(info.start + _LAST_WORDS[len(_U32) :], axis=1, mode="clip") * WRAP
-    )
+    words = table.T[np.minimum(info.start + _WORDS, table.shape[1] - 1)]
+    stats: Floats = words[: len(Stat)].astype(np.float64)
+    stats[len(_U32) :] += words[len(Stat) :] * WRAP
     for stat, sentinel in _SENTINELS.items():
-        column = stats[:, stat]
+        column = stats[stat]
         column[column >= sentinel] = np.nan
-    stats[:, len(info) <= _LAST_WORDS] = np.nan  # an older kernel's is shorter
-    return stats
+    stats[len(info) <= _LAST_WORDS] = np.nan  # an older kernel's is shorter
+    return stats.T

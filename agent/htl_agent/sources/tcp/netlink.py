@@ -21,7 +21,7 @@ _NLMSG_ERROR, _NLMSG_DONE = 2, 3
 _REQUEST = struct.Struct("=IHHII BBBB 48x II")  # nlmsghdr, inet_diag_req
 _LAST_MESSAGE = struct.Struct("=IHH8xi")  # nlmsghdr, status
 _DATAGRAM_BYTES = 64 << 10  # the kernel fills 32 KB at most
-_BATCH_BYTES = 1 << 20  # decoded while still in the CPU's cache
+_BATCH_BYTES = 3 << 20  # smaller ones pay numpy more for its calls, larger ones miss the cache
 _TIMEOUT_S = 1
 
 
