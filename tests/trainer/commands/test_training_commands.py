@@ -56,7 +56,8 @@ def test_train_transfer_promote_and_predict(trainer):
     outcome = json.loads(result.stdout)
     assert outcome["mapping"]["mapped"]["kv2:ens5_rxpck/s"] == "kv1:eth0_rxpck/s"
     assert (list(outcome["sources"]), outcome["labels"]) == (["kv", "a"], 30)
-    assert outcome["unit"] == "ms"
+    assert outcome["unit"] is None  # though the source's is ms
+    assert "htl_predicted_value" in result.stderr
     assert "kv2:read" not in outcome["inputs"]
     assert f"{outcome['gain']:+.4f}" in Path("b-report.html").read_text()
     assert "kv2=kv1" in trainer("models show b").stdout

@@ -19,7 +19,6 @@ from htl_trainer.cli.model_options import FoundModel, find_model, registry_optio
 from htl_trainer.cli.outputs import check_output, files_read, report_options, report_path
 from htl_trainer.datasets.dataset import Dataset
 from htl_trainer.datasets.load import Inputs, load_dataset
-from htl_trainer.latency.source_unit import is_on_their_level, source_unit
 from htl_trainer.latency.types import MIN_LABELS, STRATEGIES, Options, Outcome, Strategy
 from htl_trainer.networks.architectures import ARCHITECTURES
 from htl_trainer.reports.story import Listing, Story, figure
@@ -151,7 +150,7 @@ def transfer(
     htl-trainer transfer --from reads.htl --features kv2=kv2.csv --features kv3=kv3.csv \\
         --labels new.csv --target read --unit ms --out reads2.htl
 
-    Without --unit, the same target keeps the source's unit while its labels are of like size.
+    Give --unit again: the source's says nothing of the new labels.
     """
     sources = {each: find_model(each, registry, attachments=True) for each in references}
     _learn(_Request(**options), sources, mapping)
@@ -163,31 +162,29 @@ def _learn(request: _Request, sources: dict[str, FoundModel], mapping: dict[str,
     check_output(out, "model", taken)
     beside = out.with_name(f"{out.name}.html")
     report = report_path(request.report, request.no_report, beside, [*taken, out])
-    files = [source.file for source in sources.values()]
-    dataset = _load(request, files)
-    outcome = _fit(request, dataset, files, mapping)
+    dataset = _load(request)
+    outcome = _fit(request, dataset, [source.file for source in sources.values()], mapping)
     write_model(out, outcome.model)
     tell(dataset.notes)
     _present(request, dataset, outcome, list(sources), report)
 
 
-def _load(request: _Request, sources: list[ModelFile]) -> Dataset:
-    unit = request.unit or source_unit(sources, request.target)
+def _load(request: _Request) -> Dataset:
     dataset = load_dataset(
         request.inputs,
         request.labels,
         request.target,
-        unit,
+        request.unit,
         ignore=request.ignore,
         min_labels=MIN_LABELS,
     )
     if request.unit:
         return dataset
-    if unit and is_on_their_level(sources, dataset):
-        return replace(dataset, notes=(*dataset.notes, f"the unit is the source's: {unit}"))
-    unlike = f" and the labels are far from the source's in {unit}" if unit else ""
-    note = f"no --unit was given{unlike}, so the agent will export htl_predicted_value, not seconds"
-    return replace(dataset, unit=None, notes=(*dataset.notes, note))
+    note = (
+        "no --unit was given, so the agent will export htl_predicted_value, "
+        "not htl_predicted_latency_seconds"
+    )
+    return replace(dataset, notes=(*dataset.notes, note))
 
 
 def _fit(
