@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 from htl_agent.errors import InputError
 from htl_agent.features.names import feature_key
+from htl_agent.sources.fleet.intake import MAX_FEATURES
 from htl_trainer.datasets import table as limits
 from htl_trainer.datasets.load import FeatureFile, Inputs, load_features
 from htl_trainer.datasets.numbers import parse_number
@@ -136,16 +137,29 @@ def test_missing_values_are_never_zero(read):
         ("row;a\n1;0,5\n2;1.25\n3;1.250\n", "line 4: 1.250 could"),
         ("row,file-nr,file.nr\n1,2,3\n", "name the same thing"),
         ("row,host,a\n1,x,1\n1,y,2\n2,x,1\n2,y,2\n", "several hosts"),
+        ("t,host,a\n1.1,x,1\n1.3,y,2\n2.1,x,1\n2.3,y,2\n", "several hosts"),
+        ("row,nic,a\n1,lo,1\n1,eth0,2\n2,lo,1\n2,eth0,2\n", r"each 'nic' \(eth0, lo\)"),
         ("row,note\n1,fine\n", "no column of numbers"),
         (CLEAN.encode("utf-16"), "not UTF-8"),
         (gzip.compress(CLEAN.encode())[:-12], "gzip data is damaged"),
-        (gzip.compress(b"x" * (5 << 20)), "longer than"),
+        (gzip.compress(b"x" * (17 << 20)), "longer than"),
     ],
     ids=lambda value: value[-24:] if isinstance(value, str) else "bytes",
 )
 def test_bad_files_are_refused_with_the_place_and_the_cause(read, content, cause):
     with pytest.raises(InputError, match=rf"file0\.csv.*{cause}"):
         read(content)
+
+
+def test_text_that_parts_no_series_is_just_left_out(read):
+    assert read("row,host,a\n1,old,1\n2,old,2\n3,new,3\n4,new,4\n").names == ("a",)
+    assert read("row,zone,id_text,a\n1,eu,p,1\n1,eu,q,2\n2,eu,r,3\n2,eu,s,4\n").names == ("a",)
+
+
+def test_the_widest_host_that_a_fleet_takes_is_read(read):
+    names = [f"veth{number}_rxpck/s" for number in range(MAX_FEATURES)]
+    table = read(f"row,{','.join(names)}\n1{',2' * len(names)}\n")
+    assert table.values.shape == (1, MAX_FEATURES)
 
 
 def test_a_file_over_the_limit_is_refused(read, monkeypatch):

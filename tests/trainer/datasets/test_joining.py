@@ -50,6 +50,16 @@ def test_hosts_line_up_within_the_tolerance_and_gaps_stay_missing(join):
         join(one, other, tolerance=0.1)
 
 
+def test_elapsed_seconds_join_though_one_side_has_them_whole(join):
+    whole, exact = "t,tps\n0,1\n1,2\n", "t,ms\n0.02,5\n1.01,6\n"
+    assert join(whole, labels=exact).labels.tolist() == [5, 6]
+    assert join(exact, whole).values.tolist() == [[5, 1], [6, 2]]
+
+
+def test_a_host_that_the_file_names_too_is_named_once(join):
+    assert join(("a", rows("a:tps,proc/s", (0, "1,2")))).names == ("a:tps", "a:proc/s")
+
+
 def test_one_host_s_files_may_be_consecutive_and_side_by_side(join):
     dataset = join(
         ("a", rows("X..memused", (2, 3), (3, 4))),

@@ -3,10 +3,12 @@
 import difflib
 import math
 import re
+import sys
 from array import array
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 
@@ -64,7 +66,7 @@ class _CsvReader:
         self._labels = labels
         self._names = [layout.header[column] for column in columns]
         self._skipped: Counter[str] = Counter()
-        self._text_counts: Counter[int] = Counter()
+        self._texts: dict[int, list[str]] = defaultdict(list)  # the cells that are no numbers
         self._first_text: dict[int, tuple[int, str]] = {}
         self._irregular: set[int] = set()  # columns that have needed more than float()
 
@@ -76,45 +78,51 @@ class _CsvReader:
         stored = array("d" if self._labels else "f")
         keys, lines = [], array("q")
         host = next((c for c, n in enumerate(layout.header) if n.lower() in _HOST_COLUMNS), None)
-        hosts = set()
+        hosts = []
         for line, cells in self._data_rows():
             keys.append(" ".join(cells[column].strip() for column in layout.key))
             lines.append(line)
             stored.fromlist(self._numbers(numbers, line, [cells[c] for c in self._columns]))
             if host is not None and not self._labels:
-                hosts.add(cells[host].strip())
+                hosts.append(sys.intern(cells[host].strip()))
             check_size(origin, len(keys), len(self._columns))
         if not keys:
             raise InputError(f"{origin}: no rows under the header on line {layout.header_line}")
-        if len(hosts) > 1 and len(set(keys)) * 1.5 < len(keys):
-            raise InputError(
-                f"{origin}: holds rows of several hosts ({some_of(sorted(hosts))}); "
-                "give each host's rows as --features HOST=FILE"
-            )
+        if not self._labels:
+            self._require_one_series(keys, hosts)
         key_name = " ".join(layout.header[column] for column in layout.key) or "row"
         spelling = replace(spelling, decimal=mark)
         times = parse_times(origin, keys, lines, spelling)
         values = np.frombuffer(stored, stored.typecode).reshape(len(keys), len(self._columns))
         values[np.isinf(values)] = np.nan
         kept = self._columns_to_keep(values)
-        notes = [f"{origin}: {what}: {count:,}" for what, count in self._skipped.items()]
-        if text := [self._names[index] for index in self._text_counts if index not in kept]:
-            notes.append(
-                f"{origin}: {counted(len(text), 'column')} of text left out: {some_of(text)}"
-            )
+        notes = [f"{what}: {count:,}" for what, count in self._skipped.items()]
+        if text := [self._names[index] for index in sorted(self._texts.keys() - kept)]:
+            notes.append(f"{counted(len(text), 'column')} of text left out: {some_of(text)}")
         if len(kept) < len(self._columns):
             values = values[:, kept]
         names = tuple(self._names[index] for index in kept)
-        return Table(
-            origin,
-            key_name,
-            keys,
-            times.seconds,
-            times.dated,
-            names,
-            values,
-            (*times.notes, *notes),
-        )
+        return Table.of(origin, key_name, times, names, values, notes)
+
+    def _require_one_series(self, keys: list[str], hosts: list[str]) -> None:
+        """Rows that share a time are averaged, which would blend hosts, devices or counters."""
+        repeated = len(set(keys)) * 1.5 < len(keys)
+        names = set(hosts)
+        switches = sum(one != other for one, other in pairwise(hosts))
+        taking_turns = switches > max(len(names), len(keys) / 2) and not any(map(is_number, names))
+        if len(names) > 1 and (repeated or taking_turns):
+            raise InputError(
+                f"{self._file.origin}: holds rows of several hosts ({some_of(sorted(names))}); "
+                "give each host's rows as --features HOST=FILE"
+            )
+        for index, cells in self._texts.items() if repeated else ():
+            kinds, pairs = set(cells), set(zip(keys, cells, strict=False))
+            if len(kinds) * 2 <= len(keys) and len(pairs) > 0.9 * len(keys):
+                raise InputError(
+                    f"{self._file.origin}: holds a row for each {self._names[index]!r} "
+                    f"({some_of(sorted(kinds))}) at one time; "
+                    "give a row for each time and a column for each counter"
+                )
 
     def _cells_for_evidence(self) -> Iterator[Row]:
         columns = [*sorted({*self._layout.data_columns(), *self._columns}), *self._layout.key]
@@ -132,7 +140,8 @@ class _CsvReader:
             if not any(is_number(cell) for cell in cells) or _SUMMARY.match(cells[0]):
                 again = [feature_key(cell.lstrip("# ")) for cell in cells[:width]]
                 if sorted(again) == sorted(header_keys):  # files joined with cat
-                    order = None if again == header_keys else [*map(again.index, header_keys)]
+                    places = {key: column for column, key in enumerate(again)}
+                    order = None if again == header_keys else [places[key] for key in header_keys]
                     continue
                 key = cells[layout.key[0]] if layout.key[0] < len(cells) else ""
                 is_note = sum(map(bool, map(str.strip, cells))) == 1 and not _KEY_START.match(key)
@@ -171,7 +180,7 @@ class _CsvReader:
             except ValueError:
                 value = numbers.cell(line, cell)
                 if value is None:
-                    self._text_counts[index] += 1
+                    self._texts[index].append(sys.intern(cell))
                     self._first_text.setdefault(index, (line, cell))
                 else:
                     row[index] = value
@@ -181,7 +190,7 @@ class _CsvReader:
         """Leave out columns of text, and the second of two equal columns with one name."""
         kept: dict[str, int] = {}
         for index, name in enumerate(self._names):
-            if texts := self._text_counts[index]:
+            if texts := len(self._texts.get(index, ())):
                 if not self._labels and texts > np.count_nonzero(~np.isnan(values[:, index])):
                     continue
                 line, cell = self._first_text[index]

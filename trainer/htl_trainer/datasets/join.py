@@ -71,7 +71,7 @@ def side_by_side(tables: Sequence[Table], tolerance: float | None) -> Table:
     for table in tables[1:]:
         _require_same_kind(first, table)
     others = [in_time_order(table) for table in tables[1:]]
-    limits = [default_tolerance(table) if tolerance is None else tolerance for table in others]
+    limits = [_tolerance(table, tables) if tolerance is None else tolerance for table in others]
     times, keys = first.times, list(first.keys)
     for table, limit in zip(others, limits, strict=True):
         lonely = np.flatnonzero(nearest(np.sort(times), table.times, limit) < 0)
@@ -86,7 +86,7 @@ def side_by_side(tables: Sequence[Table], tolerance: float | None) -> Table:
     order = np.argsort(times, kind="stable") if in_order else np.arange(len(times))
     times = times[order]
     by_time = np.argsort(first.times)
-    reach = default_tolerance(first) if tolerance is None else tolerance
+    reach = _tolerance(first, tables) if tolerance is None else tolerance
     borrowed = nearest(first.times[by_time], times, reach)
     picks = [np.select([order < len(by_time), borrowed >= 0], [order, by_time[borrowed]], -1)]
     picks += [nearest(t.times, times, limit) for t, limit in zip(others, limits, strict=True)]
@@ -124,7 +124,7 @@ class Labels:
 def attach_labels(features: Table, labels: Table, tolerance: float | None) -> Labels:
     """Each label goes to the nearest row. Labels that meet at one row are averaged."""
     _require_same_kind(features, labels)
-    limit = default_tolerance(features) if tolerance is None else tolerance
+    limit = _tolerance(features, [labels]) if tolerance is None else tolerance
     present = ~np.isnan(labels.values[:, 0])
     rows = nearest(features.times, labels.times[present], limit)
     matched = rows >= 0
@@ -155,9 +155,9 @@ def gap_notes(table: Table) -> tuple[str, ...]:
     return (f"{counted(gaps.size, 'gap')} in the feature rows, the longest of {longest}",)
 
 
-def default_tolerance(table: Table) -> float:
-    """Half the sampling interval. Row numbers must match exactly."""
-    if not table.dated and (table.times == np.round(table.times)).all():
+def _tolerance(table: Table, others: Sequence[Table]) -> float:
+    """Half the sampling interval. Row numbers, which are whole on all sides, must be equal."""
+    if not table.dated and not any((each.times % 1).any() for each in (table, *others)):
         return 0.0
     steps = np.diff(np.unique(table.times))
     # The lower quartile, so that gaps do not pass for the interval.
@@ -208,7 +208,7 @@ def _concatenate(tables: Sequence[Table]) -> Table:
 def _require_agreement(one: Table, other: Table) -> None:
     """Refuse to blend two hosts' files that were given as one host's."""
     order = np.argsort(one.times)
-    rows = nearest(one.times[order], other.times, default_tolerance(one))
+    rows = nearest(one.times[order], other.times, _tolerance(one, [other]))
     shared = np.flatnonzero(rows >= 0)
     if len(shared) * 2 <= min(len(one.times), len(other.times)):
         return

@@ -142,7 +142,8 @@ def _opened(path: Path) -> Iterator[TextFile]:
 def _of_host(host: str | None, table: Table) -> Table:
     if host is None:
         return table
-    return replace(table, names=tuple(f"{host}:{name}" for name in table.names))
+    prefix = f"{host}:"  # which a file may have already
+    return replace(table, names=tuple(prefix + name.removeprefix(prefix) for name in table.names))
 
 
 def _without(table: Table, target: str, patterns: Sequence[str]) -> Table:

@@ -167,17 +167,8 @@ class _SadfReader:
         restate_memory_used(values, columns)
         for place, total in enumerate(totals, start=len(columns)):
             values[:, place] = total.compute(values, columns)
-        notes = [f"{origin}: {what}: {count:,}" for what, count in self._counts.items()]
-        return Table(
-            origin,
-            "timestamp",
-            keys,
-            times.seconds,
-            times.dated,
-            names,
-            values,
-            (*times.notes, *notes),
-        )
+        notes = [f"{what}: {count:,}" for what, count in self._counts.items()]
+        return Table.of(origin, "timestamp", times, names, values, notes)
 
 
 def _assign_rows(series: list[NDArray[np.intc]]) -> tuple[list[int], list[NDArray[np.intp]]]:

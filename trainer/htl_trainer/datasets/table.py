@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from htl_agent.errors import InputError
 from htl_agent.rows import Floats
 
-MAX_COLUMNS = 20_000
+MAX_COLUMNS = 200_000
 MAX_ROWS = 5_000_000
 MAX_CELLS = 500_000_000  # 2 GB of float32
 
@@ -29,6 +29,16 @@ class Spelling:
 
 
 @dataclass(frozen=True)
+class Times:
+    """A file's key column."""
+
+    keys: Sequence[str]
+    seconds: Floats
+    dated: bool
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
 class Table:
     origin: str
     key_name: str
@@ -38,6 +48,19 @@ class Table:
     names: tuple[str, ...]
     values: NDArray[np.floating[Any]]
     notes: tuple[str, ...] = ()
+
+    @classmethod
+    def of(
+        cls,
+        origin: str,
+        key_name: str,
+        times: Times,
+        names: tuple[str, ...],
+        values: NDArray[np.floating[Any]],
+        notes: Sequence[str] = (),
+    ) -> "Table":
+        told = (*times.notes, *(f"{origin}: {note}" for note in notes))
+        return cls(origin, key_name, times.keys, times.seconds, times.dated, names, values, told)
 
     def span(self) -> str:
         first, last = self.keys[int(self.times.argmin())], self.keys[int(self.times.argmax())]

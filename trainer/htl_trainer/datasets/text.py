@@ -8,7 +8,7 @@ from pathlib import Path
 
 from htl_agent.errors import InputError
 
-MAX_LINE_CHARS = 4 << 20
+MAX_LINE_CHARS = 16 << 20
 MAX_LINES = 100_000_000
 
 

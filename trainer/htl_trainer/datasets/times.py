@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
 
 import numpy as np
@@ -11,7 +10,7 @@ from dateutil import parser  # type: ignore[import-untyped, unused-ignore]
 from htl_agent.errors import InputError
 from htl_agent.rows import Floats
 from htl_trainer.datasets.numbers import parse_number
-from htl_trainer.datasets.table import DateOrder, Spelling
+from htl_trainer.datasets.table import DateOrder, Spelling, Times
 
 DAY = 86_400
 _SMALLEST_EPOCH = 1e8  # 1973. Smaller numbers count rows or elapsed seconds.
@@ -29,13 +28,6 @@ _NO_DATE = datetime(4, 1, 1)
 _LONGEST_TIME = 80
 _LONGEST_STEP = 1200.0  # anything longer is a gap, and says nothing of the next step
 _SPREADSHEET_EPOCH = datetime(1899, 12, 30)
-
-
-@dataclass(frozen=True)
-class Times:
-    seconds: Floats
-    dated: bool
-    notes: tuple[str, ...] = ()
 
 
 def looks_like_time(cell: str) -> bool:
@@ -64,7 +56,7 @@ def parse_times(
         moments = (_SPREADSHEET_EPOCH + timedelta(seconds=round(days * DAY, 2)) for days in seconds)
         seconds, dated = np.array([reader.seconds(moment) for moment in moments]), True
     note = f"{origin}: times without a zone were read as {spelling.timezone}"
-    return Times(seconds, dated, (note,) if reader.saw_zoneless else ())
+    return Times(keys, seconds, dated, (note,) if reader.saw_zoneless else ())
 
 
 def _are_spreadsheet_days(numbers: Floats) -> bool:

@@ -6,12 +6,13 @@ from typing import Literal, get_args
 
 from htl_agent.models.file import ModelFile
 from htl_agent.rows import Floats
+from htl_trainer.datasets.table import MAX_COLUMNS
 
 Strategy = Literal["auto", "transfer-input", "random-input", "scratch"]
 STRATEGIES: tuple[Strategy, ...] = get_args(Strategy)
 
 MIN_LABELS = 10
-MAX_FEATURES = 200_000
+MAX_FEATURES = MAX_COLUMNS
 
 
 def _quiet(step: str, share: float) -> None:
