@@ -35,6 +35,13 @@ def test_a_replaced_host_inherits_and_an_extra_one_is_added():
     assert (seen.added, seen.dropped) == (("kv4:tps", "kv4:cswch/s"), ())
 
 
+def test_a_thousand_renamed_interfaces_find_their_counterparts():
+    loads = 1.01 ** np.arange(1000)
+    old = devices(**{f"eth{number}": load for number, load in enumerate(loads)})
+    new = devices(**{f"ens{999 - number}": load for number, load in enumerate(loads)})
+    assert matched(new, old)[1].devices == {f"ens{999 - n}": f"eth{n}" for n in range(1000)}
+
+
 def test_hosts_pair_by_role_then_by_order():
     _, seen = matched(hosts(web9=1, web10=1, db7=1), hosts(db1=1, web1=1, web2=1))
     assert seen.hosts == {"db7": "db1", "web9": "web1", "web10": "web2"}

@@ -11,6 +11,7 @@ from scipy.optimize import linear_sum_assignment
 
 from htl_agent.errors import InputError
 from htl_agent.features.names import feature_key, split_host
+from htl_agent.rows import Floats
 from htl_trainer.latency.statistics import Table, column_quantiles, evenly
 from htl_trainer.latency.types import FeatureMapping
 
@@ -92,7 +93,7 @@ def match(
     new, old = _Side(names, rows), _Side(source_names, source_rows)
     wishes = _Wishes.of(overrides, new, old)
 
-    hosts = _pair(new.hosts, old.hosts, wishes.hosts, partial(_distance, new, old, 0))
+    hosts = _pair(new.hosts, old.hosts, wishes.hosts, partial(_distances, new, old, 0))
     columns: dict[int, int] = {}
     renamed: dict[str, str] = {}
     for host, features in new.hosts.items():
@@ -131,7 +132,7 @@ def _renamed_devices(
         if device in devices:
             yield devices[device], old.devices(where).get(other, {}) if where is not None else {}
             settled[device] = other if where == origin else ""
-    pairs = _pair(devices, before, settled, partial(_distance, new, old, _LEAST_SHARED))
+    pairs = _pair(devices, before, settled, partial(_distances, new, old, _LEAST_SHARED))
     for device, other in pairs.items():
         if device != other and device not in settled:
             yield devices[device], before[other]
@@ -154,35 +155,52 @@ def _pair(
     new: Mapping[str, _Group],
     old: Mapping[str, _Group],
     wishes: Mapping[str, str],
-    distance: Callable[[_Group, _Group], float],
+    distances: Callable[[list[_Group], list[_Group]], Floats],
 ) -> dict[str, str]:
     pairs = {name: name for name in new if name in old and name not in wishes}
     pairs |= {name: origin for name, origin in wishes.items() if origin and origin in old}
     arrived = sorted(new.keys() - pairs.keys() - wishes.keys(), key=_natural)
     gone = sorted(old.keys() - set(pairs.values()), key=_natural)
-    costs = np.empty((len(arrived), len(gone)))
-    for row, name in enumerate(arrived):
-        for column, origin in enumerate(gone):
-            # Names that differ only in their numbers suggest one role. Order breaks ties.
-            other_role = re.sub(r"\d+", "", name) != re.sub(r"\d+", "", origin)
-            costs[row, column] = distance(new[name], old[origin]) + 0.25 * other_role
-            costs[row, column] += 1e-3 * abs(row - column) / (len(arrived) + len(gone))
+    if not arrived or not gone:
+        return pairs
+    costs = distances([new[name] for name in arrived], [old[name] for name in gone])
+    # Names that differ only in their numbers suggest one role. Order breaks ties.
+    now, then = (np.array([re.sub(r"\d+", "", name) for name in side]) for side in (arrived, gone))
+    costs += 0.25 * (now[:, np.newaxis] != then)
+    apart = np.abs(np.arange(len(arrived))[:, np.newaxis] - np.arange(len(gone)))
+    costs += 1e-3 * apart / (len(arrived) + len(gone))
     for row, column in zip(*linear_sum_assignment(costs), strict=True):
         if costs[row, column] < _NO_MATCH:
             pairs[arrived[row]] = gone[column]
     return pairs
 
 
-def _distance(new: _Side, old: _Side, least_shared: float, ours: _Group, theirs: _Group) -> float:
+def _distances(
+    new: _Side, old: _Side, least_shared: float, arrived: list[_Group], gone: list[_Group]
+) -> Floats:
     """Up to 1 for having other counters, and up to 1 for how far apart the shared ones run."""
-    heirs = _heirs(ours, theirs)
-    if not heirs or len(heirs) < least_shared * min(len(ours), len(theirs)):
-        return _NO_MATCH
-    now, then = new.profile[:, list(heirs)], old.profile[:, list(heirs.values())]
-    size = np.abs(now).max(axis=0) + np.abs(then).max(axis=0)
-    active = size > 0
-    apart = (np.abs(now - then)[:, active] / size[active]).mean() if active.any() else 0.0
-    return float(1 - len(heirs) / (len(ours) + len(theirs) - len(heirs)) + apart)
+    found: dict[str, list[tuple[int, int]]] = defaultdict(list)
+    for number, theirs in enumerate(gone):
+        for key, column in theirs.items():
+            found[key].append((number, column))
+    holders = {key: np.array(places) for key, places in found.items()}
+    sizes = np.array([len(theirs) for theirs in gone])
+    costs = np.full((len(arrived), len(gone)), _NO_MATCH)
+    for row, ours in enumerate(arrived):
+        if not (keys := [key for key in ours if key in holders]):
+            continue
+        owners, columns = np.concatenate([holders[key] for key in keys]).T
+        now = new.profile[:, np.repeat([ours[k] for k in keys], [len(holders[k]) for k in keys])]
+        then = old.profile[:, columns]
+        size = np.abs(now).max(axis=0) + np.abs(then).max(axis=0)
+        active = size > 0
+        gaps = np.abs(now - then).mean(axis=0)[active] / size[active]
+        total = partial(np.bincount, minlength=len(gone))
+        apart = total(owners[active], gaps) / np.maximum(total(owners[active]), 1)
+        shared = total(owners)
+        fits = shared >= np.maximum(least_shared * np.minimum(len(ours), sizes), 1)
+        costs[row, fits] = (1 - shared / (len(ours) + sizes - shared) + apart)[fits]
+    return costs
 
 
 def _natural(name: str) -> list[str]:
