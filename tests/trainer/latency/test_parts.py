@@ -11,7 +11,7 @@ from htl_trainer.latency.blend import Blend
 from htl_trainer.latency.contest import Entrant, compete, weigh
 from htl_trainer.latency.intervals import Errors, Interval, rescaled_to
 from htl_trainer.latency.layout import Layout
-from htl_trainer.latency.learners import Sample, varied
+from htl_trainer.latency.learners import Sample, forest, varied
 from htl_trainer.latency.link import Link
 from htl_trainer.onnx_export import GraphBuilder
 
@@ -52,6 +52,34 @@ def test_one_wild_value_among_few_rows_does_not_set_the_range():
 def test_the_link_can_be_undone(labels):
     link = Link.of(labels)
     np.testing.assert_allclose(link.undo(link.apply(labels)), labels, rtol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("new", "factor"),
+    [
+        ([3.0] * 9, 1),
+        ([60.0] * 9, 1),
+        ([0.0] * 8 + [0.01], 1),
+        ([2e3] * 9, 1e3),
+        ([2e-3] * 9, 1e-3),
+    ],
+    ids=["slower", "peak", "quiet", "smaller unit", "larger unit"],
+)
+def test_only_another_unit_rescales_the_sources_labels(new, factor):
+    old = np.array([0, 1, 2, 2, 2, 80.0])
+    link, found = Link.shared(np.array(new), old)
+    assert found == pytest.approx(factor)
+    assert link.scale < 0.2 * factor  # so that the usual labels stay on the logarithmic part
+
+
+def test_pruning_shares_trees_by_weight_and_keeps_the_answers():
+    table = np.random.default_rng(0).normal(size=(400, 2)).astype(np.float32)
+    sample = Sample.whole(table, table.sum(axis=1).astype(float))
+    main, slight = (forest(sample, np.arange(2), 2, seed) for seed in range(2))
+    blend = (main * 0.875 + slight * 0.125).shifted(3)
+    pruned = blend.pruned(16)
+    assert [len(part.trees) for part in pruned.parts] == [14, 2]
+    assert np.abs(pruned.predict(table) - blend.predict(table)).mean() < 0.15 * sample.labels.std()
 
 
 def test_a_second_cause_is_not_crowded_out():

@@ -107,6 +107,14 @@ def test_a_misleading_source_is_overruled_and_zeros_are_labels():
     assert answers(outcome, frames).lower.min() >= 0
 
 
+def test_time_outs_among_the_labels_give_no_bound_far_beyond_them():
+    known = part(FOUR, 0, 40)
+    known = replace(known, labels=np.where(known.times % 8, known.labels, 30_000))
+    outcome = transfer([trained().model], known)
+    assert error_of(outcome, part(FOUR, 40)) < 0.15
+    assert answers(outcome, FOUR).upper.max() < 3.01 * 30_000
+
+
 def test_the_best_of_several_sources_is_picked():
     old = service(200, seed=4)
     shuffled = replace(old, labels=np.random.default_rng(0).permutation(old.labels))

@@ -1,7 +1,8 @@
 """A weighted sum of fitted parts. Every candidate is one, and so is any mix of candidates."""
 
+import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -76,6 +77,20 @@ class Blend:
         for part, weight in self.parts.items():
             total += weight * part.predict(table[np.ix_(rows, part.columns)])
         return total
+
+    def pruned(self, trees: int) -> "Blend":
+        """With about this many trees at most, shared out among the forests by their weights.
+
+        Trees are alike, so for a given number that split adds the least noise.
+        """
+        total = sum(abs(weight) for part, weight in self.parts.items() if isinstance(part, Forest))
+        parts = {}
+        for part, weight in self.parts.items():
+            if isinstance(part, Forest):
+                kept = math.ceil(trees * abs(weight) / total)
+                part = replace(part, trees=part.trees[:kept], leaves=part.leaves[:kept])
+            parts[part] = weight
+        return Blend(parts, self.bias)
 
     def influence(self, width: int) -> Floats:
         total = np.zeros(width)

@@ -28,7 +28,7 @@ class Fitted:
     blend: Blend
     link: Link
     limits: tuple[float, float]  # of a prediction, on the link's scale
-    floor: float  # of a lower bound, likewise
+    outer_limits: tuple[float, float]  # of its bounds, likewise
     interval: Interval
     importance: Floats  # each input's share
     drivers: Drivers
@@ -37,7 +37,7 @@ class Fitted:
         """The prediction and its bounds in the labels' unit, from the blend's raw answers."""
         predicted = np.clip(linked, *self.limits)
         bounded = np.column_stack([predicted, *self.interval.bounds(predicted)])
-        return self.link.undo(np.maximum(bounded, self.floor))
+        return self.link.undo(np.clip(bounded, *self.outer_limits))
 
 
 def export(fitted: Fitted, rows: Table) -> bytes:
@@ -56,7 +56,7 @@ def export(fitted: Fitted, rows: Table) -> bytes:
     place = node("Clip", predicted, *map(constant, interval.knots))
     start = (interval.widths[0] - slope * interval.knots[0]) * sides
     linked = node("Add", predicted, node("Gemm", place, constant(slope * sides), constant(start)))
-    answers = node("Sinh", node("Clip", linked, constant(fitted.floor)))
+    answers = node("Sinh", node("Clip", linked, *map(constant, fitted.outer_limits)))
     without = node("Sinh", node("Sub", predicted, _add_effects(graph, fitted.drivers, table)))
     effects = node("Sub", node("Sinh", predicted), without)
 

@@ -1,5 +1,6 @@
 """From the winner of a contest to a model file and the outcome that describes it."""
 
+import math
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -22,7 +23,9 @@ from htl_trainer.networks.network import Network
 from htl_trainer.scores import nmae
 
 _PARITY_ROWS, _PARITY_CELLS = 256, 2_000_000
+_SCORED_TREES = 80  # each costs a prediction several cache misses
 _HEADROOM = 0.25  # a prediction may leave the labels' range by this share of it
+_CEILING = math.log(3)  # and no bound is over three times the highest label
 
 
 def finish(
@@ -46,13 +49,14 @@ def finish(
 
     floor = 0.0 if problem.measured.min() >= 0 else -80.0
     low, high = column_quantiles(labels[:, np.newaxis], [0.0005, 0.9995]).ravel().tolist()
-    limits = max(floor, low - _HEADROOM * (high - low)), high + _HEADROOM * (high - low)
-    blend, inputs, layout = _narrowed(result.blend, problem)
+    headroom, ceiling = _HEADROOM * (high - low), high + _CEILING
+    limits = max(floor, low - headroom), min(ceiling, high + headroom)
+    blend, inputs, layout = _narrowed(result.blend.pruned(_SCORED_TREES), problem)
     importance = layout.by_input(blend.influence(layout.width))
     importance /= importance.sum() or 1
     rows = rows[:, inputs]
     drivers = Drivers.of(blend, layout, rows, importance)
-    fitted = Fitted(layout, blend, link, limits, floor, interval, importance, drivers)
+    fitted = Fitted(layout, blend, link, limits, (floor, ceiling), interval, importance, drivers)
     checked = evenly(len(rows), min(_PARITY_ROWS, _PARITY_CELLS // len(inputs)))
     graph = export(fitted, rows[checked])
 
@@ -136,7 +140,7 @@ def _memory(
 
     def own_labels(predicted: Floats, residuals: Floats) -> Floats:
         linked = np.clip(predicted, *fitted.limits) + residuals
-        return problem.link.undo(np.maximum(linked, fitted.floor))
+        return problem.link.undo(np.clip(linked, *fitted.outer_limits))
 
     unlabelled = np.flatnonzero(~dataset.labelled)
     unlabelled = unlabelled[evenly(len(unlabelled), (room - len(rows)) // 4)]

@@ -51,9 +51,8 @@ class Inheritance:
         inherited, mapping = match(
             dataset.names, dataset.values, memory.names, latest, options.mapping
         )
-        link, theirs = Link.of(dataset.labels[dataset.labelled]), Link.of(memory.labels)
-        same_level = link.is_near(theirs)
-        labels = memory.labels * (1 if same_level else link.scale / theirs.scale)
+        link, ratio = Link.shared(dataset.labels[dataset.labelled], memory.labels)
+        labels, same_level = memory.labels * ratio, ratio == 1
 
         then, now = memory.link.apply(memory.labels), link.apply(labels)
         factor = now.std() / then.std() if then.std() else 1.0

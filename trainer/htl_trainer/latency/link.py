@@ -7,7 +7,9 @@ import numpy as np
 from htl_agent.rows import Floats
 
 _KNEE = 0.05  # of the typical label
-_OTHER_UNIT = 10  # labels this many times larger or smaller are surely not on the same level
+_OTHER_UNIT = 10  # labels this many times larger or smaller may be in another unit
+_PEAK = 3  # but up to this many times the highest label before, they may just be a peak
+_FEWEST_SIZES = 5  # labels other than zero, to show a unit
 
 
 @dataclass(frozen=True)
@@ -28,8 +30,19 @@ class Link:
         signed = labels.min() < 0 < labels.max() and np.mean(labels < 0) > 0.05
         return cls(float(np.quantile(sizes, 0.9) if signed else _KNEE * np.median(sizes)))
 
-    def is_near(self, other: "Link") -> bool:
-        return 1 / _OTHER_UNIT < self.scale / other.scale < _OTHER_UNIT
+    @classmethod
+    def shared(cls, new: Floats, old: Floats) -> tuple["Link", float]:
+        """A link for both sides of a transfer, and the factor that brings the old labels to it."""
+        ours, theirs = cls.of(new), cls.of(old)
+        ratio = ours.scale / theirs.scale
+        if np.count_nonzero(new) < _FEWEST_SIZES:
+            return theirs, 1.0
+        if 1 / _OTHER_UNIT < ratio < _OTHER_UNIT:
+            return ours, 1.0
+        # Labels from a peak are large too, and their own link would flatten all that is usual.
+        if ratio > 1 and 0 < np.median(new) < _PEAK * old.max():
+            return theirs, 1.0
+        return ours, ratio
 
     def apply(self, labels: Floats) -> Floats:
         return np.arcsinh(labels / self.scale)
