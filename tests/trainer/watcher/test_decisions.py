@@ -227,6 +227,8 @@ def test_models_list_shows_decisions_that_made_no_version(new_world):
     world.learner = useless
     reason = world.run_until("rejected").reason
     assert reason in listed("kv")
+    (config := world.state_dir / "agent.toml").write_text('state_dir = "."')
+    assert reason in run("htl-trainer", "models", "list", "--config", config).stdout
     world.learner = least_squares
     world.run_until("promoted")
     entry = json.loads(listed("--json"))
