@@ -18,6 +18,7 @@ class WatchSettings(Section, frozen=True):
     validation_labels: _Labels = 15
     probation_labels: _Labels = 120  # after a promotion; they decide on a rollback
     keep_after_attempts: Annotated[int, Meta(ge=1, le=100)] = 3  # that the serving model wins
+    retry_seconds: _Seconds = 86_400  # the longest wait for a next attempt or refinement
     settle_seconds: _Seconds = 40  # a host or counter that comes or goes for less is no change
     deploy_seconds: _Seconds = 3600  # the longest wait for a rolling deploy to end
     drift_seconds: _Seconds = 900

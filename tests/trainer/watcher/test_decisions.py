@@ -36,6 +36,15 @@ def test_a_rejected_candidate_is_retried_with_more_labels_and_ever_more_rarely(w
     assert world.run_until("promoted", 900).labels_used > 1400
 
 
+def test_the_wait_between_attempts_stops_growing(new_world):
+    world = new_world(retry_seconds=60)
+    world.learner = useless
+    world.run(500)
+    waits = [later.until - job.until for job, later in pairwise(world.jobs)]
+    assert len(waits) > 5
+    assert max(waits) <= 65
+
+
 @pytest.mark.parametrize(("settings", "attempts"), [({}, 3), ({"keep_after_attempts": 4}, 4)])
 def test_a_model_that_stays_the_best_is_kept(settled_world, settings, attempts):
     world = settled_world(**settings)

@@ -73,6 +73,7 @@ SHORT = Pace(
         "first_labels": 120,
         "settle_seconds": 20,
         "keep_after_attempts": 100,
+        "retry_seconds": 10,
         "probation_labels": 10_000,  # none ends, so nothing is spent on refinements
     },
 )

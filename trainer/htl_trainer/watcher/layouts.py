@@ -151,5 +151,6 @@ def qualified(layout: Layout) -> list[str]:
 
 
 def _some(names: Collection[str]) -> str:
-    more = len(names) - _NAMED
-    return ", ".join(sorted(names)[:_NAMED]) + (f" and {more} more" if more > 0 else "")
+    if (more := len(names) - _NAMED) <= 1:
+        return ", ".join(sorted(names))
+    return f"{', '.join(sorted(names)[:_NAMED])} and {more} more"

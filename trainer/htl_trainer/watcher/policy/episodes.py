@@ -36,7 +36,7 @@ def layout_changed(ledger: Ledger, step: Step) -> None:
             return  # a trigger has said that the deploy is over
         episode.start = step.time
         if episode.cause == "features":
-            episode.reason = f"{episode.reason.partition('; ')[0]}; last, {step.describe()}"
+            episode.reason = f"{episode.reason.partition('; last, ')[0]}; last, {step.describe()}"
     else:
         # A model that was in doubt before this step is not cleared by undoing it.
         undone_by = None if ledger.degraded else digest(step.before)

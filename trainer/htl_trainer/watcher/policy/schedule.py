@@ -5,7 +5,6 @@ from htl_trainer.watcher.memory import Candidate
 from htl_trainer.watcher.policy.ledger import Ledger, Plan
 
 WARM_UP_SECONDS = 60.0
-_LONGEST_BACKOFF = 86_400.0
 _REFINED_FOR = 7 * 86_400.0
 
 
@@ -40,7 +39,7 @@ def due(ledger: Ledger, labels: Labels) -> Plan | None:
         fresh = labels.after(episode.tried_until)
         if len(fresh) < ledger.settings.validation_labels:
             return None
-        if until < episode.tried_until + min(tried, _LONGEST_BACKOFF):
+        if until < episode.tried_until + min(tried, ledger.settings.retry_seconds):
             return None
         if not episode.open and (tried > _REFINED_FOR or _in_incident(ledger, fresh)):
             return None
