@@ -6,25 +6,21 @@ shows in a later call. A journal that does not exist yet is an empty history.
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass
 from math import inf
 from pathlib import Path
 from typing import NamedTuple
 
-import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from htl_agent.errors import InputError
-from htl_agent.records import LabelRecord
 from htl_agent.rows import Floats
 from htl_agent.services.lineup import WAIT_SECONDS, Slots, held_slots, standing_rows
 from htl_agent.services.settings import ServiceSettings, host_matcher
-from htl_agent.sinks.journal import journal_path, read_host_rows
-from htl_agent.sinks.journal.entries import LABEL
+from htl_agent.sinks.journal import journal_path, read_host_rows, read_labels
 from htl_agent.sinks.journal.lookups import read_predictions, read_row_marks
-from htl_agent.sinks.journal.reader import _read
 
 SETTLE_SECONDS = WAIT_SECONDS + 1.5
 MAX_VALUES = 250_000_000
@@ -73,11 +69,6 @@ class _Block(NamedTuple):
     values: NDArray[np.float32]
 
 
-def _read_labels(path: Path, since: float, until: float) -> Iterator[LabelRecord]:
-    for rows, _ in _read(path, LABEL, since, until):
-        yield from (msgspec.json.decode(row.body, type=LabelRecord) for row in rows)
-
-
 class ServiceHistory:
     """Raises InputError if a journal cannot be read.
 
@@ -122,7 +113,7 @@ class ServiceHistory:
         """By time, whether or not any host reported then."""
         found: dict[float, float] = {}
         if self._own.exists():
-            for label in _read_labels(self._own, *self._span(since, until)):
+            for label in read_labels(self._own, *self._span(since, until)):
                 if (label.service, label.measure) == (self._service.name, self._measure):
                     found.setdefault(self._on_grid(label.time), label.value)
         return dict(sorted(found.items()))

@@ -35,7 +35,7 @@ def test_rows_and_labels_are_read_back_while_the_agent_writes(tmp_path):
         blocks = [(b.host, len(b.names), b.times.tolist()) for b in read_host_rows(tmp_path)]
         assert blocks == [("old-name", 2, [0, 1, 2]), ("web1", 2, [3]), ("web1", 50, [4, 5])]
         assert intact_times(journal.path, since=2, until=5) == [2, 3, 4]
-        assert list(read_labels(tmp_path)) == [("web1", "kv", 3, 0.5)]
+        assert list(read_labels(tmp_path)) == [("web1", "kv", 3, 0.5, "")]
         assert list(read_labels(tmp_path, since=3.5)) == []
 
 

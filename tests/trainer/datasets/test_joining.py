@@ -141,6 +141,7 @@ def test_the_journal_gives_features_and_labels(tmp_path):
             [
                 HostRow(now, ("tps",), np.array([1.0])),
                 HostRow(now + 1, ("eth0_rxpck/s", "tps"), np.array([5.0, 2.0])),
+                LabelRecord(now + 1, "reads", 500, "ms", "another measure"),
                 LabelRecord(now + 1.25, "reads", 0.5),
             ]
         )

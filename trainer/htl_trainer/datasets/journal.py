@@ -62,16 +62,16 @@ def _host_table(origin: str, blocks: list[_Block]) -> Table:
 
 
 def read_journal_labels(path: Path, service: str) -> Table:
-    """The measured values of one service."""
+    """The measured values of one service, in the unit and from the source of its latest."""
     services = set()
     found = []
     for label in read_labels(path):
         services.add(label.service)
         if label.service == service:
-            found.append((label.time, label.value))
+            found.append(label)
     if not found:
         known = f"it has {some_of(sorted(services))}" if services else "it has no labels at all"
         raise InputError(f"{path}: the journal has no labels for the target {service!r}; {known}")
-    pairs = np.array(found)
-    keys = [format_time(time) for time, _ in found]
+    pairs = np.array([(it.time, it.value) for it in found if it.measure == found[-1].measure])
+    keys = [format_time(time) for time in pairs[:, 0].tolist()]
     return Table(str(path), "time", keys, pairs[:, 0], True, (service,), pairs[:, 1:])

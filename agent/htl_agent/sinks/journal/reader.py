@@ -43,6 +43,7 @@ class Label(NamedTuple):
     service: str
     time: float
     value: float
+    measure: str  # changes with the unit, query or probe
 
 
 def read_host_rows(
@@ -78,7 +79,9 @@ def read_labels(
     for rows, _ in _read(path, LABEL, since, until):
         for row in rows:
             record = msgspec.json.decode(row.body, type=LabelRecord)
-            yield Label(row.host.decode(), record.service, record.time, record.value)
+            yield Label(
+                row.host.decode(), record.service, record.time, record.value, record.measure
+            )
 
 
 def _read(
