@@ -170,6 +170,17 @@ def test_a_small_send_buffer_is_the_limit(classifier):
     assert verdict_on(classifier, stats).limited_by == "send_buffer"
 
 
+def test_a_flow_whose_path_is_cut_is_limited_by_the_network(classifier):
+    stats = steady_flow(0, unacked=3, cwnd=1, retrans=np.floor(np.log2(SECONDS + 1)))
+    assert verdict_on(classifier, stats).limited_by == "network"
+    assert verdict_on(classifier, steady_flow(0)).limited_by == "application"
+
+
+def test_a_flow_behind_a_closed_window_says_so(classifier):
+    stats = steady_flow(0, notsent=10**6, busy=SECONDS * 1e6, rwnd_limited=SECONDS * 1e6)
+    assert verdict_on(classifier, stats).evidence.startswith("held up by the receiver's window: 0")
+
+
 values = st.one_of(st.sampled_from([0, 1, np.nan, 2.0**32 - 1, 2.0**63]), st.integers(0, 10**6))
 
 

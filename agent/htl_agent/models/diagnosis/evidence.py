@@ -45,13 +45,13 @@ def _evidence(diagnosis: Diagnosis, limit: Limit, measures: dict[str, float]) ->
     single = measures["snapshots"] == 1
     span = "over its lifetime" if single else f"in {measures['seconds']:,.0f} s"
     if diagnosis is Diagnosis.unknown:
-        words = _reason(measures, span)
+        words = _reason(limit, measures, span)
     else:
         words = _finding(diagnosis, limit, measures, span)
     return f"{words} (a single snapshot: judged on lifetime ratios)" if single else words
 
 
-def _reason(measures: dict[str, float], span: str) -> str:
+def _reason(limit: Limit, measures: dict[str, float], span: str) -> str:
     segments, resent = measures["segments"], measures["retransmitted"]
     if isnan(segments + resent):
         return "no verdict: the counters that Linux and ss 4.6 added are missing"
@@ -61,7 +61,10 @@ def _reason(measures: dict[str, float], span: str) -> str:
         return f"no verdict yet: {segments:,.0f} segments {span}, too short a time to be sure"
     stalled = f", {resent:,.0f} of them retransmitted" if resent else ""
     sent = f"{segments:,.0f} segment{'s' * (segments != 1)} {span}{stalled}"
-    return f"sent too little: {sent}; a verdict takes {MIN_SEGMENTS}"
+    cause = (
+        "held up by the receiver's window" if limit is Limit.receiver_window else "sent too little"
+    )
+    return f"{cause}: {sent}; a verdict takes {MIN_SEGMENTS}"
 
 
 def _finding(diagnosis: Diagnosis, limit: Limit, measures: dict[str, float], span: str) -> str:

@@ -18,6 +18,7 @@ def limits(activity: Activity) -> NDArray[np.intp]:
     waiting = (steps[Stat.notsent] > 2 * steps[Stat.mss]) | (
         (steps[Stat.notsent] > 0) & (steps[Stat.unacked] >= steps[Stat.cwnd])
     )
+    waiting |= (steps[Stat.unacked] > 0) & (steps[Stat.delivered] == 0)  # the path is cut
     mostly_waiting = 2 * (waiting & activity.real).sum(axis=0) > activity.real.sum(axis=0)
     limit = np.where(mostly_waiting, Limit.network, Limit.application)
     limit[buffer > stalled] = Limit.send_buffer
