@@ -76,8 +76,8 @@ def test_a_seed_repeats_a_run_whatever_the_order_of_columns():
 
 
 def test_a_transferred_model_is_a_source_and_does_not_grow(tmp_path, monkeypatch):
+    write_model(tmp_path / "model", scaled_out().model)  # cached, so made before the patch
     monkeypatch.setattr(memory, "_MOST_ROWS", 320)
-    write_model(tmp_path / "model", scaled_out().model)
     source = read_model(tmp_path / "model", attachments=True)
     known = part(MIGRATED, 0, 200)
     known = replace(known, labels=np.where(known.times < 60, known.labels, np.nan))

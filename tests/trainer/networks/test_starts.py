@@ -15,7 +15,8 @@ OLD_ROWS, NEW_ROWS = RANDOM.normal(10, 2, (40, 4)), RANDOM.normal(12, 1, (25, 6)
 
 def trained_on(rows):
     fresh = starts.scratch("shallow-4", NAMES, rows, 1).network
-    biases = tuple(RANDOM.normal(size=bias.shape).astype(np.float32) for bias in fresh.biases)
+    random = np.random.default_rng(1)
+    biases = tuple(random.normal(size=bias.shape).astype(np.float32) for bias in fresh.biases)
     return replace(fresh, biases=biases, target_scaling=TargetScaling(50, 3))
 
 

@@ -123,7 +123,7 @@ def test_fits_of_similar_widths_share_one_traced_model(training, source, monkeyp
     training.fit(START, ROWS, READS, BRIEF, 0)
     monkeypatch.setattr(training, "keras_model", lambda *_: pytest.fail("built another model"))
     for width in (1, 18, 64):
-        rows = RANDOM.normal(size=(width + 5, width))
+        rows = np.random.default_rng(width).normal(size=(width + 5, width))
         start = starts.scratch("shallow-4", [f"f{n}" for n in range(width)], rows, 0)
         assert len(training.fit(start, rows, rows[:, 0], BRIEF, 0).kernels[0]) == width
 
