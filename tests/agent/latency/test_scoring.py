@@ -71,6 +71,14 @@ def test_peers_stand_in_for_missing_counters():
     assert 0 < score(values[0]).missing < 0.5
 
 
+def test_other_counters_stand_in_for_one_that_no_host_has():
+    values = FRESH.values.copy()
+    values[:, columns("eth0_rx", "all_tx")] = np.nan
+    answers = model().predict(FRESH.names, values)
+    assert nmae(FRESH.labels, answers.value) < 0.1
+    assert np.mean((answers.lower <= FRESH.labels) & (FRESH.labels <= answers.upper)) > 0.85
+
+
 @pytest.mark.parametrize(
     ("factor", "reason"),
     [(np.nan, "inputs_missing"), (1e3, "inputs_out_of_range"), (-np.inf, "inputs_out_of_range")],

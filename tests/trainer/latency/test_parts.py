@@ -21,7 +21,7 @@ ROWS = arrays(np.float32, (8, len(NAMES)), elements=st.floats(width=32))
 
 @given(ROWS, ROWS)
 def test_the_graph_and_numpy_lay_any_rows_out_alike(fitted_on, rows):
-    layout = Layout.of(NAMES, fitted_on)
+    layout = Layout.of(NAMES, fitted_on).with_load(fitted_on, np.ones(len(NAMES)))
     graph = GraphBuilder(len(NAMES))
     missing = graph.node("IsNaN", graph.rows)
     built = layout.add_to(graph, missing, graph.node("Cast", missing, to=1))

@@ -55,6 +55,7 @@ def finish(
     importance = layout.by_input(blend.influence(layout.width))
     importance /= importance.sum() or 1
     rows = rows[:, inputs]
+    layout = layout.with_load(rows, importance)
     drivers = Drivers.of(blend, layout, rows, importance)
     fitted = Fitted(layout, blend, link, limits, (floor, ceiling), interval, importance, drivers)
     checked = evenly(len(rows), min(_PARITY_ROWS, _PARITY_CELLS // len(inputs)))

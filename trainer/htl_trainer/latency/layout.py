@@ -11,7 +11,7 @@ Pools keep their shape and meaning however many hosts there are.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 
 import numpy as np
@@ -19,10 +19,11 @@ from numpy.typing import NDArray
 
 from htl_agent.features.names import feature_key, split_host
 from htl_agent.rows import Floats
+from htl_trainer.latency.common_load import CommonLoad
 from htl_trainer.latency.statistics import Indices, Table, column_quantiles, evenly
 from htl_trainer.onnx_export import GraphBuilder
 
-_SAMPLE_ROWS = 4000
+_SAMPLE_ROWS, _LOAD_ROWS = 4000, 500
 _BLOCK_CELLS = 1 << 21
 _LARGEST = 1e30  # leaves room for arithmetic in float32
 _SHARES = (0.005, 0.1, 0.5, 0.9, 0.995)
@@ -43,6 +44,8 @@ class Layout:
     high: Table
     far_low: Table
     far_high: Table
+    # Without it, a pool that no host reports is at its centre.
+    load: CommonLoad | None = field(default=None, kw_only=True)
 
     @classmethod
     def of(cls, names: Sequence[str], rows: Table, earlier: Table | None = None) -> "Layout":
@@ -126,10 +129,17 @@ class Layout:
         if not pools.any():
             pools[self.pool[0]] = True  # a graph needs an input, even to give a constant
         inputs = pools[self.pool]
-        parts = {part.name: getattr(self, part.name)[inputs] for part in fields(self)}
+        arrays = [part.name for part in fields(self) if part.name != "load"]
+        parts = {name: getattr(self, name)[inputs] for name in arrays}
         parts["pool"] = np.unique(parts["pool"], return_inverse=True)[1]
         places = np.cumsum(np.concatenate([inputs, pools, pools, inputs])) - 1
         return Layout(**parts), np.flatnonzero(inputs), places
+
+    def with_load(self, rows: Table, importance: Floats) -> "Layout":
+        """This layout, filling in the pools that a row lacks. `importance` is each input's."""
+        means = self.table(rows[evenly(len(rows), _LOAD_ROWS)])[:, self.mean_columns]
+        shares = np.bincount(self.pool, importance).astype(float)
+        return replace(self, load=CommonLoad.of(means, shares))
 
     def table(self, rows: Table) -> Table:
         table = np.empty((len(rows), self.width), np.float32)
@@ -137,6 +147,8 @@ class Layout:
         for first in range(0, len(rows), step):
             clipped, scaled = self._scale(rows[first : first + step])
             mean = self._pool_means(scaled - self.offset)
+            if self.load:
+                mean = self.load.fill(mean, self._reduce(np.add, np.isfinite(scaled)) > 0)
             own = np.where(np.isnan(scaled), mean[:, self.pool] + self.offset, scaled)
             blocks = [own, mean, self._reduce(np.maximum, own), clipped]
             np.concatenate(blocks, axis=1, out=table[first : first + step])
@@ -163,8 +175,10 @@ class Layout:
             counted = gathered if real.all() else node("Mul", gathered, constant(real))
             return node("ReduceSum", counted, hosts, keepdims=0)
 
-        present = node("Max", node("Sub", constant(self.sizes), pool_sums(absent)), constant(1))
-        mean = node("Div", pool_sums(level), present)
+        present = node("Sub", constant(self.sizes), pool_sums(absent))
+        mean = node("Div", pool_sums(level), node("Max", present, constant(1)))
+        if self.load:
+            mean = self.load.add_to(graph, mean, node("Min", present, constant(1)))
         filled = node("Add", level, node("Mul", absent, graph.columns(mean, self.pool)))
         own = node("Add", filled, constant(self.offset))
         peak = node("ReduceMax", graph.columns(own, members), hosts, keepdims=0)
