@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from htl_trainer.lab.scenario import Scenario
-from htl_trainer.lab.suites import grid, lookalikes, mixed, production, transfers, veth
+from htl_trainer.lab.suites import grid, lookalikes, mixed, production, subtle, transfers, veth
 
 
 @dataclass(frozen=True)
@@ -18,6 +18,7 @@ SUITES = {
     "production": Suite(production.draw, 3500, needs_netem=True),
     "transfers": Suite(transfers.draw, 1200, needs_netem=True),
     "lookalikes": Suite(lookalikes.draw, 700, needs_netem=True),
+    "subtle": Suite(subtle.draw, 8000, needs_netem=True),
     "grid": Suite(grid.draw, len(grid.CELLS), needs_netem=True),
     "veth": Suite(veth.draw, 640, needs_netem=False),
     "mixed": Suite(mixed.draw, 360, needs_netem=False),

@@ -82,10 +82,10 @@ def _burst_kb(dice: Dice, mbit: float, qdisc: Qdisc, offloads: bool) -> int:
 
 
 def _flows(dice: Dice, mbit: float) -> tuple[Flow, ...]:
-    subject = _flow(dice, dice.pick(_CCAS), dice.pick(_APPS), mbit)
+    subject = draw_flow(dice, dice.pick(_CCAS), dice.pick(_APPS), mbit)
     alike = dice.chance(0.6)
     others = [
-        _flow(
+        draw_flow(
             dice,
             subject.cca if alike else dice.pick(_CCAS),
             "bulk" if dice.chance(0.8) else dice.pick(_APPS),
@@ -96,7 +96,7 @@ def _flows(dice: Dice, mbit: float) -> tuple[Flow, ...]:
     return subject, *others
 
 
-def _flow(dice: Dice, cca: str, app: App, mbit: float) -> Flow:
+def draw_flow(dice: Dice, cca: str, app: App, mbit: float) -> Flow:
     if app == "bulk":
         window_kb = round(dice.scale(32, 2048)) if dice.chance(0.08) else 0
         return Flow(cca, habits=Habits(window_kb=window_kb))
