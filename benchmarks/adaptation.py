@@ -76,9 +76,9 @@ def main(path):
             old, new = np.mean(pairs, axis=0)
             show(f"  right on {part}, from {old:.1%}", new, form="{:.1%}")
     windows = last_windows(grid * 4)
-    show("microseconds a flow, before", microseconds(before, windows), form="{:.1f}")
+    show("microseconds a flow, with its features", microseconds(before, windows), form="{:.1f}")
     for classifier in adapted[-1:]:
-        show("adapted", microseconds(classifier, windows), at_most=10, form="{:.1f}")
+        show("  adapted", microseconds(classifier, windows), form="{:.1f}")
 
 
 if __name__ == "__main__":

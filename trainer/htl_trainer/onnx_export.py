@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import onnx
 from numpy.typing import ArrayLike, DTypeLike, NDArray
-from onnx import helper, numpy_helper
+from onnx import compose, helper, numpy_helper
 
 from htl_agent.errors import InputError
 from htl_agent.models.runtime import Graph
@@ -46,6 +46,17 @@ class GraphBuilder:
 
     def columns(self, table: str, numbers: ArrayLike) -> str:
         return self.node("Gather", table, self.constant(numbers, np.int64), axis=1)
+
+    def embed(self, model: bytes) -> str:
+        """Another model's last output for the same rows."""
+        prefix = f"model{len(self._nodes)}/"
+        inner = compose.add_prefix(onnx.load_from_string(model), prefix).graph
+        self._nodes += [
+            helper.make_node("Identity", [self.rows], [inner.input[0].name]),
+            *inner.node,
+        ]
+        self._constants += inner.initializer
+        return str(inner.output[-1].name)
 
     def finish(self, outputs: Mapping[str, str]) -> bytes:
         """The serialised model. `outputs` maps each output's name to a 2-D float32 result."""

@@ -97,12 +97,5 @@ def _record(
 
 
 def _vanished(time: float, last: Explained, reason: str) -> FlowRecord:
-    gone = Explained(
-        last.local,
-        last.peer,
-        "unknown",
-        0.0,
-        "unknown",
-        reason, {}, last.container
-    )
+    gone = Explained(last.local, last.peer, "unknown", 0.0, "unknown", reason, {}, last.container)
     return _record(time, "end", gone, last.diagnosis, [])

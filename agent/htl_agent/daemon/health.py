@@ -10,7 +10,9 @@ _NEW = CollectorHealth()
 
 
 def after_poll(
-    before: Mapping[str, CollectorHealth], errors: Mapping[str, str | None], skipped: Collection[str]
+    before: Mapping[str, CollectorHealth],
+    errors: Mapping[str, str | None],
+    skipped: Collection[str],
 ) -> dict[str, CollectorHealth]:
     """A collector that is neither polled nor skipped is switched off, and is forgotten."""
     after = {}

@@ -21,7 +21,6 @@ from htl_trainer.diagnosis.adapting.anchors import ATTACHMENT, LABELS, anchors_o
 from htl_trainer.diagnosis.adapting.flows import read_labelled
 from htl_trainer.diagnosis.examples import examples_of
 from htl_trainer.diagnosis.fitting import Recipe, fit
-from htl_trainer.diagnosis.recipes import with_learner
 from tests.support.flows import CAPTURES, captures, snapshots_of
 from tests.support.programs import assert_refused, run
 
@@ -53,8 +52,8 @@ def command(state, *arguments):
 @pytest.fixture(scope="module")
 def parent():
     """It has met only lone bulk flows, and so takes much healthy traffic for faulty."""
-    taught = [it for it in read_captures(GRID) if it.mbit == 100]
-    examples, recipe = examples_of(taught), with_learner(Recipe(), "tree")
+    taught = [it for it in read_captures(GRID) if it.mbit < 1000]
+    examples, recipe = examples_of(taught), Recipe("tree")
     return with_anchors(fit(examples, recipe), examples, recipe)
 
 

@@ -143,7 +143,6 @@ def test_selection_and_search_shape_the_model_and_leave_it_unscored(one_network,
     ("options", "words"),
     [
         ([], "--out"),
-        (["--out=m", "--search=5"], "needs a --learner"),
         (["--out=m", "--state-dir=s"], "goes with --adapt"),
         (["--adapt", "--learner=svm"], "cannot go with --adapt"),
     ],

@@ -3,13 +3,13 @@ import json
 
 import numpy as np
 import pytest
-from sklearn.tree import DecisionTreeClassifier
 
 from htl_trainer.datasets.captures import read_captures
 from htl_trainer.diagnosis import scoring
 from htl_trainer.diagnosis.examples import examples_of, training_windows
 from htl_trainer.diagnosis.export import export
 from htl_trainer.diagnosis.fitting import Recipe
+from htl_trainer.diagnosis.learners.trees import Tree
 from htl_trainer.onnx_export import ParityError
 from tests.support.flows import captures, snapshots_of
 from tests.support.programs import assert_refused, run
@@ -71,7 +71,7 @@ def test_unknown_counts_as_a_miss_but_not_as_a_false_alarm():
 
 def test_an_export_that_disagrees_with_its_original_is_refused(monkeypatch):
     rows = np.arange(20, dtype=np.float32)[:, None]
-    tree = DecisionTreeClassifier().fit(rows, rows[:, 0] > 9)
+    tree = Tree().fit(rows, rows[:, 0] > 9)
     assert export(tree, rows)
     flipped = tree.predict_proba(rows)
     flipped[10] = flipped[9]

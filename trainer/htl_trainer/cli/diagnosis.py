@@ -24,7 +24,7 @@ from htl_trainer.diagnosis.examples import Examples, examples_of
 from htl_trainer.diagnosis.files import read_places
 from htl_trainer.diagnosis.fitting import Recipe, fit
 from htl_trainer.diagnosis.learners.catalogue import LEARNERS
-from htl_trainer.diagnosis.recipes import searched_recipes, with_learner, with_selected_features
+from htl_trainer.diagnosis.recipes import searched_recipes, with_selected_features
 from htl_trainer.diagnosis.scoring import (
     Score,
     answers_of,
@@ -50,8 +50,8 @@ _FOR_ADAPTING = {"files", "adapting", "registry", "as_json"}
 @click.option("--seed", type=click.IntRange(0, 2**32 - 1), default=0, show_default=True)
 @click.option(
     "--learner",
-    type=click.Choice([Recipe.method, *LEARNERS], case_sensitive=False),
-    default=Recipe.method,
+    type=click.Choice(list(LEARNERS), case_sensitive=False),
+    default=Recipe.learner,
     show_default=True,
 )
 @click.option("--ratios", is_flag=True, help="Use only the paper's seven ratios.")
@@ -94,15 +94,11 @@ def diagnosis(
         return
     if out is None:
         raise click.UsageError("say where the model goes, with --out MODEL")
-    if trials and learner not in LEARNERS:
-        raise click.UsageError(f"--search needs a --learner among {', '.join(LEARNERS)}")
     places = [Path(file) for file in files]
     _check_output(out, [*places, *test_files])
     captures, tested = read_places(places), read_places(test_files)
     examples = examples_of(captures)
-    recipe = Recipe(seed=seed, inputs=tuple(RATIOS) if ratios else Recipe.inputs)
-    if learner in LEARNERS:
-        recipe = with_learner(recipe, learner)
+    recipe = Recipe(learner, seed=seed, inputs=tuple(RATIOS) if ratios else Recipe.inputs)
     if len(set(examples.labels.tolist())) > 1:  # else `fit` says what is lacking
         recipe = _selected(recipe, examples) if select else recipe
         recipe = _searched(recipe, examples, trials) if trials else recipe
@@ -150,7 +146,7 @@ def _selected(recipe: Recipe, examples: Examples) -> Recipe:
 
 
 def _searched(recipe: Recipe, examples: Examples, trials: int) -> Recipe:
-    searching = searched_recipes(recipe, recipe.method, examples, trials)
+    searching = searched_recipes(recipe, examples, trials)
     tried = list(track(searching, "Searching", trials, console=Console(stderr=True)))
     score, best = max(tried, key=lambda trial: trial[0])
     click.echo(f"Five-fold F {score:.3f} by {best.method}; untuned {tried[0][0]:.3f}", err=True)

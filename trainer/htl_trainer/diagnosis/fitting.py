@@ -1,14 +1,10 @@
 """Fitting a classifier on captures and packing it as a model that the agent can load."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
 
 import msgspec
 import numpy as np
-from numpy.typing import NDArray
 from scipy.optimize import minimize_scalar
-from sklearn.ensemble import HistGradientBoostingClassifier
 
 from htl_agent.errors import InputError
 from htl_agent.features.flow_features import feature_names
@@ -17,41 +13,33 @@ from htl_agent.models.diagnosis.decision import tempered
 from htl_agent.models.file import Manifest, ModelFile
 from htl_trainer.diagnosis.examples import Examples
 from htl_trainer.diagnosis.export import export
+from htl_trainer.diagnosis.learners.base import Learner, Rows, Settings
+from htl_trainer.diagnosis.learners.catalogue import LEARNERS
 
-FAULT_THRESHOLD = 0.78
+FAULT_THRESHOLD = 0.83
 _CALIBRATION_FOLDS = 4
-
-
-def boosted_trees(rows: NDArray[np.float32], examples: Examples, seed: int) -> Any:
-    learner = HistGradientBoostingClassifier(
-        max_iter=72,  # with the depth, what fits 10 µs a flow
-        learning_rate=0.17,
-        max_depth=6,
-        max_leaf_nodes=24,
-        min_samples_leaf=40,
-        max_features=0.3,
-        l2_regularization=10,
-        max_bins=63,
-        early_stopping=False,
-        random_state=seed,
-    )
-    return learner.fit(rows, examples.labels, sample_weight=examples.weights)
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """`train` gets the chosen columns, and gives a fitted scikit-learn classifier."""
-
-    method: str = "boosted-trees"
-    train: Callable[[NDArray[np.float32], Examples, int], Any] = boosted_trees
+    learner: str = "blend"  # one of LEARNERS
+    settings: Settings = field(default_factory=dict)
     inputs: tuple[str, ...] = feature_names()
     seed: int = 0
 
-    def columns(self, examples: Examples) -> NDArray[np.float32]:
+    @property
+    def method(self) -> str:
+        chosen = ", ".join(f"{setting}={value}" for setting, value in self.settings.items())
+        return f"{self.learner}({chosen})" if chosen else self.learner
+
+    def columns(self, examples: Examples) -> Rows:
         return examples.rows[:, list(map(feature_names().index, self.inputs))]
 
-    def learner(self, examples: Examples) -> Any:
-        return self.train(self.columns(examples), examples, self.seed)
+    def untrained(self) -> Learner:
+        return LEARNERS[self.learner](self.settings, self.seed)
+
+    def trained(self, examples: Examples) -> Learner:
+        return self.untrained().fit(self.columns(examples), examples.labels, examples.weights)
 
 
 def fit(examples: Examples, recipe: Recipe) -> ModelFile:
@@ -59,7 +47,7 @@ def fit(examples: Examples, recipe: Recipe) -> ModelFile:
     if "normal" not in found or len(found) < 2:
         listed = ", ".join(sorted(found)) or "none that sent enough"
         raise InputError(f"training takes both normal and faulty transfers; these have {listed}")
-    learner = recipe.learner(examples)
+    learner = recipe.trained(examples)
     details = Details(learner.classes_.tolist(), FAULT_THRESHOLD, _temperature(examples, recipe))
     manifest = Manifest(
         task="diagnosis",
@@ -78,7 +66,7 @@ def _temperature(examples: Examples, recipe: Recipe) -> float:
     taught, asked = examples[~unseen], examples[unseen]
     if set(taught.labels) != set(examples.labels):
         return 1.0
-    learner = recipe.learner(taught)
+    learner = recipe.trained(taught)
     probabilities = learner.predict_proba(recipe.columns(asked))
     truth = learner.classes_ == asked.labels[:, None]
 

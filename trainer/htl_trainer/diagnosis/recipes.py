@@ -8,21 +8,12 @@ import numpy as np
 from htl_agent.errors import InputError
 from htl_trainer.diagnosis.examples import Examples
 from htl_trainer.diagnosis.fitting import Recipe
-from htl_trainer.diagnosis.learners.base import Learner, Rows, Settings
-from htl_trainer.diagnosis.learners.catalogue import LEARNERS
+from htl_trainer.diagnosis.learners.base import Settings
 from htl_trainer.diagnosis.learners.search import out_of_fold, search
 from htl_trainer.diagnosis.learners.selection import select_features
 from htl_trainer.diagnosis.scoring import macro_f
 
 _SEARCH_FOLDS = 5
-
-
-def with_learner(recipe: Recipe, name: str, settings: Settings | None = None) -> Recipe:
-    def train(rows: Rows, examples: Examples, seed: int) -> Learner:
-        return LEARNERS[name](settings, seed).fit(rows, examples.labels, examples.weights)
-
-    chosen = ", ".join(f"{setting}={value}" for setting, value in (settings or {}).items())
-    return replace(recipe, method=f"{name}({chosen})" if chosen else name, train=train)
 
 
 def with_selected_features(recipe: Recipe, examples: Examples) -> Recipe:
@@ -33,7 +24,7 @@ def with_selected_features(recipe: Recipe, examples: Examples) -> Recipe:
 
 
 def searched_recipes(
-    recipe: Recipe, name: str, examples: Examples, trials: int
+    recipe: Recipe, examples: Examples, trials: int
 ) -> Iterator[tuple[float, Recipe]]:
     """Each trial's five-fold F. Folds are whole networks or, of one network, whole transfers."""
     one_network = len(set(examples.networks.tolist())) == 1
@@ -43,9 +34,9 @@ def searched_recipes(
         raise InputError("too few transfers to search: a fold would learn from one label alone")
 
     def score(settings: Settings) -> float:
-        learner = LEARNERS[name](settings, recipe.seed)
+        learner = replace(recipe, settings=settings).untrained()
         answers = out_of_fold(learner, rows, examples.labels, folds, examples.weights)
         return macro_f(examples.labels, answers)
 
-    for value, settings in search(LEARNERS[name].space, score, trials, recipe.seed):
-        yield value, with_learner(recipe, name, settings)
+    for value, settings in search(recipe.untrained().space, score, trials, recipe.seed):
+        yield value, replace(recipe, settings=settings)

@@ -78,9 +78,9 @@ class Classifier:
         # With no sign of any fault the model has no say, and that is most flows.
         verdicts.diagnosis[enough], verdicts.confidence[enough] = Diagnosis.normal, 1
         if (suspect := enough & signs[:, 1:].any(axis=1)).any():
-            probabilities = self.probabilities(feature_matrix(activity, self.inputs)[suspect])
+            rows = feature_matrix(activity_of(windows[suspect]), self.inputs)
             verdicts.diagnosis[suspect], verdicts.confidence[suspect] = decide(
-                probabilities, signs[suspect], self._details.threshold
+                self.probabilities(rows), signs[suspect], self._details.threshold
             )
         return verdicts
 

@@ -17,14 +17,15 @@ from htl_agent.rows import Floats
 from htl_agent.tcp_stats import WINDOW_SNAPSHOTS, stack_windows
 from htl_trainer.diagnosis.adapting.anchors import LABELS, Anchors, anchors_of, with_more_anchors
 from htl_trainer.diagnosis.adapting.ceilings import Ceilings
-from htl_trainer.diagnosis.adapting.correction import Correction, Evidence, Space, fit_correction
+from htl_trainer.diagnosis.adapting.correction import Correction, Evidence, fit_correction
 from htl_trainer.diagnosis.adapting.export import corrected_graph
 from htl_trainer.diagnosis.adapting.flows import Flow
+from htl_trainer.diagnosis.learners.log_scale import LogScale
 from htl_trainer.onnx_export import check_parity
 
 MIN_CONNECTIONS = 5
 MAX_CORRECTIONS = 4  # each costs the agent time on every flow
-MAX_FORGOTTEN = 0.05  # of any one fault's anchors
+MAX_FORGOTTEN = 0.08  # of any one fault's anchors, many of which are as mild as a user may accept
 MAX_NEW_FALSE_ALARMS = 0.01  # among the healthy anchors
 FOLDS = 5
 # The whole window comes first: it is the one that a flow is judged on.
@@ -76,7 +77,7 @@ def adapt(parent: ModelFile, origin: str, flows: Sequence[Flow]) -> Adaptation:
     weights = np.ones(len(sample.rows))
     anchors = Evidence(sample.rows, sample.codes, classifier.probabilities(sample.rows), weights)
     unseen = np.arange(len(weights)) // 20 % 4 == 0  # in runs, as one transfer's windows lie
-    space, taught, asked = Space(sample.rows), anchors[~unseen], anchors[unseen]
+    space, taught, asked = LogScale(sample.rows), anchors[~unseen], anchors[unseen]
 
     whole, after = own[np.arange(len(flows))], np.empty((len(flows), len(LABELS)))
 

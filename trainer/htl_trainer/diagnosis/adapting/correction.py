@@ -15,11 +15,11 @@ from scipy.optimize import minimize
 from htl_agent.rows import Floats
 from htl_trainer.diagnosis.adapting.ceilings import Ceilings
 from htl_trainer.diagnosis.learners.base import Rows
+from htl_trainer.diagnosis.learners.log_scale import LogScale
 from htl_trainer.onnx_export import GraphBuilder
 
 MAX_VOTERS = 96
 _DOUBT = 0.05  # a window with less probability on wrong labels needs no voter
-_MISSING = -1.0  # where the smallest value is 0
 _FIRST_REACH = 0.1  # each feature's factor on its squared distance, before fitting
 _REACH_PENALTY = 0.3
 _STRENGTH_PENALTY = 0.05
@@ -45,34 +45,9 @@ class Evidence:
         return self.probabilities[np.arange(len(self.codes)), self.codes]
 
 
-class Space:
-    """Features span many decades, so distances are between their logarithms."""
-
-    def __init__(self, rows: Rows) -> None:
-        positives = [column[column > 0] for column in rows.T]
-        self._units = np.array([np.quantile(each, 0.1) if len(each) else 1 for each in positives])
-        self._spreads = np.maximum(np.nan_to_num(self._logarithms(rows)).std(axis=0), 0.5)
-
-    def __call__(self, rows: Rows) -> Floats:
-        scaled: Floats = np.nan_to_num(self._logarithms(rows) / self._spreads, nan=_MISSING)
-        return scaled
-
-    def write(self, graph: GraphBuilder) -> str:
-        units = graph.constant(self._units)
-        logarithms = graph.node("Log", graph.node("Add", graph.node("Relu", graph.rows), units))
-        shifted = graph.node("Sub", logarithms, graph.constant(np.log(self._units)))
-        scaled = graph.node("Div", shifted, graph.constant(self._spreads))
-        missing = graph.node("IsNaN", graph.rows)
-        return graph.node("Where", missing, graph.constant(_MISSING), scaled)
-
-    def _logarithms(self, rows: Rows) -> Floats:
-        logarithms: Floats = np.log1p(rows.astype(float).clip(0) / self._units)
-        return logarithms
-
-
 @dataclass(frozen=True)
 class Correction:
-    space: Space
+    space: LogScale
     voters: Floats  # voter, feature; in `space`
     reach: Floats  # feature
     votes: Floats  # voter, class
@@ -111,7 +86,7 @@ class Correction:
 
 
 def fit_correction(
-    space: Space, own: Evidence, anchors: Evidence, ceilings: Ceilings
+    space: LogScale, own: Evidence, anchors: Evidence, ceilings: Ceilings
 ) -> Correction:
     doubted = np.flatnonzero(own.right < 1 - _DOUBT)
     chosen = np.sort(np.random.default_rng(0).permutation(doubted)[:MAX_VOTERS])

@@ -1,4 +1,4 @@
-"""What the five learners share."""
+"""What the learners share."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping

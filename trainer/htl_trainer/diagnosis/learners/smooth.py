@@ -8,7 +8,7 @@ from itertools import combinations
 from typing import ClassVar
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 from onnx import TensorProto
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.impute import SimpleImputer
@@ -77,11 +77,7 @@ class Network(Learner):
         return np.asarray(self._model.predict_proba(self._scale(rows)))
 
     def write(self, graph: GraphBuilder) -> str:
-        *hidden, last = zip(self._model.coefs_, self._model.intercepts_, strict=True)
-        values = self._scale.write(graph)
-        for layer in hidden:
-            values = graph.node(_ACTIVATIONS[self._model.activation], _dense(graph, values, *layer))
-        return _probabilities(graph, values, *last)
+        return write_network(graph, self._scale.write(graph), self._model)
 
 
 class SupportVectors(Learner):
@@ -127,13 +123,21 @@ class SupportVectors(Learner):
         )
 
 
-def _dense(graph: GraphBuilder, values: str, weights: ArrayLike, bias: ArrayLike) -> str:
-    product = graph.node("MatMul", values, graph.constant(weights, float))
-    return graph.node("Add", product, graph.constant(bias, float))
+def write_network(graph: GraphBuilder, values: str, network: MLPClassifier) -> str:
+    """`values` have the precision that the network was trained in."""
+    *hidden, last = zip(network.coefs_, network.intercepts_, strict=True)
+    for layer in hidden:
+        values = graph.node(_ACTIVATIONS[network.activation], _dense(graph, values, *layer))
+    return _probabilities(graph, values, *last)
+
+
+def _dense(graph: GraphBuilder, values: str, weights: Floats, bias: Floats) -> str:
+    product = graph.node("MatMul", values, graph.constant(weights, weights.dtype))
+    return graph.node("Add", product, graph.constant(bias, weights.dtype))
 
 
 def _probabilities(graph: GraphBuilder, values: str, weights: Floats, bias: Floats) -> str:
     if len(bias) == 1:  # of two classes, scikit-learn keeps only the second's odds
-        weights, bias = weights * [0, 1], bias * [0, 1]
+        weights, bias = np.pad(weights, [(0, 0), (1, 0)]), np.pad(bias, (1, 0))
     softmax = graph.node("Softmax", _dense(graph, values, weights, bias))
     return graph.node("Cast", softmax, to=TensorProto.FLOAT)

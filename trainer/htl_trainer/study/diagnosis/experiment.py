@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from htl_trainer.diagnosis.learners.base import Rows, Settings
-from htl_trainer.diagnosis.learners.catalogue import LEARNERS
+from htl_trainer.diagnosis.learners.catalogue import PAPER_LEARNERS
 from htl_trainer.diagnosis.learners.search import out_of_fold, search
 from htl_trainer.diagnosis.learners.selection import select_features
 from htl_trainer.diagnosis.scoring import Names, macro_f
@@ -31,7 +31,9 @@ class Experiment:
             return Result(trial, scores, {table.names[it]: share for it, share in kept.items()})
         taught = home & (grid.cca == setup.cca) if setup.cca else home
         settings = self._search(setup, rows[taught], labels[taught]) if setup.tuned else {}
-        learner = LEARNERS[setup.learner](settings, self._seed).fit(rows[taught], labels[taught])
+        learner = PAPER_LEARNERS[setup.learner](settings, self._seed).fit(
+            rows[taught], labels[taught]
+        )
         answers = learner.predict(rows)
 
         def by_network(chosen: NDArray[np.bool_]) -> dict[str, float]:
@@ -52,7 +54,7 @@ class Experiment:
 
     def _search(self, setup: Setup, rows: Rows, labels: Names) -> Settings:
         trials = search(
-            LEARNERS[setup.learner].space,
+            PAPER_LEARNERS[setup.learner].space,
             lambda settings: self._five_fold(setup, rows, labels, settings),
             SEARCH_TRIALS,
             self._seed,
@@ -65,7 +67,7 @@ class Experiment:
         """One F over the answers of all folds: a fold alone holds too few of each label."""
         dice = np.random.default_rng(self._seed)
         folds = np.lexsort((dice.random(len(labels)), labels)).argsort() % FOLDS
-        learner = LEARNERS[setup.learner](settings, self._seed)
+        learner = PAPER_LEARNERS[setup.learner](settings, self._seed)
         if setup.samples is None:
             return macro_f(labels, out_of_fold(learner, rows, labels, folds))
         answers = np.empty_like(labels)

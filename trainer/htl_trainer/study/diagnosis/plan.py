@@ -5,7 +5,7 @@ from typing import Literal
 import msgspec
 
 from htl_trainer.diagnosis.learners.base import Settings
-from htl_trainer.diagnosis.learners.catalogue import LEARNERS
+from htl_trainer.diagnosis.learners.catalogue import PAPER_LEARNERS
 from htl_trainer.study.diagnosis.grid import Features, Grid
 
 FOLDS = 5
@@ -43,7 +43,7 @@ class Result(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 def plan(grid: Grid, extent: Extent) -> list[Trial]:
-    learners = ["forest", "tree"] if extent == "quick" else list(LEARNERS)
+    learners = ["forest", "tree"] if extent == "quick" else list(PAPER_LEARNERS)
     sources: list[Features] = ["ss", "netstat"] if grid.has_netstat else ["ss"]
     setups = [
         Setup(scope="own", learner=learner, features=source, selected=True)

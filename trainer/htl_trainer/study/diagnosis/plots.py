@@ -14,7 +14,7 @@ from sklearn.tree import plot_tree
 
 from htl_agent.files import write_atomically
 from htl_agent.rows import Floats
-from htl_trainer.diagnosis.learners.catalogue import LEARNERS
+from htl_trainer.diagnosis.learners.catalogue import PAPER_LEARNERS
 from htl_trainer.diagnosis.learners.trees import Tree
 from htl_trainer.study.diagnosis.grid import Grid
 from htl_trainer.study.diagnosis.plan import Setup
@@ -58,7 +58,7 @@ def _figure(
 
 
 def _by_learner(outcomes: Outcomes, **fields: Any) -> dict[str, Floats]:
-    setups = {learner: Setup(learner=learner, **fields) for learner in LEARNERS}
+    setups = {learner: Setup(learner=learner, **fields) for learner in PAPER_LEARNERS}
     return {name: outcomes.f(it) for name, it in setups.items() if it in outcomes.results}
 
 

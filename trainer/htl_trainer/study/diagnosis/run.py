@@ -8,7 +8,7 @@ from rich.progress import MofNCompleteColumn, Progress
 from threadpoolctl import threadpool_limits
 
 from htl_agent.features.flow_features import feature_names
-from htl_trainer.diagnosis.learners.catalogue import LEARNERS
+from htl_trainer.diagnosis.learners.catalogue import PAPER_LEARNERS
 from htl_trainer.study.diagnosis.experiment import Experiment
 from htl_trainer.study.diagnosis.grid import Grid
 from htl_trainer.study.diagnosis.plan import Result, Trial
@@ -21,7 +21,7 @@ def run_trials(grid: Grid, trials: Sequence[Trial], seed: int, folder: Path) -> 
         "seed": seed,
         "data": grid.digest(),
         "features": feature_names(),
-        "learners": {name: learner.defaults for name, learner in LEARNERS.items()},
+        "learners": {name: learner.defaults for name, learner in PAPER_LEARNERS.items()},
     }
     with open_logbook(folder, settings, Result) as logbook:
         done = {result.trial for result in logbook.entries}
