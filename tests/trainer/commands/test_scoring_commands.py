@@ -113,6 +113,13 @@ def test_a_model_s_life_in_the_registry(trainer):
     assert json.loads(trainer("models show m.htl --json").stdout)["inputs"] == ["%memused"]
 
 
+def test_a_promotion_that_takes_the_latency_metric_away_says_so(trainer):
+    write_model(Path("n.htl"), linear_model({"%memused": 2}, unit=None))
+    assert not trainer("models promote m.htl --name kv").stderr
+    assert "htl_predicted_value" in trainer("models promote n.htl --name kv").stderr
+    assert not trainer("models rollback kv").stderr
+
+
 @pytest.mark.parametrize(
     ("line", "words"),
     [

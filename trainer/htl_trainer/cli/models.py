@@ -15,6 +15,7 @@ from htl_agent.errors import InputError
 from htl_agent.models.diagnosis.registry import DiagnosisRegistry
 from htl_agent.models.file import ModelFile, read_model
 from htl_agent.models.registry import DIAGNOSIS, Index, Registry, Version
+from htl_agent.units import to_seconds
 from htl_trainer.cli.model_options import find_model, version_number
 from htl_trainer.diagnosis.story import DiagnosisStory
 from htl_trainer.reports.story import Listing, Story, figure
@@ -207,8 +208,15 @@ def _find(reference: str, registry: Registry) -> tuple[ModelFile, Path, str | No
 
 
 def _confirm(name: str, number: int, registry: Registry, as_json: bool) -> None:
+    index = registry.index(name)
+    timed = {version.number for version in index.versions if to_seconds(1, version.unit)}
+    if timed and number not in timed:
+        click.echo(
+            f"{name}: unlike other versions, this one has no --unit of time. It is exported as "
+            "htl_predicted_value, which alerts on htl_predicted_latency_seconds do not see",
+            err=True,
+        )
     if as_json:
-        index = registry.index(name)
         print_json(
             _entry(name, index, next(v for v in registry.versions(index) if v.number == number))
         )
