@@ -2,19 +2,23 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+PARALLEL := $(BIN)/pytest --numprocesses 4 --dist loadfile
 AGENT := .venv/agent-installed
 EVERYTHING := .venv/everything-installed
 
 # Public data sets for some tests and benchmarks, which are skipped without them: docs/development.md
 export HTL_REFERENCE_DATA ?= $(abspath ../shared/data)
 
-.PHONY: run test demo bench lint model soak fuzz test-guest test-systemd lock
+.PHONY: run test test-slow demo bench lint model soak fuzz test-guest test-systemd lock
 
 run: $(AGENT)
 	@exec $(BIN)/htl-agent $(ARGS)
 
 test: $(EVERYTHING)
-	$(BIN)/pytest --numprocesses 4 --dist loadfile $(ARGS)
+	$(PARALLEL) -m "not slow and not kafka" $(ARGS)
+
+test-slow: $(EVERYTHING)
+	$(PARALLEL) -m "slow and not kafka" $(ARGS)
 
 demo: $(EVERYTHING)
 	@exec $(BIN)/htl-trainer demo $(ARGS)
@@ -23,13 +27,14 @@ lint: $(EVERYTHING)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports
 
 bench: $(EVERYTHING)
 	$(BIN)/python -m benchmarks $(ARGS)
 
 model: $(EVERYTHING)
 	$(BIN)/htl-trainer diagnosis data/captures/train --test data/captures/test \
-		--out agent/htl_agent/models/diagnosis/bundled.htl
+		--out agent/htl_agent/flows/bundled.htl
 
 soak: $(EVERYTHING)
 	HTL_FAULTS=full $(BIN)/pytest -s tests/faults --ignore tests/faults/test_fuzz.py $(ARGS)

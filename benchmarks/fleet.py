@@ -12,7 +12,7 @@ import numpy as np
 import psutil
 
 from benchmarks.results import show
-from htl_agent.models.registry import Registry
+from htl_agent.latency.registry import LatencyRegistry
 from htl_agent.sinks.journal import journal_path
 from htl_agent.sinks.journal.lookups import read_predictions
 from htl_trainer.testbed.mock_kafka import MockKafka
@@ -65,7 +65,9 @@ def waited(process):
 
 def measure(hosts, folder):
     weights = {f"kv{host}:counter{n}/s": 1e-3 for host in range(hosts) for n in range(INPUTS)}
-    Registry(folder / "state").add("kv", linear_model(weights), "for a benchmark", promote=True)
+    LatencyRegistry(folder / "state").add(
+        "kv", linear_model(weights), "for a benchmark", promote=True
+    )
     tails = record_tails(hosts)
     with (
         wide_broker() as broker,

@@ -18,7 +18,7 @@ from pathlib import Path
 import numpy as np
 from sklearn.ensemble import RandomForestRegressor
 
-from htl_agent.models.latency import LatencyModel
+from htl_agent.latency.model import LatencyModel
 from htl_trainer.datasets.load import FeatureFile, Inputs, load_dataset
 from htl_trainer.latency.api import train, transfer
 from htl_trainer.scores import nmae

@@ -13,9 +13,9 @@ from pathlib import Path
 
 import numpy as np
 
+from htl_agent.core.rows import HostRow
+from htl_agent.latency.model import LatencyModel
 from htl_agent.models.file import read_model, write_model
-from htl_agent.models.latency import LatencyModel
-from htl_agent.rows import HostRow
 from tests.support.services import service
 
 OLD_HOSTS = ("kv1", "kv2", "kv3", "kv4")

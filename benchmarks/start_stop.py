@@ -9,7 +9,7 @@ from pathlib import Path
 
 from benchmarks.agent_cost import cpu_seconds
 from benchmarks.results import show
-from htl_agent.models.registry import Registry
+from htl_agent.latency.registry import LatencyRegistry
 from tests.support.agent import RunningAgent
 from tests.support.kafka import mock_broker
 from tests.support.linear_model import linear_model
@@ -43,7 +43,7 @@ def life(dead_broker):
     """Seconds to the first scrape, of CPU by then, to the first prediction, and to stop."""
     with tempfile.TemporaryDirectory() as folder, dead_broker() as (config, kill_broker):
         model = linear_model({"cswch/s": 0.001}, 5)
-        Registry(Path(folder, "state")).add("kv", model, "for a benchmark", promote=True)
+        LatencyRegistry(Path(folder, "state")).add("kv", model, "for a benchmark", promote=True)
         began = time.monotonic()
         with RunningAgent(Path(folder), config) as agent:
             agent.get("/metrics")

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 import pytest
 
 from htl_agent.sinks.journal import read_host_rows
-from htl_agent.sinks.web.server import MAX_CLIENTS
+from htl_agent.web.server import MAX_CLIENTS
 from htl_trainer.lab.namespace import Namespace
 from tests.faults.harness import FULL, await_polls, footprint, health, scaled, stop
 from tests.support.agent import RunningAgent

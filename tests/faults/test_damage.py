@@ -6,10 +6,11 @@ import signal
 
 import pytest
 
-from htl_agent.models.diagnosis.classifier import BUNDLED
-from htl_agent.models.diagnosis.registry import DiagnosisRegistry
+from htl_agent.flows.classifier import BUNDLED
+from htl_agent.flows.registry import DiagnosisRegistry
+from htl_agent.latency.registry import LatencyRegistry
 from htl_agent.models.file import read_model
-from htl_agent.models.registry import DIAGNOSIS, Registry
+from htl_agent.models.registry import DIAGNOSIS
 from htl_agent.sinks.journal.database import PAGE_BYTES
 from tests.faults.harness import (
     FAST,
@@ -75,7 +76,7 @@ def test_damaged_models_are_passed_over_and_named(tmp_path):
         return lambda: path.write_bytes(sound)
 
     state = tmp_path / "state"
-    latency, diagnosis = Registry(state), DiagnosisRegistry(state)
+    latency, diagnosis = LatencyRegistry(state), DiagnosisRegistry(state)
     for milliseconds in 4, 5:
         latency.add("kv", linear_model({"file-nr": 0}, milliseconds), "a test", promote=True)
     diagnosis.add(DIAGNOSIS, read_model(BUNDLED), "a test", promote=True)

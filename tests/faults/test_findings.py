@@ -6,9 +6,9 @@ from kafka.net.manager import KafkaConnectionManager
 
 from htl_agent.brokers.errors import BrokerError
 from htl_agent.brokers.settings import KafkaSettings
-from htl_agent.errors import InputError
-from htl_agent.grid import Grid
-from htl_agent.records import DamageRecord, wire_json
+from htl_agent.core.errors import InputError
+from htl_agent.core.grid import Grid
+from htl_agent.core.records import DamageRecord, wire_json
 from htl_agent.sinks.kafka.connection import Connection
 from htl_agent.sources.fleet.intake import Intake
 from htl_trainer.datasets.load import FeatureFile, Inputs, load_features

@@ -9,14 +9,14 @@ import msgspec
 import numpy as np
 import pytest
 
-from htl_agent.daemon.two_ends import TwoEnds
-from htl_agent.errors import InputError
-from htl_agent.grid import Grid
-from htl_agent.models.diagnosis.classifier import Classifier
-from htl_agent.models.diagnosis.evidence import explain
-from htl_agent.models.diagnosis.oneshot import judge_text
-from htl_agent.records import DamageRecord, HostRecord, LabelRecord, wire_json
-from htl_agent.services.lineup import LineUp
+from htl_agent.core.errors import InputError
+from htl_agent.core.grid import Grid
+from htl_agent.core.records import DamageRecord, HostRecord, LabelRecord, wire_json
+from htl_agent.flows.classifier import Classifier
+from htl_agent.flows.evidence import explain
+from htl_agent.flows.oneshot import judge_text
+from htl_agent.flows.two_ends import TwoEnds
+from htl_agent.latency.lineup import LineUp
 from htl_agent.sinks.journal.entries import ForeignRow, make_entry, pack_names
 from htl_agent.sources.fleet.intake import Intake
 from htl_agent.sources.host import HostSampler, HostSettings

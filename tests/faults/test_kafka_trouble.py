@@ -7,7 +7,7 @@ import time
 import numpy as np
 import pytest
 
-from htl_agent.rows import HostRow
+from htl_agent.core.rows import HostRow
 from tests.faults.harness import (
     HOST_ONLY,
     MEGABYTE,

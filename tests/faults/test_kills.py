@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from htl_agent.models.registry import Registry
+from htl_agent.latency.registry import LatencyRegistry
 from htl_agent.sinks.journal.entries import HOST
 from tests.faults.harness import FAST, await_delivery, health, journal_records, scaled, stop
 from tests.support.agent import RunningAgent
@@ -18,7 +18,9 @@ KILLS = scaled(4, 200)
 
 @pytest.mark.timeout(420 + 30 * KILLS)
 def test_every_record_that_was_written_stays_and_reaches_kafka(tmp_path, broker, tap):
-    Registry(tmp_path / "state").add("kv", linear_model({"file-nr": 1}), "a test", promote=True)
+    LatencyRegistry(tmp_path / "state").add(
+        "kv", linear_model({"file-nr": 1}), "a test", promote=True
+    )
     config, dice = FAST + broker.toml(), random.Random(0)
     lives, start_seconds = [], 0.0
     for kill in range(KILLS):

@@ -11,7 +11,7 @@ from itertools import chain
 
 import pytest
 
-from htl_agent.models.registry import Registry
+from htl_agent.latency.registry import LatencyRegistry
 from htl_trainer.lab.namespace import Namespace
 from tests.faults.harness import Footprint, await_polls, footprint, polls, scaled, stop
 from tests.support.agent import RunningAgent
@@ -80,7 +80,7 @@ def typical(footprints):
 @pytest.mark.timeout(SECONDS + 420)
 def test_memory_and_descriptors_stay_flat(tmp_path):
     model = linear_model({"file-nr": 0.001, "cswch/s": 0.001}, 5)
-    Registry(tmp_path / "state").add("kv", model, "for a test", promote=True)
+    LatencyRegistry(tmp_path / "state").add("kv", model, "for a test", promote=True)
     with (
         Namespace() as namespace,
         namespace.entered(),

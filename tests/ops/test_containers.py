@@ -5,7 +5,7 @@ from pathlib import Path
 
 import yaml
 
-from htl_agent.config import load_config
+from htl_agent.daemon.config import load_config
 
 ROOT = Path(__file__).parents[2]
 DOCKER = ROOT / "deploy/docker"

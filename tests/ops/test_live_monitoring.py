@@ -7,9 +7,9 @@ import time
 import msgspec
 import pytest
 
-from htl_agent.files import write_atomically
-from htl_agent.models.registry import Registry
-from htl_agent.services.watch_state import STATE_FILE, WatchState, watch_folder
+from htl_agent.core.files import write_atomically
+from htl_agent.latency.registry import LatencyRegistry
+from htl_agent.latency.watch_state import STATE_FILE, WatchState, watch_folder
 from htl_trainer.lab.path import NetworkPath
 from htl_trainer.lab.traffic import Transfer
 from tests.ops.monitoring import alertmanager, ask, dashboard, panel_queries, prometheus
@@ -73,7 +73,7 @@ def filled_in(query, instance=r"(127\\.0\\.0\\.1:19847|other)", model="example")
 
 def test_every_query_of_the_dashboard_runs_and_finds_data(path, tmp_path):
     state = tmp_path / "state"
-    Registry(state).add("example", linear_model({"cswch/s": 0}, 10), "a test", promote=True)
+    LatencyRegistry(state).add("example", linear_model({"cswch/s": 0}, 10), "a test", promote=True)
     queries = [target["expr"] for target in panel_queries()]
     empty = {query for query in queries if not NOT_ON_ONE_VIRTUAL_HOST.search(query)}
     promotions = 0

@@ -6,10 +6,10 @@ from typing import get_args
 
 import pytest
 
-from htl_agent.models.diagnosis.networks import Scope
-from htl_agent.services.watch_state import KINDS
-from htl_agent.sinks.metrics import METRICS
-from htl_agent.verdicts import Diagnosis
+from htl_agent.flows.networks import Scope
+from htl_agent.flows.verdicts import Diagnosis
+from htl_agent.latency.watch_state import KINDS
+from htl_agent.web.metrics import METRICS
 from tests.ops.monitoring import PROMETHEUS, ROOT, alert_rules, dashboard, panel_queries, shipped
 
 RULE_TESTS = sorted(path.name for path in PROMETHEUS.glob("*_test.yml"))

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from htl_agent.config import load_config
+from htl_agent.daemon.config import load_config
 from htl_agent.sources.tcp.filter import TcpSettings
 from tests.support.programs import BIN
 

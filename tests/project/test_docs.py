@@ -9,8 +9,8 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from htl_agent.config import Config, config_keys, load_config
-from htl_agent.sinks.metrics import METRICS
+from htl_agent.daemon.config import Config, config_keys, load_config
+from htl_agent.web.metrics import METRICS
 from tests.support.programs import BIN
 
 ROOT = Path(__file__).parents[2]

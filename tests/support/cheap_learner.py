@@ -5,7 +5,7 @@ from dataclasses import replace
 import msgspec
 import numpy as np
 
-from htl_agent.errors import InputError
+from htl_agent.core.errors import InputError
 from tests.support.linear_model import linear_model
 
 

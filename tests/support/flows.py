@@ -8,10 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
-from htl_agent.sinks.flow_report import FlowReport
+from htl_agent.core.tcp_stats import Stat
+from htl_agent.flows.report import FlowReport
+from htl_agent.flows.verdicts import Diagnosis, Measure, Verdicts
 from htl_agent.sources.tcp.sockets import ENDS, Sockets, pack
-from htl_agent.tcp_stats import Stat
-from htl_agent.verdicts import Diagnosis, Measure, Verdicts
 
 CAPTURES = Path(__file__).parents[2] / "data/captures"
 

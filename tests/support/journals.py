@@ -5,8 +5,8 @@ from unittest.mock import patch
 
 import numpy as np
 
-from htl_agent.records import Driver, FlowRecord, PredictionRecord
-from htl_agent.rows import HostRow
+from htl_agent.core.records import Driver, FlowRecord, PredictionRecord
+from htl_agent.core.rows import HostRow
 from htl_agent.sinks.journal import Journal, JournalSettings, read_host_rows
 from htl_agent.sinks.journal.outbox import Outbox
 from htl_agent.sinks.journal.store import Store

@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from htl_agent.models.latency import LatencyModel
-from htl_agent.models.registry import Registry
-from htl_agent.rows import HostRow
-from htl_agent.services.history import Outcomes, Presence, Rows
-from htl_agent.services.settings import ServiceSettings
-from htl_agent.services.watch_settings import WatchSettings
-from htl_agent.services.watch_state import WatchStateReader
+from htl_agent.core.rows import HostRow
+from htl_agent.latency.history import Outcomes, Presence, Rows
+from htl_agent.latency.model import LatencyModel
+from htl_agent.latency.registry import LatencyRegistry
+from htl_agent.latency.settings import ServiceSettings
+from htl_agent.latency.watch_settings import WatchSettings
+from htl_agent.latency.watch_state import WatchStateReader
 from htl_agent.sources.labels.settings import LabelSettings
 from htl_trainer.watcher.learning import run_job
 from htl_trainer.watcher.service import ServiceWatch
@@ -35,7 +35,7 @@ class World:
     def __init__(self, state_dir, hosts=2, **settings):
         self.state_dir = state_dir
         self.service = SERVICE
-        self.registry = Registry(state_dir)
+        self.registry = LatencyRegistry(state_dir)
         self.settings = WatchSettings(**{"first_labels": 60, **settings})
         self.now = 1_800_000_000.0
         self.hosts = {f"kv{number}": COUNTERS for number in range(hosts)}

@@ -8,7 +8,7 @@ import onnx
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 from onnx import compose, helper, numpy_helper
 
-from htl_agent.errors import InputError
+from htl_agent.core.errors import InputError
 from htl_agent.models.runtime import Graph
 
 # Pinned, because onnx defaults to versions that are newer than onnxruntime reads.

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable
 
 from htl_agent.brokers.settings import KafkaSettings
-from htl_agent.errors import InputError
+from htl_agent.core.errors import InputError
 
 
 class BrokerError(Exception):

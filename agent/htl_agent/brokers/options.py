@@ -4,8 +4,8 @@ import ssl
 from typing import Any
 
 from htl_agent.brokers.settings import KafkaSettings
-from htl_agent.errors import InputError
-from htl_agent.files import read_secret
+from htl_agent.core.errors import InputError
+from htl_agent.core.files import read_secret
 
 
 def client_options(settings: KafkaSettings) -> dict[str, Any]:

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import Literal
 
-from htl_agent.settings import Section
+from htl_agent.core.settings import Section
 
 _BROKER = re.compile(r"(?:\[[0-9a-fA-F:.]+\]|[\w.-]+)(?::(\d{1,5}))?", re.ASCII)
 

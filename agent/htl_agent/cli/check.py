@@ -6,7 +6,7 @@ import click
 
 from htl_agent.cli.options import agent_options, chosen_config
 from htl_agent.cli.output import console, json_option, plain, print_json
-from htl_agent.daemon.checks import Finding, findings
+from htl_agent.daemon.checks import Check, run_checks
 
 _STYLES = {"ok": "green", "note": "yellow", "fail": "bold red"}
 
@@ -21,12 +21,12 @@ def check(as_json: bool) -> int:
     """
     config = chosen_config()
     failed = False
-    for finding in itertools.chain([Finding("config", "ok", "valid")], findings(config)):
-        failed |= finding.status == "fail"
+    for result in itertools.chain([Check("config", "ok", "valid")], run_checks(config)):
+        failed |= result.status == "fail"
         if as_json:
-            print_json(finding)
+            print_json(result)
         else:
-            line = plain(f"{finding.status:<5} {finding.check:<16} {finding.detail}")
-            line.stylize(_STYLES[finding.status], 0, 5)
+            line = plain(f"{result.status:<5} {result.check:<16} {result.detail}")
+            line.stylize(_STYLES[result.status], 0, 5)
             console().print(line, soft_wrap=True)
     return int(failed)

@@ -10,12 +10,12 @@ from htl_agent.cli.flow_table import flow_lines, summary
 from htl_agent.cli.options import chosen_config, config_option, state_dir_option
 from htl_agent.cli.output import console, json_option, print_json
 from htl_agent.cli.receiver_file import read_damage
-from htl_agent.models.diagnosis.evidence import Explained
-from htl_agent.models.diagnosis.oneshot import judge_live, judge_text
-from htl_agent.models.diagnosis.serving import ServedClassifier
+from htl_agent.core.tcp_stats import WINDOW_SNAPSHOTS
+from htl_agent.flows.evidence import Explained
+from htl_agent.flows.oneshot import judge_live, judge_text
+from htl_agent.flows.serving import ServedClassifier
 from htl_agent.sources.tcp.filter import SocketFilter
 from htl_agent.sources.tcp.ss_text import lines_of
-from htl_agent.tcp_stats import WINDOW_SNAPSHOTS
 
 _UNKNOWN_SHOWN = 10
 

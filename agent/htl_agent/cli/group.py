@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 import click
 
-from htl_agent.errors import InputError
+from htl_agent.core.errors import InputError
 
 
 class LazyGroup(click.Group):

@@ -8,7 +8,7 @@ import click
 from htl_agent import __version__
 from htl_agent.cli.group import LazyGroup, run
 from htl_agent.cli.options import agent_options, chosen_config
-from htl_agent.signals import Signals
+from htl_agent.core.signals import Signals
 
 COMMANDS = {
     "check": ("htl_agent.cli.check:check", "Check the config, collectors, models and sinks."),

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 if TYPE_CHECKING:
-    from htl_agent.config import Config
+    from htl_agent.daemon.config import Config
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 _KEY = "htl_agent.options"
@@ -34,6 +34,6 @@ def agent_options(command: _Command) -> _Command:
 
 
 def chosen_config() -> "Config":
-    from htl_agent.config import load_config  # brings in numpy, which --help can do without
+    from htl_agent.daemon.config import load_config  # brings in numpy, which --help can do without
 
     return load_config(**{"path": None, **click.get_current_context().meta.get(_KEY, {})})

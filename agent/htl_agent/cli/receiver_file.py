@@ -7,8 +7,8 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from htl_agent.errors import InputError
-from htl_agent.models.diagnosis.corruption import Damage
+from htl_agent.core.errors import InputError
+from htl_agent.flows.corruption import Damage
 from htl_agent.sinks.journal import read_host_rows
 from htl_agent.sinks.journal.lookups import read_damage_records
 from htl_agent.sources.host.damage import CHECKSUM_ERRORS, DAMAGE_FEATURES, damage_rates

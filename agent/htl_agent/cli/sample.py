@@ -9,7 +9,7 @@ from rich.table import Table
 
 from htl_agent.cli.options import chosen_config, config_option
 from htl_agent.cli.output import console, json_option, plain, print_json, table
-from htl_agent.errors import InputError
+from htl_agent.core.errors import InputError
 from htl_agent.sources.host import Step, compare_trees, watch_host
 
 _LIVE_SECONDS = 1.0

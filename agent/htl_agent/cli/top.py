@@ -21,9 +21,9 @@ from rich.text import Text
 from htl_agent.cli.flow_table import LABEL_WIDTH, flow_lines, summary
 from htl_agent.cli.options import chosen_config, config_option, listen_option
 from htl_agent.cli.output import console, json_option, plain, print_json
-from htl_agent.errors import InputError
-from htl_agent.models.diagnosis.evidence import Explained
-from htl_agent.sinks.web.client import AgentClient
+from htl_agent.core.errors import InputError
+from htl_agent.flows.evidence import Explained
+from htl_agent.web.client import AgentClient
 
 
 @click.command()

@@ -6,24 +6,24 @@ import time
 from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
-from htl_agent.config import Config
+from htl_agent.core.errors import InputError
+from htl_agent.daemon.config import Config
 from htl_agent.daemon.health import after_poll
-from htl_agent.daemon.tcp import Tcp
-from htl_agent.errors import InputError
-from htl_agent.models.diagnosis.serving import ServedClassifier
-from htl_agent.models.serving import ServedModels
+from htl_agent.flows.pipeline import FlowPipeline
+from htl_agent.flows.serving import ServedClassifier
+from htl_agent.latency.serving import ServedModels
+from htl_agent.latency.status import ServicesStatus
 from htl_agent.sinks.journal import Appendable, Journal
 from htl_agent.sinks.kafka import KafkaSink
-from htl_agent.sinks.service_status import ServicesStatus
-from htl_agent.sinks.status import CollectorHealth, Status
-from htl_agent.sinks.web.gate import Gate
-from htl_agent.sinks.web.history import History
-from htl_agent.sinks.web.pages import pages
-from htl_agent.sinks.web.server import WebServer
 from htl_agent.sources.host import HostSampler
+from htl_agent.web.gate import Gate
+from htl_agent.web.history import History
+from htl_agent.web.pages import pages
+from htl_agent.web.server import WebServer
+from htl_agent.web.status import CollectorHealth, Status
 
 if TYPE_CHECKING:
-    from htl_agent.services.running import RunningServices
+    from htl_agent.latency.running import RunningServices
 
 log = logging.getLogger(__name__)
 
@@ -43,13 +43,13 @@ class Agent:
         self.next_poll_at = math.inf
         self.polls_missed = 0
         self._collectors: dict[str, CollectorHealth] = {}
-        self._tcp = Tcp(config)
+        self._flows = FlowPipeline(config.flows)
         self._gate = Gate(config.web_config_file)
         self._history = History()
         self._kafka: KafkaSink | None = None
         self._services: RunningServices | None = None
         with ExitStack() as opened:
-            opened.callback(self._tcp.close)
+            opened.callback(self._flows.close)
             self._journal = Journal(config.state_dir, config.hostname, config.journal)
             opened.callback(self._journal.close)
             self._models = ServedModels(config.state_dir, config.hostname)
@@ -69,7 +69,7 @@ class Agent:
         row = self._host.sample(started, wall)
         predictions = self._models.score(row, self._service_names) if row else []
         records: list[Appendable] = [row, *predictions] if row else []
-        tcp = self._tcp.poll(row, started, wall)
+        tcp = self._flows.poll(row, started, wall)
         records += tcp.records
         self._journal.append(records)
 
@@ -85,7 +85,7 @@ class Agent:
             polls_missed=self.polls_missed,
             config_error=self.config_error,
             collectors=self._collectors,
-            tcp=self._tcp.status(),
+            tcp=self._flows.status(),
             receive_errors=self._host.receive_errors,
             predictions=predictions,
             models=self._models.status(),
@@ -118,21 +118,25 @@ class Agent:
         if config.host != old.host:
             self._host.close()
             self._host = HostSampler(config.host)
-        self._tcp.reconfigure(config, classifier)
+        self._flows.reconfigure(config.flows, classifier)
         self._journal.settings = config.journal
         self.config = config
 
     def _end_faults(self) -> None:
-        if records := self._tcp.last_records(time.time()):
+        if records := self._flows.last_records(time.time()):
             self._journal.append(records)
             self._journal.flush(_LAST_WRITE_SECONDS)  # in time for Kafka's last batch
 
     def _configure_services(self, config: Config) -> None:
         if config.services:
-            from htl_agent.services.running import RunningServices  # most agents have none
+            from htl_agent.latency.running import RunningServices  # most agents have none
 
             services = self._services or RunningServices(
-                config.state_dir, config.hostname, self._journal, self._models, [self._tcp.two_ends]
+                config.state_dir,
+                config.hostname,
+                self._journal,
+                self._models,
+                [self._flows.two_ends],
             )
             kafka = config.kafka if any(map(config.needs_kafka, config.services)) else None
             services.configure(config.services, kafka, config.journal)

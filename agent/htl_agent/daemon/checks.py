@@ -10,18 +10,16 @@ from typing import Literal
 import numpy as np
 
 from htl_agent.brokers.errors import problem_of
-from htl_agent.config import Config
-from htl_agent.errors import InputError
-from htl_agent.models.diagnosis.serving import ServedClassifier
-from htl_agent.models.serving import ServedModels
-from htl_agent.rows import HostRow
-from htl_agent.services.fleet import bookmark_path
-from htl_agent.services.settings import ServiceSettings
+from htl_agent.core.errors import InputError
+from htl_agent.core.rows import HostRow
+from htl_agent.core.tcp_stats import Stat
+from htl_agent.daemon.config import Config
+from htl_agent.flows.serving import ServedClassifier
+from htl_agent.latency.fleet import bookmark_path
+from htl_agent.latency.serving import ServedModels
+from htl_agent.latency.settings import ServiceSettings
 from htl_agent.sinks.journal import journal_path, read_host_rows
 from htl_agent.sinks.kafka import probe
-from htl_agent.sinks.web.client import AgentClient
-from htl_agent.sinks.web.gate import Gate
-from htl_agent.sinks.web.server import WebServer
 from htl_agent.sources.fleet.bookmark import load_bookmark
 from htl_agent.sources.fleet.topic import Topic
 from htl_agent.sources.host import HostSampler
@@ -32,7 +30,9 @@ from htl_agent.sources.namespaces.census import other_namespaces, unseen_words
 from htl_agent.sources.namespaces.client import fetch_channels
 from htl_agent.sources.tcp.filter import SocketFilter
 from htl_agent.sources.tcp.netlink import SocketDumper
-from htl_agent.tcp_stats import Stat
+from htl_agent.web.client import AgentClient
+from htl_agent.web.gate import Gate
+from htl_agent.web.server import WebServer
 
 _KAFKA_SECONDS = 5
 _SAMPLE_SECONDS = 0.5
@@ -40,13 +40,13 @@ _QUERY_STEPS = 5
 
 
 @dataclass(frozen=True)
-class Finding:
+class Check:
     check: str
     status: Literal["ok", "note", "fail"]
     detail: str
 
 
-def findings(config: Config) -> Iterator[Finding]:
+def run_checks(config: Config) -> Iterator[Check]:
     with closing(HostSampler(config.host)) as sampler:
         sampler.sample(time.monotonic(), time.time())
         time.sleep(_SAMPLE_SECONDS)
@@ -65,33 +65,33 @@ def findings(config: Config) -> Iterator[Finding]:
         yield _fleet(config)
 
 
-def _host(sampler: HostSampler, row: HostRow) -> Iterator[Finding]:
+def _host(sampler: HostSampler, row: HostRow) -> Iterator[Check]:
     working = sum(error is None for error in sampler.status.values())
-    yield Finding("host", "ok", f"{len(row.present())} counters from {working} collectors")
+    yield Check("host", "ok", f"{len(row.present())} counters from {working} collectors")
     for name, error in sampler.status.items():
         if error:
-            yield Finding(name, "fail", f"{error}; make it readable, or list it in host.disable")
+            yield Check(name, "fail", f"{error}; make it readable, or list it in host.disable")
     for name, reason in sampler.absent.items():
-        yield Finding(name, "note", f"not collected here: {reason}")
+        yield Check(name, "note", f"not collected here: {reason}")
 
 
-def _sockets(config: Config) -> Finding:
+def _sockets(config: Config) -> Check:
     if not config.tcp.enabled:
-        return Finding("tcp", "note", "switched off by tcp.enabled")
+        return Check("tcp", "note", "switched off by tcp.enabled")
     try:
         sockets = SocketDumper().dump()
     except OSError as error:
         mend = "load the tcp_diag module and allow AF_NETLINK, or set tcp.enabled = false"
-        return Finding("tcp", "fail", f"sock_diag: {error.strerror}; {mend}")
+        return Check("tcp", "fail", f"sock_diag: {error.strerror}; {mend}")
     if len(sockets) and np.isnan(sockets.stats[:, Stat.reord_seen]).all():
-        return Finding(
+        return Check(
             "tcp", "note", "before Linux 4.19, duplicates cannot be told and verdicts are weaker"
         )
     kept = len(SocketFilter(config.tcp).apply(sockets))
-    return Finding("tcp", "ok", f"{len(sockets):,} established flows, {kept:,} pass the filters")
+    return Check("tcp", "ok", f"{len(sockets):,} established flows, {kept:,} pass the filters")
 
 
-def _models(config: Config, row: HostRow) -> Iterator[Finding]:
+def _models(config: Config, row: HostRow) -> Iterator[Check]:
     yield _diagnosis_model(config)
     with closing(ServedModels(config.state_dir, config.hostname)) as models:
         fleets = {service.name for service in config.services if service.hosts}
@@ -99,101 +99,101 @@ def _models(config: Config, row: HostRow) -> Iterator[Finding]:
         for model in models.status():
             check = f"model {model.name}"
             if model.error:
-                yield Finding(check, "fail", f"{model.error}; see `htl-trainer models rollback`")
+                yield Check(check, "fail", f"{model.error}; see `htl-trainer models rollback`")
             elif reason := withheld.get(model.name):
                 mend = "`htl-trainer transfer` fits it to this host"
-                yield Finding(check, "note", f"no prediction: {reason.replace('_', ' ')}; {mend}")
+                yield Check(check, "note", f"no prediction: {reason.replace('_', ' ')}; {mend}")
             elif model.version:
                 scored = "its service's hosts" if model.name in fleets else "this host"
-                yield Finding(check, "ok", f"version {model.version} scores {scored}")
+                yield Check(check, "ok", f"version {model.version} scores {scored}")
 
 
-def _diagnosis_model(config: Config) -> Finding:
+def _diagnosis_model(config: Config) -> Check:
     check = "diagnosis model"
     try:
         model = ServedClassifier(config.state_dir, config.diagnosis.model)
     except InputError as error:
-        return Finding(check, "fail", f"{error}; mend or remove diagnosis.model")
+        return Check(check, "fail", f"{error}; mend or remove diagnosis.model")
     if model.error:
-        return Finding(check, "fail", f"{model.error}; see `htl-trainer models rollback`")
+        return Check(check, "fail", f"{model.error}; see `htl-trainer models rollback`")
     origin = f"version {model.version}" if model.version else config.diagnosis.model or "bundled"
-    return Finding(check, "ok", f"{origin}, id {model.classifier.id}")
+    return Check(check, "ok", f"{origin}, id {model.classifier.id}")
 
 
-def _namespaces(config: Config) -> Finding:
+def _namespaces(config: Config) -> Check:
     channels = fetch_channels(config.tcp.namespaces_socket)
     for channel in channels:
         channel.kernel.close()
     others = other_namespaces()
     unseen = None if others is None else len(others - {channel.number for channel in channels})
     if unseen == 0:
-        return Finding("namespaces", "ok", f"none unseen; {len(channels)} through the helper")
-    return Finding("namespaces", "note", unseen_words(unseen))
+        return Check("namespaces", "ok", f"none unseen; {len(channels)} through the helper")
+    return Check("namespaces", "note", unseen_words(unseen))
 
 
-def _listener(config: Config) -> Finding:
+def _listener(config: Config) -> Check:
     address = config.address
     try:
         gate = Gate(config.web_config_file)
     except InputError as error:
-        return Finding("listen", "fail", str(error))
+        return Check("listen", "fail", str(error))
     try:
         WebServer(address, {}, gate).close()
     except InputError as refusal:
         if gate.access and "client certificates" in gate.access.demands:
             cause = "an agent there would answer only clients with a certificate"
-            return Finding("listen", "note", f"{refusal}; {cause}")
+            return Check("listen", "note", f"{refusal}; {cause}")
         try:
             AgentClient(address, config.web_config_file).get("/")
         except InputError:
-            return Finding("listen", "fail", f"{refusal}; choose another with --listen")
-        return Finding("listen", "ok", f"an agent is already serving {address}")
-    return Finding("listen", "ok", f"{address} is free")
+            return Check("listen", "fail", f"{refusal}; choose another with --listen")
+        return Check("listen", "ok", f"an agent is already serving {address}")
+    return Check("listen", "ok", f"{address} is free")
 
 
-def _journal(config: Config) -> Finding:
+def _journal(config: Config) -> Check:
     path = journal_path(config.state_dir).absolute()
     nearest = next(place for place in (path, *path.parents) if os.access(place, os.F_OK))
     if not os.access(nearest, os.W_OK) or (nearest != path and not nearest.is_dir()):
-        return Finding("journal", "fail", f"cannot write in {nearest}; choose another --state-dir")
+        return Check("journal", "fail", f"cannot write in {nearest}; choose another --state-dir")
     if nearest == path:
         try:
             next(iter(read_host_rows(path)), None)
         except InputError as error:
-            return Finding("journal", "fail", str(error))
-    return Finding("journal", "ok", f"{path}, up to {config.journal.max_megabytes} MB")
+            return Check("journal", "fail", str(error))
+    return Check("journal", "ok", f"{path}, up to {config.journal.max_megabytes} MB")
 
 
-def _kafka(config: Config) -> Finding:
+def _kafka(config: Config) -> Check:
     if not config.kafka.brokers:
-        return Finding("kafka", "ok", "not configured")
+        return Check("kafka", "ok", "not configured")
     if problem := probe(config.kafka, _KAFKA_SECONDS):
-        return Finding("kafka", "fail", f"{problem}; see the [kafka] table")
-    return Finding("kafka", "ok", f"topic {config.kafka.topic} is reachable")
+        return Check("kafka", "fail", f"{problem}; see the [kafka] table")
+    return Check("kafka", "ok", f"topic {config.kafka.topic} is reachable")
 
 
-def _labels(config: Config, service: ServiceSettings) -> Finding:
+def _labels(config: Config, service: ServiceSettings) -> Check:
     check = f"labels {service.name}"
     if (settings := service.labels) is None:
-        return Finding(check, "note", "none are configured, so nothing is learned")
+        return Check(check, "note", "none are configured, so nothing is learned")
     if settings.push:
-        return Finding(check, "ok", f"pushed to {socket_path(config.state_dir, service.name)}")
+        return Check(check, "ok", f"pushed to {socket_path(config.state_dir, service.name)}")
     try:
         since = time.time() - _QUERY_STEPS * max(settings.period, 1)
         source = remote_source(settings, service.grid, service.name, config.hostname, since)
     except InputError as error:
-        return Finding(check, "fail", str(error))
+        return Check(check, "fail", str(error))
     with closing(source):
         readings = attempt(source)
     if not readings:
-        return Finding(check, "note", "the query has no recent sample")
+        return Check(check, "note", "the query has no recent sample")
     if isinstance(latest := readings[-1], LabelError):
         is_idle = latest.reason in ("no_value", "stale")
-        return Finding(check, "note" if is_idle else "fail", str(latest))
-    return Finding(check, "ok", f"measured {latest.value:.3g} {settings.unit}")
+        return Check(check, "note" if is_idle else "fail", str(latest))
+    return Check(check, "ok", f"measured {latest.value:.3g} {settings.unit}")
 
 
-def _fleet(config: Config) -> Finding:
+def _fleet(config: Config) -> Check:
     def read() -> None:
         load_bookmark(bookmark_path(config.state_dir), config.kafka.topic)
         with closing(Topic(config.kafka, _KAFKA_SECONDS)) as topic:
@@ -201,5 +201,5 @@ def _fleet(config: Config) -> Finding:
             topic.poll()
 
     if problem := problem_of(read, config.kafka, _KAFKA_SECONDS):
-        return Finding("fleet", "fail", problem)
-    return Finding("fleet", "ok", f"topic {config.kafka.topic} can be read")
+        return Check("fleet", "fail", problem)
+    return Check("fleet", "ok", f"topic {config.kafka.topic} can be read")

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Collection, Mapping
 
-from htl_agent.sinks.status import CollectorHealth
+from htl_agent.web.status import CollectorHealth
 
 log = logging.getLogger(__name__)
 _NEW = CollectorHealth()

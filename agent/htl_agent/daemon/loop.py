@@ -7,11 +7,11 @@ import time
 from collections.abc import Callable
 from contextlib import closing
 
-from htl_agent.config import Config
+from htl_agent.core.errors import InputError
+from htl_agent.core.signals import Signals
+from htl_agent.core.systemd import Watchdog, notify, notify_reloading
 from htl_agent.daemon.agent import Agent
-from htl_agent.errors import InputError
-from htl_agent.signals import Signals
-from htl_agent.systemd import Watchdog, notify, notify_reloading
+from htl_agent.daemon.config import Config
 
 log = logging.getLogger(__name__)
 
@@ -22,7 +22,7 @@ def run(read_config: Callable[[], Config], signals: Signals) -> None:
     with closing(Agent(read_config())) as agent:
         log.info("state is in %s; `htl-agent top` shows the flows", agent.config.state_dir)
         period = agent.config.poll_seconds
-        due = time.monotonic() + period + to_the_tick(time.time(), period)
+        due = time.monotonic() + period + shift_to_boundary(time.time(), period)
         watchdog = Watchdog()
         notify("READY=1")
         while True:
@@ -37,15 +37,15 @@ def run(read_config: Callable[[], Config], signals: Signals) -> None:
             if (now := time.monotonic()) >= due:
                 period = agent.config.poll_seconds
                 due, missed = next_poll(due, now, period)
-                pull = to_the_tick(time.time() + due - now, period)
+                pull = shift_to_boundary(time.time() + due - now, period)
                 due += min(max(pull, -_SLEW * period), _SLEW * period)
                 agent.next_poll_at = due
                 agent.polls_missed += missed
                 agent.poll()
 
 
-def to_the_tick(wall: float, period: float) -> float:
-    """The way to the nearest whole period, on which all hosts' rows cover the same time."""
+def shift_to_boundary(wall: float, period: float) -> float:
+    """Seconds to shift the next poll so that it lands on a wall-clock boundary, as on all hosts."""
     return -math.remainder(wall, period)
 
 

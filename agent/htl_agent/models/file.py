@@ -11,9 +11,9 @@ from typing import Any, Literal
 
 import msgspec
 
-from htl_agent.errors import InputError
-from htl_agent.files import write_atomically
-from htl_agent.formats import decode_stored
+from htl_agent.core.errors import InputError
+from htl_agent.core.files import write_atomically
+from htl_agent.core.formats import decode_stored
 
 FORMAT = 1
 MAX_MEMBER_BYTES = 512 << 20

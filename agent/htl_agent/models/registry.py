@@ -7,6 +7,7 @@ writer may die at any point.
 
 import re
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from math import isfinite
@@ -15,10 +16,9 @@ from typing import Literal
 
 import msgspec
 
-from htl_agent.errors import InputError
-from htl_agent.formats import read_stored
+from htl_agent.core.errors import InputError
+from htl_agent.core.formats import read_stored
 from htl_agent.models.file import ModelFile, Task, read_model
-from htl_agent.models.latency import LatencyModel
 from htl_agent.models.registry_folder import MODELS, LockedFolder, locked_folder
 
 FORMAT = 1
@@ -79,8 +79,10 @@ def is_model_name(name: str) -> bool:
     return _NAME.fullmatch(name) is not None
 
 
-class Registry:
-    task: Task = "latency"
+class Registry(ABC):
+    """Each pipeline has a subclass, which knows its kind of model."""
+
+    task: Task
 
     def __init__(self, state_dir: Path) -> None:
         self.state_dir = state_dir
@@ -116,9 +118,9 @@ class Registry:
     def versions(self, index: Index) -> list[Version]:
         return index.versions
 
+    @abstractmethod
     def check(self, model: ModelFile, origin: str) -> None:
         """Refuse a model that the agent could not serve."""
-        LatencyModel(model, origin)
 
     def load(self, name: str, number: int | None = None, *, attachments: bool = False) -> ModelFile:
         """A version, by default the serving one, checked against the digest in the index."""

@@ -8,8 +8,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from htl_agent.errors import InputError
-from htl_agent.files import write_atomically
+from htl_agent.core.errors import InputError
+from htl_agent.core.files import write_atomically
 from htl_agent.models.file import ModelFile, write_model
 
 MODELS = "models"

@@ -9,7 +9,7 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 import onnxruntime
 from numpy.typing import NDArray
 
-from htl_agent.errors import InputError
+from htl_agent.core.errors import InputError
 
 
 class Graph:

@@ -1,1 +1,1 @@
-"""Where records go: Prometheus, the journal and Kafka."""
+"""Where records go: the journal, and from there Kafka."""

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from htl_agent.config import load_config
-from htl_agent.errors import InputError
+from htl_agent.core.errors import InputError
+from htl_agent.daemon.config import load_config
 
 
 def load(tmp_path, text, **overrides):

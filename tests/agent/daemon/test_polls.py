@@ -10,19 +10,19 @@ from dataclasses import replace
 import msgspec
 import pytest
 
-from htl_agent.config import Config
+from htl_agent.core.records import PredictionRecord
 from htl_agent.daemon.agent import Agent
-from htl_agent.daemon.budget import Budget
-from htl_agent.daemon.flows import FlowWatch
+from htl_agent.daemon.config import Config
 from htl_agent.daemon.loop import next_poll
-from htl_agent.models.diagnosis.networks import NO_NETWORKS, NetworkFault, NetworkReview
-from htl_agent.records import PredictionRecord
+from htl_agent.flows.budget import Budget
+from htl_agent.flows.networks import NO_NETWORKS, NetworkFault, NetworkReview
+from htl_agent.flows.verdicts import Diagnosis, Limit
+from htl_agent.flows.watch import FlowWatch
 from htl_agent.sinks.journal.outbox import Outbox
-from htl_agent.sinks.prometheus import exposition
-from htl_agent.sinks.web.problems import notes, problems
 from htl_agent.sources.tcp.filter import TcpSettings
 from htl_agent.sources.tcp.netlink import SocketDumper
-from htl_agent.verdicts import Diagnosis, Limit
+from htl_agent.web.problems import notes, problems
+from htl_agent.web.prometheus import exposition
 from tests.support.agent import metric
 from tests.support.flows import report_of
 from tests.support.journals import PatientJournal, drain, opened

@@ -10,8 +10,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from htl_agent.errors import InputError
-from htl_agent.features.names import feature_key
+from htl_agent.core.errors import InputError
+from htl_agent.core.feature_names import feature_key
 from htl_agent.sources.fleet.intake import MAX_FEATURES
 from htl_trainer.datasets import table as limits
 from htl_trainer.datasets.load import FeatureFile, Inputs, load_features

@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
-from htl_agent.errors import InputError
-from htl_agent.features.names import feature_key
-from htl_agent.records import LabelRecord
-from htl_agent.rows import HostRow
+from htl_agent.core.errors import InputError
+from htl_agent.core.feature_names import feature_key
+from htl_agent.core.records import LabelRecord
+from htl_agent.core.rows import HostRow
 from htl_agent.sinks.journal import journal_path
 from htl_trainer.datasets.join import nearest
 from htl_trainer.datasets.load import FeatureFile, Inputs, load_dataset, load_features

@@ -4,7 +4,7 @@ from zoneinfo import ZoneInfo
 import numpy as np
 import pytest
 
-from htl_agent.errors import InputError
+from htl_agent.core.errors import InputError
 from htl_agent.sources.host import HostSettings, compare_trees, watch_host
 from htl_trainer.datasets.load import FeatureFile, Inputs, load_features
 from tests.support.reference_data import reference

@@ -7,12 +7,13 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 
-from htl_agent.errors import InputError
-from htl_agent.models.diagnosis.classifier import BUNDLED, Classifier
-from htl_agent.models.diagnosis.oneshot import judge_text
-from htl_agent.models.diagnosis.registry import DiagnosisRegistry
+from htl_agent.core.errors import InputError
+from htl_agent.flows.classifier import BUNDLED, Classifier
+from htl_agent.flows.oneshot import judge_text
+from htl_agent.flows.registry import DiagnosisRegistry
+from htl_agent.latency.registry import LatencyRegistry
 from htl_agent.models.file import read_model, write_model
-from htl_agent.models.registry import DIAGNOSIS, Registry
+from htl_agent.models.registry import DIAGNOSIS
 from htl_trainer.cli.main import trainer
 from htl_trainer.datasets.captures import read_captures
 from htl_trainer.diagnosis.adapting import adapt as adapting
@@ -60,7 +61,7 @@ def parent():
 @pytest.fixture
 def state(parent, tmp_path, monkeypatch):
     write_model(tmp_path / "bundled.htl", parent)
-    monkeypatch.setattr("htl_agent.models.diagnosis.registry.BUNDLED", tmp_path / "bundled.htl")
+    monkeypatch.setattr("htl_agent.flows.registry.BUNDLED", tmp_path / "bundled.htl")
     return tmp_path / "state"
 
 
@@ -218,7 +219,7 @@ def test_a_model_without_sound_anchors_cannot_be_adapted(parent, attachments):
 
 def test_a_diagnosis_model_goes_by_no_other_name(parent, tmp_path):
     with pytest.raises(InputError, match="cannot go by this name"):
-        Registry(tmp_path).add("web", parent, "by hand")
+        LatencyRegistry(tmp_path).add("web", parent, "by hand")
 
 
 def test_the_bundled_model_can_be_adapted_from_an_install(tmp_path):

@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from htl_agent.errors import InputError
-from htl_agent.tcp_stats import Stat
+from htl_agent.core.errors import InputError
+from htl_agent.core.tcp_stats import Stat
 from htl_trainer.datasets.captures import FORMAT, read_captures, stat_columns
 from htl_trainer.lab.suites import SUITES
 

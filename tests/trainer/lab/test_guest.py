@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from htl_agent.tcp_stats import Stat
+from htl_agent.core.tcp_stats import Stat
 from htl_trainer.datasets.captures import read_captures
 from htl_trainer.lab.kernels import launch_guest
 from htl_trainer.lab.runner import run

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from htl_agent.errors import InputError
+from htl_agent.core.errors import InputError
 from htl_trainer.datasets.captures import read_captures
 from htl_trainer.lab import runner
 from htl_trainer.lab.suites import SUITES

@@ -5,7 +5,7 @@ from typing import get_args
 import numpy as np
 import pytest
 
-from htl_agent.tcp_stats import Stat
+from htl_agent.core.tcp_stats import Stat
 from htl_trainer.datasets.captures import read_captures
 from htl_trainer.lab.kernels import launch_here
 from htl_trainer.lab.path import NetworkPath, Topology

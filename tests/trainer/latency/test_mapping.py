@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from htl_agent.errors import InputError
+from htl_agent.core.errors import InputError
 from htl_trainer.latency.mapping import match
 
 

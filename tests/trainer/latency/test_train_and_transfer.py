@@ -5,9 +5,9 @@ from functools import cache
 import numpy as np
 import pytest
 
-from htl_agent.errors import InputError
+from htl_agent.core.errors import InputError
+from htl_agent.latency.model import LatencyModel
 from htl_agent.models.file import read_model, write_model
-from htl_agent.models.latency import LatencyModel
 from htl_trainer.latency import export, learners, memory
 from htl_trainer.latency.api import Options, train, transfer
 from htl_trainer.latency.memory import Memory

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis.extra.numpy import arrays
 
-from htl_agent.errors import InputError
+from htl_agent.core.errors import InputError
 from htl_agent.models.runtime import Graph
 from htl_trainer.networks.export import add_network, export_network
 from htl_trainer.networks.network import Network

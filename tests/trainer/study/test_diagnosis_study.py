@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 
-from htl_agent.errors import InputError
+from htl_agent.core.errors import InputError
 from htl_trainer.cli.study import study
 from htl_trainer.datasets.captures import read_captures
 from htl_trainer.diagnosis.learners.trees import Forest, Tree

@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from htl_agent.errors import InputError
+from htl_agent.core.errors import InputError
 from htl_trainer.datasets.dataset import Dataset
 from htl_trainer.networks.architectures import ARCHITECTURES
 from htl_trainer.study.intervals import estimate

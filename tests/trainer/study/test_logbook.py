@@ -1,6 +1,6 @@
 import pytest
 
-from htl_agent.errors import InputError
+from htl_agent.core.errors import InputError
 from htl_trainer.study.logbook import FILE_NAME, open_logbook
 
 SETTINGS = {"seed": 0, "sizes": (1, 2)}

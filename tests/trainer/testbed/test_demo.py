@@ -8,8 +8,8 @@ import subprocess
 import numpy as np
 import pytest
 
-from htl_agent.models.registry import Registry
-from htl_agent.services.watch_settings import WatchSettings
+from htl_agent.latency.registry import LatencyRegistry
+from htl_agent.latency.watch_settings import WatchSettings
 from htl_agent.sinks.journal import read_labels
 from htl_agent.sinks.journal.lookups import read_predictions
 from htl_trainer.lab.namespace import Namespace
@@ -39,7 +39,9 @@ class Demo:
     @property
     def manifests(self):
         """Which counters become inputs depends on the noise, so tests name none that must."""
-        return [Registry(self.state).load("kv", it["version"]).manifest for it in self.promotions]
+        return [
+            LatencyRegistry(self.state).load("kv", it["version"]).manifest for it in self.promotions
+        ]
 
 
 @pytest.fixture(scope="module")
@@ -60,7 +62,7 @@ def test_each_change_is_noticed_once_and_followed_by_a_promotion(fleet):
 
 @pytest.mark.root
 def test_each_model_descends_from_the_last_and_reads_the_new_hosts(fleet):
-    ancestors = Registry(fleet.state).index("kv").lineage(fleet.promotions[-1]["version"])
+    ancestors = LatencyRegistry(fleet.state).index("kv").lineage(fleet.promotions[-1]["version"])
     assert len(ancestors) == 2
     first, scaled, migrated = fleet.manifests
     assert scaled.details["features"] > 1.5 * first.details["features"]

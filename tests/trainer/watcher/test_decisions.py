@@ -5,7 +5,7 @@ from itertools import count, pairwise
 
 import pytest
 
-from htl_agent.errors import InputError
+from htl_agent.core.errors import InputError
 from htl_agent.models.registry_folder import LockedFolder
 from htl_trainer.watcher.triggers import leave_trigger
 from tests.support.cheap_learner import least_squares

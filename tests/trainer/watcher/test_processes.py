@@ -14,7 +14,7 @@ from pathlib import Path
 
 import pytest
 
-from htl_agent.models.registry import Registry
+from htl_agent.latency.registry import LatencyRegistry
 from htl_agent.sinks.journal import read_host_rows
 from htl_trainer.watcher.jobs import Job, Trainers
 from htl_trainer.watcher.memory import read_memory
@@ -117,7 +117,7 @@ def test_the_model_follows_a_collector_that_is_switched_off(site):
         lambda: site.agent.metric("htl_watcher_decisions_total", decision="promoted") == 2,
         "the agent's metrics",
     )
-    registry = Registry(site.agent.state_dir)
+    registry = LatencyRegistry(site.agent.state_dir)
     assert registry.load("kv").manifest.parent == registry.load("kv", 1).id
 
     libraries = Path(f"/proc/{watcher.pid}/maps").read_text()
@@ -147,7 +147,7 @@ def test_a_second_watcher_stands_by_and_kills_leave_the_registry_whole(site):
 
     site.slope = 0.01
     assert site.trainer("trigger", "--reason", "release 7").returncode == 0
-    registry, delays = Registry(site.agent.state_dir), random.Random(1)
+    registry, delays = LatencyRegistry(site.agent.state_dir), random.Random(1)
     for _ in range(3):
         watcher.kill()
         watcher.wait()

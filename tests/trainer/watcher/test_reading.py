@@ -4,9 +4,9 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from htl_agent.records import LabelRecord
-from htl_agent.services.history import ServiceHistory
-from htl_agent.services.settings import ServiceSettings
+from htl_agent.core.records import LabelRecord
+from htl_agent.latency.history import ServiceHistory
+from htl_agent.latency.settings import ServiceSettings
 from htl_trainer.watcher import learning
 from htl_trainer.watcher.feed import Feed
 from htl_trainer.watcher.jobs import Job

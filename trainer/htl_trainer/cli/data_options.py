@@ -13,8 +13,8 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 import click
 
 from htl_agent.cli.output import plain
-from htl_agent.features.names import split_host
-from htl_agent.units import to_seconds
+from htl_agent.core.feature_names import split_host
+from htl_agent.core.units import to_seconds
 from htl_trainer.datasets.load import FeatureFile, Inputs
 from htl_trainer.datasets.table import DateOrder, DecimalMark, Spelling
 

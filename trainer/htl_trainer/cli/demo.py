@@ -8,7 +8,7 @@ from types import FrameType
 import click
 
 from htl_agent.cli.output import console, json_option, plain, print_json, table
-from htl_agent.errors import InputError
+from htl_agent.core.errors import InputError
 from htl_trainer.cli.outputs import report_options, report_path
 from htl_trainer.testbed.load import LOADS
 from htl_trainer.testbed.plan import FULL, SHORT

@@ -7,10 +7,10 @@ import click
 import numpy as np
 
 from htl_agent.cli.output import json_option, print_json
-from htl_agent.errors import InputError
+from htl_agent.core.errors import InputError
+from htl_agent.core.rows import Floats
+from htl_agent.core.units import conversion
 from htl_agent.models.registry import Registry
-from htl_agent.rows import Floats
-from htl_agent.units import conversion
 from htl_trainer.cli.data_options import feature_options, labels_option, tell
 from htl_trainer.cli.model_options import find_model, registry_option
 from htl_trainer.cli.outputs import files_read, report_options, report_path

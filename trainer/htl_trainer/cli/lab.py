@@ -8,7 +8,7 @@ import click
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
-from htl_agent.errors import InputError
+from htl_agent.core.errors import InputError
 from htl_trainer.lab.guest_kernel import DEBIAN_SOURCE, build_kernel, kernel_path
 from htl_trainer.lab.kernels import has_netem, launch_guest, launch_here
 from htl_trainer.lab.namespace import Namespace

@@ -5,18 +5,19 @@ from pathlib import Path
 
 import click
 
-from htl_agent.errors import InputError
+from htl_agent.core.errors import InputError
+from htl_agent.core.state import default_state_dir
+from htl_agent.latency.model import LatencyModel
+from htl_agent.latency.registry import LatencyRegistry
 from htl_agent.models.file import ModelFile, read_model
-from htl_agent.models.latency import LatencyModel
 from htl_agent.models.registry import Registry, is_model_name
-from htl_agent.state import default_state_dir
 
 registry_option = click.option(
     "--state-dir",
     "registry",
     metavar="DIR",
     type=click.Path(path_type=Path, file_okay=False, readable=False),
-    callback=lambda _, __, path: Registry(path or default_state_dir()),
+    callback=lambda _, __, path: LatencyRegistry(path or default_state_dir()),
     help="The agent's state directory, which holds the registry.  [default: the agent's own]",
 )
 

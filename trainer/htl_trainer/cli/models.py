@@ -11,11 +11,12 @@ import msgspec
 
 from htl_agent.cli.options import chosen_config, config_option, state_dir_option
 from htl_agent.cli.output import console, json_option, print_json, table
-from htl_agent.errors import InputError
-from htl_agent.models.diagnosis.registry import DiagnosisRegistry
+from htl_agent.core.errors import InputError
+from htl_agent.core.units import to_seconds
+from htl_agent.flows.registry import DiagnosisRegistry
+from htl_agent.latency.registry import LatencyRegistry
 from htl_agent.models.file import ModelFile, read_model
 from htl_agent.models.registry import DIAGNOSIS, Index, Registry, Version
-from htl_agent.units import to_seconds
 from htl_trainer.cli.model_options import find_model, version_number
 from htl_trainer.diagnosis.story import DiagnosisStory
 from htl_trainer.reports.story import Listing, Story, figure
@@ -31,7 +32,7 @@ def _registry_options(command: Callable[..., None]) -> Callable[..., None]:
 
     @wraps(command)
     def with_registry(**options: object) -> None:
-        command(registry=Registry(chosen_config().state_dir), **options)
+        command(registry=LatencyRegistry(chosen_config().state_dir), **options)
 
     return config_option(state_dir_option(with_registry))
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from htl_agent.errors import InputError
+from htl_agent.core.errors import InputError
 from htl_agent.models.registry import INDEX
 from htl_agent.sinks.journal import journal_path
 from htl_trainer.cli.data_options import C, stacked

@@ -7,9 +7,9 @@ import sys
 import click
 
 from htl_agent.cli.output import json_option, print_json
+from htl_agent.core.records import Driver
+from htl_agent.core.rows import HostRow
 from htl_agent.models.registry import Registry
-from htl_agent.records import Driver
-from htl_agent.rows import HostRow
 from htl_trainer.cli.data_options import feature_options, tell
 from htl_trainer.cli.model_options import find_model, registry_option
 from htl_trainer.cli.scoring import match_names, withheld_notes

@@ -3,9 +3,9 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from htl_agent.errors import InputError
-from htl_agent.features.names import names_for_model, split_host
-from htl_agent.models.latency import LatencyModel
+from htl_agent.core.errors import InputError
+from htl_agent.core.feature_names import names_for_model, split_host
+from htl_agent.latency.model import LatencyModel
 from htl_trainer.datasets.table import some_of
 
 _REASONS = {

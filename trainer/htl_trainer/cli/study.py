@@ -8,7 +8,7 @@ import click
 import msgspec
 
 from htl_agent.cli.output import console, json_option, plain, print_json, table
-from htl_agent.files import write_atomically
+from htl_agent.core.files import write_atomically
 from htl_trainer.study.intervals import CONFIDENCE
 from htl_trainer.study.latency.findings import Finding, judge
 from htl_trainer.study.latency.plan import BASE_NETWORK, STRATEGIES, Extent, Result, plan

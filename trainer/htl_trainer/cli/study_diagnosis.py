@@ -6,7 +6,7 @@ import click
 import msgspec
 
 from htl_agent.cli.output import console, plain, print_json, table
-from htl_agent.files import write_atomically
+from htl_agent.core.files import write_atomically
 from htl_trainer.diagnosis.files import read_places
 from htl_trainer.study.diagnosis.findings import judge
 from htl_trainer.study.diagnosis.grid import Grid

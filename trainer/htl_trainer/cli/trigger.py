@@ -7,8 +7,8 @@ import click
 
 from htl_agent.cli.options import chosen_config, config_option, state_dir_option
 from htl_agent.cli.output import json_option, print_json
-from htl_agent.errors import InputError
-from htl_agent.services.watch_state import (
+from htl_agent.core.errors import InputError
+from htl_agent.latency.watch_state import (
     HEARTBEAT_SECONDS,
     STATE_FILE,
     WatchDecision,

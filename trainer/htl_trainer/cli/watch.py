@@ -11,12 +11,12 @@ import click
 
 from htl_agent.cli.options import chosen_config, config_option, state_dir_option
 from htl_agent.cli.output import json_option, plain, print_json
-from htl_agent.errors import InputError
-from htl_agent.signals import Signals
+from htl_agent.core.errors import InputError
+from htl_agent.core.signals import Signals
 
 if TYPE_CHECKING:
-    from htl_agent.config import Config
-    from htl_agent.services.watch_state import WatchDecision
+    from htl_agent.daemon.config import Config
+    from htl_agent.latency.watch_state import WatchDecision
 
 
 @click.command()

@@ -14,11 +14,11 @@ from typing import Annotated, Literal
 import msgspec
 import numpy as np
 
-from htl_agent.errors import InputError
-from htl_agent.rows import Floats
+from htl_agent.core.errors import InputError
+from htl_agent.core.rows import Floats
+from htl_agent.core.tcp_stats import Stat
 from htl_agent.sources.tcp.ss_fields import is_whole
 from htl_agent.sources.tcp.ss_text import parse_sighting, sightings
-from htl_agent.tcp_stats import Stat
 
 FORMAT = 1
 MAX_CAPTURE_BYTES = 64 << 20

@@ -12,8 +12,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from htl_agent.errors import InputError
-from htl_agent.features.names import feature_key
+from htl_agent.core.errors import InputError
+from htl_agent.core.feature_names import feature_key
 from htl_trainer.datasets.layout import Layout, Row, find_layout, split_rows
 from htl_trainer.datasets.numbers import AmbiguousNumber, NumberReader, find_decimal_mark, is_number
 from htl_trainer.datasets.table import Spelling, Table, check_size, counted, some_of

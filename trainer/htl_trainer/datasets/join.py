@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from htl_agent.errors import InputError
-from htl_agent.features.names import feature_key
-from htl_agent.rows import Floats
+from htl_agent.core.errors import InputError
+from htl_agent.core.feature_names import feature_key
+from htl_agent.core.rows import Floats
 from htl_trainer.datasets.table import Table, check_size, counted
 
 Indices = NDArray[np.intp]

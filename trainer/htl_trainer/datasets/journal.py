@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from htl_agent.errors import InputError
-from htl_agent.rows import Floats
+from htl_agent.core.errors import InputError
+from htl_agent.core.rows import Floats
 from htl_agent.sinks.journal import read_host_rows, read_labels
 from htl_trainer.datasets.table import Table, check_size, some_of, to_float32
 from htl_trainer.datasets.times import format_time

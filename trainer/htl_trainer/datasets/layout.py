@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
-from htl_agent.errors import InputError
+from htl_agent.core.errors import InputError
 from htl_trainer.datasets.numbers import is_number
 from htl_trainer.datasets.text import TextFile
 from htl_trainer.datasets.times import looks_like_time

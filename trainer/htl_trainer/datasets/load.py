@@ -11,9 +11,9 @@ from pathlib import Path
 
 import numpy as np
 
-from htl_agent.errors import InputError
-from htl_agent.features.names import feature_key, split_host
-from htl_agent.units import to_seconds
+from htl_agent.core.errors import InputError
+from htl_agent.core.feature_names import feature_key, split_host
+from htl_agent.core.units import to_seconds
 from htl_trainer.datasets.csv_file import find_column, read_csv
 from htl_trainer.datasets.dataset import Dataset
 from htl_trainer.datasets.join import attach_labels, gap_notes, in_time_order, side_by_side, stack

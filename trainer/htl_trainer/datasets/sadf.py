@@ -11,7 +11,7 @@ from itertools import islice
 import numpy as np
 from numpy.typing import NDArray
 
-from htl_agent.errors import InputError
+from htl_agent.core.errors import InputError
 from htl_trainer.datasets.layout import split_rows
 from htl_trainer.datasets.numbers import is_number, parse_number
 from htl_trainer.datasets.sar_names import Activity, activity_of, device_totals, restate_memory_used

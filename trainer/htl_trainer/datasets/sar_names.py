@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from htl_agent.rows import Floats
+from htl_agent.core.rows import Floats
 from htl_agent.sources.host.disks import is_drive
 from htl_agent.sources.host.settings import HostSettings
 

@@ -8,8 +8,8 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from htl_agent.errors import InputError
-from htl_agent.rows import Floats
+from htl_agent.core.errors import InputError
+from htl_agent.core.rows import Floats
 
 MAX_COLUMNS = 200_000
 MAX_ROWS = 5_000_000

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from htl_agent.errors import InputError
+from htl_agent.core.errors import InputError
 
 MAX_LINE_CHARS = 16 << 20
 MAX_LINES = 100_000_000

@@ -7,8 +7,8 @@ from datetime import UTC, datetime, timedelta, timezone, tzinfo
 import numpy as np
 from dateutil import parser  # type: ignore[import-untyped, unused-ignore]
 
-from htl_agent.errors import InputError
-from htl_agent.rows import Floats
+from htl_agent.core.errors import InputError
+from htl_agent.core.rows import Floats
 from htl_trainer.datasets.numbers import parse_number
 from htl_trainer.datasets.table import DateOrder, Spelling, Times
 

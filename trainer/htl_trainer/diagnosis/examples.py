@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from htl_agent.features.flow_activity import activity_of
-from htl_agent.features.flow_features import feature_matrix, feature_names
-from htl_agent.models.diagnosis.decision import judgeable
-from htl_agent.rows import Floats
-from htl_agent.tcp_stats import ADDED_WITH, WINDOW_SNAPSHOTS, Windows, stack_windows
+from htl_agent.core.rows import Floats
+from htl_agent.core.tcp_stats import ADDED_WITH, WINDOW_SNAPSHOTS, Windows, stack_windows
+from htl_agent.flows.activity import activity_of
+from htl_agent.flows.decision import judgeable
+from htl_agent.flows.features import feature_matrix, feature_names
 from htl_trainer.datasets.captures import Capture
 
 # How many windows of each length a capture gives. A long one only repeats itself.

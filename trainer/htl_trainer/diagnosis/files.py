@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from htl_agent.errors import InputError
+from htl_agent.core.errors import InputError
 from htl_trainer.datasets.captures import Capture, read_captures
 
 

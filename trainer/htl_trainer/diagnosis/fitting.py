@@ -6,10 +6,10 @@ import msgspec
 import numpy as np
 from scipy.optimize import minimize_scalar
 
-from htl_agent.errors import InputError
-from htl_agent.features.flow_features import feature_names
-from htl_agent.models.diagnosis.classifier import Details
-from htl_agent.models.diagnosis.decision import tempered
+from htl_agent.core.errors import InputError
+from htl_agent.flows.classifier import Details
+from htl_agent.flows.decision import tempered
+from htl_agent.flows.features import feature_names
 from htl_agent.models.file import Manifest, ModelFile
 from htl_trainer.diagnosis.examples import Examples
 from htl_trainer.diagnosis.export import export

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from htl_agent.errors import InputError
+from htl_agent.core.errors import InputError
 from htl_trainer.diagnosis.examples import Examples
 from htl_trainer.diagnosis.fitting import Recipe
 from htl_trainer.diagnosis.learners.base import Settings

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.metrics import f1_score
 
-from htl_agent.models.diagnosis.classifier import Classifier
-from htl_agent.tcp_stats import WINDOW_SNAPSHOTS
-from htl_agent.verdicts import FAULTS, Diagnosis
+from htl_agent.core.tcp_stats import WINDOW_SNAPSHOTS
+from htl_agent.flows.classifier import Classifier
+from htl_agent.flows.verdicts import FAULTS, Diagnosis
 from htl_trainer.datasets.captures import Capture
 from htl_trainer.diagnosis.examples import Examples, last_windows, network_numbers, sender_label
 from htl_trainer.diagnosis.fitting import Recipe, fit

@@ -9,8 +9,8 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from htl_agent.errors import InputError
-from htl_agent.files import write_atomically
+from htl_agent.core.errors import InputError
+from htl_agent.core.files import write_atomically
 
 log = logging.getLogger(__name__)
 

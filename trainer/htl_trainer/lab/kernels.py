@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from htl_agent.errors import InputError
+from htl_agent.core.errors import InputError
 from htl_trainer.lab import qdiscs
 from htl_trainer.lab.guest_kernel import kernel_path
 from htl_trainer.lab.path import NetworkPath

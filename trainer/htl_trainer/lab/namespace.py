@@ -14,7 +14,7 @@ from typing import Self
 
 from pyroute2 import IPRoute, NetlinkError
 
-from htl_agent.errors import InputError
+from htl_agent.core.errors import InputError
 from htl_agent.sources.namespaces.helper import CLONE_NEWNET, enter
 
 _OWN = "/proc/thread-self/ns/net"

@@ -6,9 +6,9 @@ from dataclasses import asdict
 
 import numpy as np
 
-from htl_agent.rows import Floats
+from htl_agent.core.rows import Floats
+from htl_agent.core.tcp_stats import Stat
 from htl_agent.sources.tcp.netlink import SocketDumper
-from htl_agent.tcp_stats import Stat
 from htl_trainer.datasets.captures import FORMAT, stat_columns
 from htl_trainer.lab.conditions import NetemConditions, VethConditions
 from htl_trainer.lab.namespace import Namespace

@@ -19,8 +19,8 @@ from pathlib import Path
 
 import msgspec
 
-from htl_agent.errors import InputError
-from htl_agent.files import write_atomically
+from htl_agent.core.errors import InputError
+from htl_agent.core.files import write_atomically
 from htl_trainer.datasets.captures import capture_lines, read_captures
 from htl_trainer.lab.kernels import Launch, Worker, last_words
 from htl_trainer.lab.scenario import Scenario

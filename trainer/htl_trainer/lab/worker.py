@@ -8,7 +8,7 @@ from pathlib import Path
 
 import msgspec
 
-from htl_agent.errors import InputError
+from htl_agent.core.errors import InputError
 from htl_trainer.lab.recording import record
 from htl_trainer.lab.scenario import Scenario
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import msgspec
 
-from htl_agent.errors import InputError
+from htl_agent.core.errors import InputError
 from htl_agent.models.file import ModelFile
 from htl_trainer.datasets.dataset import Dataset
 from htl_trainer.latency.candidates import SCRATCH, first_candidates, scratch_candidates

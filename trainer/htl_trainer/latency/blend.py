@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from htl_agent.rows import Floats
+from htl_agent.core.rows import Floats
 from htl_trainer.latency.statistics import Indices, Table
 from htl_trainer.networks.network import Network
 

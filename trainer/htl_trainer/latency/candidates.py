@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from htl_agent.rows import Floats
+from htl_agent.core.rows import Floats
 from htl_trainer.latency.blend import Blend
 from htl_trainer.latency.contest import Entrant, compete
 from htl_trainer.latency.layout import Layout

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from htl_agent.rows import Floats
+from htl_agent.core.rows import Floats
 from htl_trainer.latency.statistics import Table
 from htl_trainer.onnx_export import GraphBuilder
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from htl_agent.rows import Floats
+from htl_agent.core.rows import Floats
 from htl_trainer.latency.blend import Blend
 from htl_trainer.latency.learners import Sample
 from htl_trainer.latency.statistics import independent_rows

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from htl_agent.rows import Floats
+from htl_agent.core.rows import Floats
 from htl_trainer.latency.blend import Blend
 from htl_trainer.latency.layout import Layout
 from htl_trainer.latency.statistics import Indices, Table, column_quantiles, evenly

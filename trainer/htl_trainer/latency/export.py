@@ -1,4 +1,4 @@
-"""A fitted model as the one ONNX graph that `htl_agent.models.latency` runs."""
+"""A fitted model as the one ONNX graph that `htl_agent.latency.model` runs."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from htl_agent.core.rows import Floats
 from htl_agent.models.runtime import Graph
-from htl_agent.rows import Floats
 from htl_trainer.latency.blend import Blend, Curve, Forest, Net
 from htl_trainer.latency.drivers import Drivers
 from htl_trainer.latency.intervals import Interval

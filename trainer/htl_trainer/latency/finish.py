@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from htl_agent.core.rows import Floats
 from htl_agent.models.file import Manifest, ModelFile
-from htl_agent.rows import Floats
 from htl_trainer.latency.blend import Blend, Net
 from htl_trainer.latency.contest import Result
 from htl_trainer.latency.drivers import Drivers

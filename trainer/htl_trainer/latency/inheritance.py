@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from htl_agent.rows import Floats
+from htl_agent.core.rows import Floats
 from htl_trainer.datasets.dataset import Dataset
 from htl_trainer.latency.candidates import GUIDED, source_candidates
 from htl_trainer.latency.contest import Entrant, compete

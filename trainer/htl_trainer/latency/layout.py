@@ -17,8 +17,8 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from htl_agent.features.names import feature_key, split_host
-from htl_agent.rows import Floats
+from htl_agent.core.feature_names import feature_key, split_host
+from htl_agent.core.rows import Floats
 from htl_trainer.latency.common_load import CommonLoad
 from htl_trainer.latency.statistics import Indices, Table, column_quantiles, evenly
 from htl_trainer.onnx_export import GraphBuilder

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.ensemble import ExtraTreesRegressor
 
-from htl_agent.rows import Floats
+from htl_agent.core.rows import Floats
 from htl_trainer.latency.blend import Blend, Curve, Forest
 from htl_trainer.latency.statistics import Indices, Table, evenly
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from htl_agent.rows import Floats
+from htl_agent.core.rows import Floats
 
 _KNEE = 0.05  # of the typical label
 _OTHER_UNIT = 10  # labels this many times larger or smaller may be in another unit

@@ -9,9 +9,9 @@ from functools import partial
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from htl_agent.errors import InputError
-from htl_agent.features.names import feature_key, split_host
-from htl_agent.rows import Floats
+from htl_agent.core.errors import InputError
+from htl_agent.core.feature_names import feature_key, split_host
+from htl_agent.core.rows import Floats
 from htl_trainer.latency.statistics import Table, column_quantiles, evenly
 from htl_trainer.latency.types import FeatureMapping
 

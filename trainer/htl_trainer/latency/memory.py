@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import msgspec
 import numpy as np
 
-from htl_agent.errors import InputError
+from htl_agent.core.errors import InputError
+from htl_agent.core.rows import Floats
 from htl_agent.models.file import ModelFile
-from htl_agent.rows import Floats
 from htl_trainer.latency.link import Link
 from htl_trainer.latency.statistics import Indices, Table
 from htl_trainer.networks.network import Network

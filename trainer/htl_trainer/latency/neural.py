@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from htl_agent.rows import Floats
+from htl_agent.core.rows import Floats
 from htl_trainer.latency.blend import Blend, Net
 from htl_trainer.latency.contest import Entrant
 from htl_trainer.latency.layout import Layout

@@ -5,9 +5,9 @@ from itertools import pairwise
 
 import numpy as np
 
-from htl_agent.errors import InputError
-from htl_agent.features.names import feature_key
-from htl_agent.rows import Floats
+from htl_agent.core.errors import InputError
+from htl_agent.core.feature_names import feature_key
+from htl_agent.core.rows import Floats
 from htl_trainer.datasets.dataset import Dataset
 from htl_trainer.latency.layout import Layout
 from htl_trainer.latency.learners import Sample

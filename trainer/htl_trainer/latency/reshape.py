@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from htl_agent.rows import Floats
+from htl_agent.core.rows import Floats
 from htl_trainer.latency.blend import Blend, Curve
 from htl_trainer.latency.learners import Sample, correlations, median
 from htl_trainer.latency.statistics import Indices, evenly

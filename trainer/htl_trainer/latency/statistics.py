@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from htl_agent.rows import Floats
+from htl_agent.core.rows import Floats
 
 Table = NDArray[np.float32]
 Indices = NDArray[np.intp]

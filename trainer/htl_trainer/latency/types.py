@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, get_args
 
+from htl_agent.core.rows import Floats
 from htl_agent.models.file import ModelFile
-from htl_agent.rows import Floats
 from htl_trainer.datasets.table import MAX_COLUMNS
 
 Strategy = Literal["auto", "transfer-input", "random-input", "scratch"]

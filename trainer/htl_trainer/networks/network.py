@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from htl_agent.errors import InputError
+from htl_agent.core.errors import InputError
 from htl_trainer.networks.architectures import ARCHITECTURES, layer_shapes
 from htl_trainer.networks.scaling import Floats, InputScaling, TargetScaling
 

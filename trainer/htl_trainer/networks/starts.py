@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from htl_agent.features.names import feature_key
+from htl_agent.core.feature_names import feature_key
 from htl_trainer.networks.architectures import layer_shapes
 from htl_trainer.networks.network import Network
 from htl_trainer.networks.scaling import Floats, InputScaling, TargetScaling

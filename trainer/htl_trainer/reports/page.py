@@ -5,8 +5,8 @@ from pathlib import Path
 
 import jinja2
 
-from htl_agent.errors import InputError
-from htl_agent.files import write_atomically
+from htl_agent.core.errors import InputError
+from htl_agent.core.files import write_atomically
 from htl_trainer.reports.plots import Plot
 from htl_trainer.reports.story import Listing
 

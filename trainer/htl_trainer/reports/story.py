@@ -6,8 +6,8 @@ from typing import Any
 
 import msgspec
 
-from htl_agent.errors import InputError
-from htl_agent.features.names import split_host
+from htl_agent.core.errors import InputError
+from htl_agent.core.feature_names import split_host
 from htl_agent.models.file import ModelFile
 from htl_trainer.datasets.table import some_of
 

@@ -9,7 +9,7 @@ from typing import BinaryIO, Generic, TypeVar
 
 import msgspec
 
-from htl_agent.errors import InputError
+from htl_agent.core.errors import InputError
 
 FORMAT = 1
 FILE_NAME = "trials.jsonl"

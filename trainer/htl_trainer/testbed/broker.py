@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from confluent_kafka import KafkaException, Producer
 
 from htl_agent.brokers.settings import KafkaSettings
-from htl_agent.errors import InputError
+from htl_agent.core.errors import InputError
 from htl_trainer.testbed.forwarding import Endpoint
 from htl_trainer.testbed.mock_kafka import API_VERSION, MockKafka
 

@@ -7,12 +7,12 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from htl_agent.config import load_config
+from htl_agent.core.rows import Floats
+from htl_agent.daemon.config import load_config
+from htl_agent.latency.history import Outcomes, Rows, ServiceHistory
+from htl_agent.latency.model import LatencyModel
+from htl_agent.latency.registry import LatencyRegistry
 from htl_agent.models.file import ModelFile
-from htl_agent.models.latency import LatencyModel
-from htl_agent.models.registry import Registry
-from htl_agent.rows import Floats
-from htl_agent.services.history import Outcomes, Rows, ServiceHistory
 from htl_trainer.datasets.dataset import Dataset
 from htl_trainer.latency.api import train
 from htl_trainer.scores import nmae
@@ -51,7 +51,7 @@ class Records:
     def __init__(self, config_path: Path) -> None:
         config = load_config(config_path)
         (self._service,) = config.services
-        self._registry = Registry(config.state_dir)
+        self._registry = LatencyRegistry(config.state_dir)
         self.history = ServiceHistory(config.state_dir, self._service)
 
     def judge(self, change: Change) -> Result:

@@ -5,9 +5,9 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from htl_agent.config import load_config
-from htl_agent.services.history import SETTLE_SECONDS, ServiceHistory
-from htl_agent.services.watch_state import WatchDecision
+from htl_agent.daemon.config import load_config
+from htl_agent.latency.history import SETTLE_SECONDS, ServiceHistory
+from htl_agent.latency.watch_state import WatchDecision
 from htl_trainer.testbed.client import Measurement
 from htl_trainer.testbed.plan import Stage
 from htl_trainer.testbed.sites import CLIENT, SCORER, WATCHER, Site

@@ -6,7 +6,7 @@ import subprocess
 from contextlib import ExitStack
 from pathlib import Path
 
-from htl_agent.errors import InputError
+from htl_agent.core.errors import InputError
 from htl_trainer.lab.namespace import Namespace
 from htl_trainer.testbed.broker import Broker
 from htl_trainer.testbed.plan import Server

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from htl_agent.errors import InputError
+from htl_agent.core.errors import InputError
 from htl_trainer.testbed.workspace import Workspace
 
 AGENT = (sys.executable, "-m", "htl_agent")

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 
-from htl_agent.errors import InputError
+from htl_agent.core.errors import InputError
 from htl_trainer.testbed.broker import reach_broker
 from htl_trainer.testbed.client import Measurement
 from htl_trainer.testbed.contenders import Records, Result

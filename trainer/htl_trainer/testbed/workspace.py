@@ -12,7 +12,7 @@ from typing import Self, TypeVar
 
 import msgspec
 
-from htl_agent.files import write_atomically
+from htl_agent.core.files import write_atomically
 
 T = TypeVar("T")
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from htl_agent.rows import Floats
+from htl_agent.core.rows import Floats
 from htl_trainer.scores import nmae
 
 _BLOCKS, _BAD_BLOCKS, _BLOCK_LABELS = 10, 8, 5

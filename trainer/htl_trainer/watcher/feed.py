@@ -6,10 +6,10 @@ from itertools import pairwise
 
 import numpy as np
 
-from htl_agent.rows import Floats
-from htl_agent.services.history import Rows, ServiceHistory
-from htl_agent.services.lineup import held_slots
-from htl_agent.services.settings import ServiceSettings
+from htl_agent.core.rows import Floats
+from htl_agent.latency.history import Rows, ServiceHistory
+from htl_agent.latency.lineup import held_slots
+from htl_agent.latency.settings import ServiceSettings
 from htl_trainer.watcher.evidence import Labels
 from htl_trainer.watcher.layouts import Stretch
 

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
-from htl_agent.errors import InputError
+from htl_agent.core.errors import InputError
+from htl_agent.latency.history import ServiceHistory
+from htl_agent.latency.registry import LatencyRegistry
+from htl_agent.latency.settings import ServiceSettings
 from htl_agent.models.file import ModelFile
-from htl_agent.models.registry import Registry
 from htl_agent.models.registry_folder import locked_folder
-from htl_agent.services.history import ServiceHistory
-from htl_agent.services.settings import ServiceSettings
 from htl_trainer.datasets.dataset import Dataset
 from htl_trainer.latency.statistics import evenly
 from htl_trainer.latency.types import MAX_FEATURES
@@ -79,6 +79,8 @@ def _source(job: Job) -> ModelFile | None:
     """A source that is gone, or that kept nothing to learn from, leaves a model from scratch."""
     if job.source is not None:
         with suppress(InputError):
-            model = Registry(Path(job.state_dir)).load(job.service, job.source, attachments=True)
+            model = LatencyRegistry(Path(job.state_dir)).load(
+                job.service, job.source, attachments=True
+            )
             return model if model.attachments else None
     return None

@@ -13,14 +13,14 @@ from contextlib import closing
 from pathlib import Path
 from typing import BinaryIO
 
-from htl_agent.config import Config
-from htl_agent.errors import InputError
+from htl_agent.core.errors import InputError
+from htl_agent.core.signals import Signals
+from htl_agent.core.systemd import Watchdog, notify, notify_reloading
+from htl_agent.daemon.config import Config
+from htl_agent.latency.history import ServiceHistory
+from htl_agent.latency.settings import ServiceSettings
+from htl_agent.latency.watch_state import WatchDecision
 from htl_agent.models.registry_folder import locked_folder
-from htl_agent.services.history import ServiceHistory
-from htl_agent.services.settings import ServiceSettings
-from htl_agent.services.watch_state import WatchDecision
-from htl_agent.signals import Signals
-from htl_agent.systemd import Watchdog, notify, notify_reloading
 from htl_trainer.watcher.jobs import Trainers
 from htl_trainer.watcher.memory import read_memory
 from htl_trainer.watcher.service import ServiceWatch

@@ -4,14 +4,14 @@ from pathlib import Path
 
 import msgspec
 
-from htl_agent.models.registry_folder import MODELS
-from htl_agent.services.watch_state import (
+from htl_agent.latency.watch_state import (
     FORMAT,
     Cause,
     WatchDecision,
     read_watch_file,
     watch_folder,
 )
+from htl_agent.models.registry_folder import MODELS
 from htl_trainer.watcher.layouts import Group
 
 MEMORY_FILE = "watch-memory.json"

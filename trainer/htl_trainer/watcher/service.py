@@ -5,15 +5,15 @@ from pathlib import Path
 
 import msgspec
 
-from htl_agent.errors import InputError
-from htl_agent.features.names import names_for_model
-from htl_agent.models.latency import LatencyModel
+from htl_agent.core.errors import InputError
+from htl_agent.core.feature_names import names_for_model
+from htl_agent.core.units import conversion
+from htl_agent.latency.history import SETTLE_SECONDS, ServiceHistory
+from htl_agent.latency.model import LatencyModel
+from htl_agent.latency.settings import ServiceSettings
+from htl_agent.latency.watch_settings import WatchSettings
+from htl_agent.latency.watch_state import HEARTBEAT_SECONDS, STATE_FILE, WatchDecision, WatchState
 from htl_agent.models.registry_folder import locked_folder
-from htl_agent.services.history import SETTLE_SECONDS, ServiceHistory
-from htl_agent.services.settings import ServiceSettings
-from htl_agent.services.watch_settings import WatchSettings
-from htl_agent.services.watch_state import HEARTBEAT_SECONDS, STATE_FILE, WatchDecision, WatchState
-from htl_agent.units import conversion
 from htl_trainer.watcher.disks import is_only_idle_disks
 from htl_trainer.watcher.evidence import Labels
 from htl_trainer.watcher.feed import PIECE_SECONDS, Feed

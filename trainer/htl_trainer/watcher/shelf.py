@@ -6,14 +6,15 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from htl_agent.errors import InputError
-from htl_agent.features.names import names_for_model
+from htl_agent.core.errors import InputError
+from htl_agent.core.feature_names import names_for_model
+from htl_agent.core.units import conversion
+from htl_agent.latency.model import LatencyModel
+from htl_agent.latency.registry import LatencyRegistry
+from htl_agent.latency.settings import ServiceSettings
+from htl_agent.latency.watch_state import WatchDecision, watch_folder
 from htl_agent.models.file import ModelFile, read_model
-from htl_agent.models.latency import LatencyModel
-from htl_agent.models.registry import Index, Registry, Version
-from htl_agent.services.settings import ServiceSettings
-from htl_agent.services.watch_state import WatchDecision, watch_folder
-from htl_agent.units import conversion
+from htl_agent.models.registry import Index, Version
 from htl_trainer.watcher.evidence import Duel, Labels
 from htl_trainer.watcher.feed import Feed
 from htl_trainer.watcher.jobs import CANDIDATE_FILE
@@ -22,7 +23,7 @@ from htl_trainer.watcher.memory import Candidate, Serving
 
 class Shelf:
     def __init__(self, state_dir: Path, service: ServiceSettings) -> None:
-        self.registry = Registry(state_dir)
+        self.registry = LatencyRegistry(state_dir)
         self._service = service
         self._candidate = watch_folder(state_dir, service.name) / CANDIDATE_FILE
 

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import msgspec
 
+from htl_agent.latency.watch_state import FORMAT, read_watch_file, watch_folder
 from htl_agent.models.registry_folder import locked_folder
-from htl_agent.services.watch_state import FORMAT, read_watch_file, watch_folder
 
 _FILE = "trigger.json"
 

@@ -8,7 +8,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
-from htl_agent.errors import InputError
+from htl_agent.core.errors import InputError
 from htl_agent.sinks.journal.entries import LANE_SHARES, Stored, unpack_names, verified
 
 FORMAT_VERSION = 1

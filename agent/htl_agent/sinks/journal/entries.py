@@ -10,8 +10,14 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
-from htl_agent.records import DamageRecord, FlowRecord, LabelRecord, NetworkRecord, PredictionRecord
-from htl_agent.rows import Floats, HostRow
+from htl_agent.core.records import (
+    DamageRecord,
+    FlowRecord,
+    LabelRecord,
+    NetworkRecord,
+    PredictionRecord,
+)
+from htl_agent.core.rows import Floats, HostRow
 
 # A lane is a table with its own numbering and its own share of the bytes.
 LANE_SHARES = {"history": 0.75, "flows": 0.15, "predictions": 0.10}

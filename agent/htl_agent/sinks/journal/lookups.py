@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from htl_agent.records import DamageRecord, PredictionRecord
+from htl_agent.core.records import DamageRecord, PredictionRecord
 from htl_agent.sinks.journal.database import LAST_SEQ, load_names, scan_intact
 from htl_agent.sinks.journal.entries import HOST
 from htl_agent.sinks.journal.reader import READ_BYTES, reading

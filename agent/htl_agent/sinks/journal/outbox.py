@@ -5,8 +5,8 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from htl_agent.records import HostRecord, wire_json
-from htl_agent.rows import HostRow
+from htl_agent.core.records import HostRecord, wire_json
+from htl_agent.core.rows import HostRow
 from htl_agent.sinks.journal.database import DamageError, Lane, load_names, read_rows
 from htl_agent.sinks.journal.entries import HOST, Stored, unpack_values
 from htl_agent.sinks.journal.store import STORE_ERRORS, Store

@@ -10,9 +10,9 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from htl_agent.errors import InputError
-from htl_agent.records import LabelRecord
-from htl_agent.rows import Floats
+from htl_agent.core.errors import InputError
+from htl_agent.core.records import LabelRecord
+from htl_agent.core.rows import Floats
 from htl_agent.sinks.journal.database import (
     LAST_SEQ,
     check_format,

@@ -1,6 +1,6 @@
 """The journal's bounds."""
 
-from htl_agent.settings import Section
+from htl_agent.core.settings import Section
 
 
 class JournalSettings(Section, frozen=True):

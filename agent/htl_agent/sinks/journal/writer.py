@@ -13,7 +13,7 @@ from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from htl_agent.errors import InputError
+from htl_agent.core.errors import InputError
 from htl_agent.sinks.journal.database import (
     Lane,
     check_format,

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import msgspec
 
-from htl_agent.errors import InputError
-from htl_agent.files import write_atomically
-from htl_agent.formats import OtherFormat, read_stored
+from htl_agent.core.errors import InputError
+from htl_agent.core.files import write_atomically
+from htl_agent.core.formats import OtherFormat, read_stored
 
 log = logging.getLogger(__name__)
 

@@ -6,7 +6,7 @@ so their lag changes from row to row; a wrong clock's lag stays the same.
 
 from dataclasses import replace
 
-from htl_agent.rows import HostRow
+from htl_agent.core.rows import HostRow
 
 MAX_AHEAD_SECONDS = 1.0
 MAX_BEHIND_SECONDS = 1.5

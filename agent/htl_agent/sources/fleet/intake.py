@@ -8,8 +8,8 @@ from typing import Protocol
 import msgspec
 import numpy as np
 
-from htl_agent.grid import FilledSlots, Grid
-from htl_agent.records import (
+from htl_agent.core.grid import FilledSlots, Grid
+from htl_agent.core.records import (
     WIRE_VERSION,
     DamageRecord,
     FlowRecord,
@@ -17,7 +17,7 @@ from htl_agent.records import (
     LabelRecord,
     PredictionRecord,
 )
-from htl_agent.rows import HostRow
+from htl_agent.core.rows import HostRow
 from htl_agent.sources.fleet.clock import MAX_AHEAD_SECONDS, HostClock
 
 MAX_HOSTS = 2000

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from htl_agent.rows import HostRow
+from htl_agent.core.rows import HostRow
 from htl_agent.sources.host.collector import Collector, FormatError, Numbers
 from htl_agent.sources.host.cpu import Cpu
 from htl_agent.sources.host.disks import Disks

@@ -4,7 +4,7 @@ import fnmatch
 import re
 from collections.abc import Iterable
 
-from htl_agent.settings import Section
+from htl_agent.core.settings import Section
 
 COLLECTORS = (
     "cpu",

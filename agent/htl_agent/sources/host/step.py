@@ -6,8 +6,8 @@ from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
-from htl_agent.errors import InputError
-from htl_agent.rows import HostRow
+from htl_agent.core.errors import InputError
+from htl_agent.core.rows import HostRow
 from htl_agent.sources.host.procfs import ProcFiles
 from htl_agent.sources.host.sampler import HostSampler
 from htl_agent.sources.host.settings import HostSettings

@@ -7,7 +7,7 @@ from collections.abc import Collection
 from contextlib import closing
 from pathlib import Path
 
-from htl_agent.grid import Grid
+from htl_agent.core.grid import Grid
 from htl_agent.sources.labels.network import Endpoint
 from htl_agent.sources.labels.probes import HttpProbe, RedisProbe, TcpProbe
 from htl_agent.sources.labels.prometheus import PrometheusQuery

@@ -10,9 +10,9 @@ from contextlib import closing, contextmanager
 from typing import NamedTuple
 
 from htl_agent import __version__
-from htl_agent.address import Address
-from htl_agent.errors import InputError
-from htl_agent.files import read_secret
+from htl_agent.core.address import Address
+from htl_agent.core.errors import InputError
+from htl_agent.core.files import read_secret
 from htl_agent.sources.labels.settings import LabelSettings
 from htl_agent.sources.labels.source import LabelError
 

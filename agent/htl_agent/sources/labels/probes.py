@@ -5,8 +5,8 @@ import socket
 import time
 from contextlib import closing, suppress
 
-from htl_agent.files import read_secret
-from htl_agent.grid import Grid
+from htl_agent.core.files import read_secret
+from htl_agent.core.grid import Grid
 from htl_agent.sources.labels.network import Endpoint
 from htl_agent.sources.labels.source import LabelError, Measured, Reading
 

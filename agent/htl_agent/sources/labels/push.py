@@ -5,7 +5,7 @@ import socket
 import time
 from pathlib import Path
 
-from htl_agent.errors import InputError
+from htl_agent.core.errors import InputError
 from htl_agent.sources.labels.source import LabelError, Measured, Reading
 
 MAX_DATAGRAM_BYTES = 65_536

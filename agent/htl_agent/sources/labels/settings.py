@@ -7,7 +7,7 @@ from zlib import crc32
 
 from msgspec import Meta
 
-from htl_agent.settings import Section
+from htl_agent.core.settings import Section
 
 _PORTS = {"http": 80, "https": 443, "redis": 6379, "rediss": 6379}
 _WEB = ("http", "https")

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from htl_agent.grid import FilledSlots, Grid
+from htl_agent.core.grid import FilledSlots, Grid
 from htl_agent.sources.labels.source import LabelError, Measured
 
 MAX_AGE_SECONDS = 86_400 + 600

@@ -10,11 +10,11 @@ import socket
 from contextlib import suppress
 from pathlib import Path
 
-from htl_agent.errors import InputError
+from htl_agent.core.errors import InputError
+from htl_agent.core.systemd import notify
 from htl_agent.sources.namespaces.census import identity, visible_namespaces
 from htl_agent.sources.tcp.netlink import open_sock_diag
 from htl_agent.sources.tcp.owners import workload_name
-from htl_agent.systemd import notify
 
 log = logging.getLogger(__name__)
 

@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from htl_agent.rows import Floats
+from htl_agent.core.rows import Floats
+from htl_agent.core.tcp_stats import UNSET_SSTHRESH, WRAP, Stat
 from htl_agent.sources.tcp.sockets import ENDS, MAPPED_PREFIX, Ends, Sockets, joined
-from htl_agent.tcp_stats import UNSET_SSTHRESH, WRAP, Stat
 
 Words = NDArray[np.uint32]
 Offsets = NDArray[np.intp]

@@ -8,7 +8,7 @@ import numpy as np
 from msgspec import Meta
 from numpy.typing import NDArray
 
-from htl_agent.settings import Section
+from htl_agent.core.settings import Section
 from htl_agent.sources.tcp.sockets import MAPPED_PREFIX, Ends, Sockets, pack
 
 Ports = tuple[Annotated[int, Meta(ge=1, le=65535)], ...]

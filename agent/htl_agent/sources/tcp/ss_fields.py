@@ -4,8 +4,8 @@ import re
 
 import numpy as np
 
-from htl_agent.rows import Floats
-from htl_agent.tcp_stats import ADDED_WITH, UNSET_SSTHRESH, Stat
+from htl_agent.core.rows import Floats
+from htl_agent.core.tcp_stats import ADDED_WITH, UNSET_SSTHRESH, Stat
 
 _NUMBER = r"\d{1,20}(?:[.,]\d{1,20})?(?:e[+-]\d\d)?"
 _MS = 1000

@@ -12,12 +12,12 @@ from typing import IO, NamedTuple
 
 import numpy as np
 
-from htl_agent.errors import InputError
-from htl_agent.rows import Floats
+from htl_agent.core.errors import InputError
+from htl_agent.core.rows import Floats
+from htl_agent.core.tcp_stats import WINDOW_SNAPSHOTS, WRAP, Stat
 from htl_agent.sources.tcp.sockets import endpoint, pack, unpack
 from htl_agent.sources.tcp.ss_clock import Clock
 from htl_agent.sources.tcp.ss_fields import has_fields, is_whole, parse_fields, rejoin
-from htl_agent.tcp_stats import WINDOW_SNAPSHOTS, WRAP, Stat
 
 MAX_LINE_CHARS = 1 << 20
 MAX_FLOWS = 500_000

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from htl_agent.core.tcp_stats import WINDOW_SNAPSHOTS, Stat, Windows
 from htl_agent.sources.tcp.sockets import ENDS, Ends, Sockets
-from htl_agent.tcp_stats import WINDOW_SNAPSHOTS, Stat, Windows
 
 _SNAPSHOTS = np.arange(WINDOW_SNAPSHOTS)
 

@@ -7,14 +7,14 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from htl_agent.errors import InputError
-from htl_agent.features.flow_activity import activity_of
-from htl_agent.features.flow_features import feature_matrix
-from htl_agent.models.diagnosis.classifier import Classifier, Details
-from htl_agent.models.diagnosis.decision import CLASSES, decide, judgeable, possible
+from htl_agent.core.errors import InputError
+from htl_agent.core.rows import Floats
+from htl_agent.core.tcp_stats import WINDOW_SNAPSHOTS, stack_windows
+from htl_agent.flows.activity import activity_of
+from htl_agent.flows.classifier import Classifier, Details
+from htl_agent.flows.decision import CLASSES, decide, judgeable, possible
+from htl_agent.flows.features import feature_matrix
 from htl_agent.models.file import ModelFile
-from htl_agent.rows import Floats
-from htl_agent.tcp_stats import WINDOW_SNAPSHOTS, stack_windows
 from htl_trainer.diagnosis.adapting.anchors import LABELS, Anchors, anchors_of, with_more_anchors
 from htl_trainer.diagnosis.adapting.ceilings import Ceilings
 from htl_trainer.diagnosis.adapting.correction import Correction, Evidence, fit_correction

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from onnx import TensorProto
 
-from htl_agent.rows import Floats
+from htl_agent.core.rows import Floats
 from htl_trainer.diagnosis.adapting.anchors import LABELS
 from htl_trainer.diagnosis.learners.base import Rows
 from htl_trainer.onnx_export import GraphBuilder

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import minimize
 
-from htl_agent.rows import Floats
+from htl_agent.core.rows import Floats
 from htl_trainer.diagnosis.adapting.ceilings import Ceilings
 from htl_trainer.diagnosis.learners.base import Rows
 from htl_trainer.diagnosis.learners.log_scale import LogScale

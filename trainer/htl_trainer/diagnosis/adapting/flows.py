@@ -7,13 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
-from htl_agent.errors import InputError
-from htl_agent.features.flow_activity import activity_of
-from htl_agent.models.diagnosis.decision import MIN_SEGMENTS, judgeable, possible
-from htl_agent.models.diagnosis.oneshot import last_seconds
-from htl_agent.rows import Floats
+from htl_agent.core.errors import InputError
+from htl_agent.core.rows import Floats
+from htl_agent.core.tcp_stats import WINDOW_SNAPSHOTS, stack_windows
+from htl_agent.flows.activity import activity_of
+from htl_agent.flows.decision import MIN_SEGMENTS, judgeable, possible
+from htl_agent.flows.oneshot import last_seconds
 from htl_agent.sources.tcp.ss_text import lines_of, read_flows
-from htl_agent.tcp_stats import WINDOW_SNAPSHOTS, stack_windows
 from htl_trainer.datasets.captures import Capture, read_captures
 from htl_trainer.diagnosis.adapting.anchors import LABELS
 from htl_trainer.diagnosis.examples import sender_label

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from htl_agent.rows import Floats
+from htl_agent.core.rows import Floats
 from htl_trainer.onnx_export import GraphBuilder
 
 Rows = NDArray[np.float32]  # NaN is missing

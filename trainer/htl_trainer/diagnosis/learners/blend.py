@@ -14,7 +14,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.neural_network import MLPClassifier
 
-from htl_agent.rows import Floats
+from htl_agent.core.rows import Floats
 from htl_trainer.diagnosis.learners.base import Learner, Rows, Settings, Span
 from htl_trainer.diagnosis.learners.log_scale import LogScale
 from htl_trainer.diagnosis.learners.smooth import write_network

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from htl_agent.rows import Floats
+from htl_agent.core.rows import Floats
 from htl_trainer.diagnosis.learners.base import Rows
 from htl_trainer.onnx_export import GraphBuilder
 

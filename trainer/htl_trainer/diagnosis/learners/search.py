@@ -10,7 +10,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import Matern, WhiteKernel
 
-from htl_agent.rows import Floats
+from htl_agent.core.rows import Floats
 from htl_trainer.diagnosis.learners.base import Choice, Learner, Rows, Settings, Span
 
 _RANDOM_TRIALS = 5

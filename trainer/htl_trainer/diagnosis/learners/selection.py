@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from htl_agent.errors import InputError
-from htl_agent.rows import Floats
+from htl_agent.core.errors import InputError
+from htl_agent.core.rows import Floats
 from htl_trainer.diagnosis.learners.base import Rows
 from htl_trainer.diagnosis.learners.trees import Forest
 

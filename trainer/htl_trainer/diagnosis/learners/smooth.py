@@ -17,7 +17,7 @@ from sklearn.neural_network import MLPClassifier
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
-from htl_agent.rows import Floats
+from htl_agent.core.rows import Floats
 from htl_trainer.diagnosis.learners.base import Choice, Learner, Rows, Settings, Span
 from htl_trainer.onnx_export import GraphBuilder
 

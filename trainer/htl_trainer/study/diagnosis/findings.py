@@ -8,7 +8,7 @@ from typing import Any, Literal
 import msgspec
 import numpy as np
 
-from htl_agent.rows import Floats
+from htl_agent.core.rows import Floats
 from htl_trainer.study.diagnosis.plan import Setup
 from htl_trainer.study.diagnosis.summary import Outcomes
 from htl_trainer.study.intervals import Estimate, estimate

@@ -12,8 +12,8 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from sklearn.tree import plot_tree
 
-from htl_agent.files import write_atomically
-from htl_agent.rows import Floats
+from htl_agent.core.files import write_atomically
+from htl_agent.core.rows import Floats
 from htl_trainer.diagnosis.learners.catalogue import PAPER_LEARNERS
 from htl_trainer.diagnosis.learners.trees import Tree
 from htl_trainer.study.diagnosis.grid import Grid

@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 from threadpoolctl import threadpool_limits
 
-from htl_agent.features.flow_features import feature_names
+from htl_agent.flows.features import feature_names
 from htl_trainer.diagnosis.learners.catalogue import PAPER_LEARNERS
 from htl_trainer.study.diagnosis.experiment import Experiment
 from htl_trainer.study.diagnosis.grid import Grid

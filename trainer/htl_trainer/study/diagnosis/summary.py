@@ -6,7 +6,7 @@ from statistics import fmean
 import msgspec
 import numpy as np
 
-from htl_agent.rows import Floats
+from htl_agent.core.rows import Floats
 from htl_trainer.study.diagnosis.plan import Result, Setup
 
 PAPER = {

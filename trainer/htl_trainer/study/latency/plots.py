@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FormatStrFormatter, LogLocator, NullFormatter
 
-from htl_agent.files import write_atomically
+from htl_agent.core.files import write_atomically
 from htl_trainer.networks.architectures import ARCHITECTURES
 from htl_trainer.study.intervals import CONFIDENCE, Estimate
 from htl_trainer.study.latency import plan

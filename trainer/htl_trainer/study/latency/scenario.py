@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from htl_agent.errors import InputError
+from htl_agent.core.errors import InputError
 from htl_trainer.datasets.dataset import Dataset
 from htl_trainer.scores import pearson, pearson_ranking
 from htl_trainer.study.latency.plan import LABEL_COUNTS, SOURCE_FEATURES

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from htl_agent.errors import InputError
+from htl_agent.core.errors import InputError
 from htl_trainer.datasets.load import FeatureFile, Inputs, load_dataset
 from htl_trainer.study.latency.scenario import Scenario, build_scenario
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from htl_agent.services.watch_state import WatchDecision
+from htl_agent.latency.watch_state import WatchDecision
 from htl_trainer.watcher.evidence import Duel, Labels, is_far_off
 from htl_trainer.watcher.memory import Candidate, Probation, Serving
 from htl_trainer.watcher.policy.ledger import Ledger

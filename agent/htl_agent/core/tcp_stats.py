@@ -1,0 +1,87 @@
+"""The per-socket statistics that the kernel and `ss` text both give, and their column order.
+
+Names follow `ss -i`. Times are microseconds, rates bytes a second. NaN is missing or unset.
+"""
+
+from dataclasses import dataclass
+from enum import IntEnum
+
+import numpy as np
+from numpy.typing import NDArray
+
+from htl_agent.core.rows import Floats
+
+
+class Stat(IntEnum):
+    # 32-bit counters. At 10 Gbit/s the first two wrap in under two hours.
+    segs_out = 0
+    data_segs_out = 1
+    segs_in = 2
+    data_segs_in = 3
+    delivered = 4
+    retrans = 5  # over the socket's life, not those outstanding
+    dsack_dups = 6
+    reord_seen = 7
+    # Gauges.
+    rtt = 8
+    rttvar = 9
+    minrtt = 10
+    cwnd = 11
+    ssthresh = 12
+    mss = 13
+    unacked = 14
+    sacked = 15
+    reordering = 16
+    notsent = 17
+    pacing_rate = 18
+    delivery_rate = 19
+    # 64-bit counters.
+    bytes_sent = 20
+    busy = 21
+    rwnd_limited = 22
+    sndbuf_limited = 23
+
+
+WRAPPING = slice(Stat.segs_out, Stat.rtt)
+GAUGES = slice(Stat.rtt, Stat.bytes_sent)
+WRAP = 2.0**32
+UNSET_SSTHRESH = 0xFFFF  # `ss` hides the threshold from here up
+
+# Groups of statistics, newest first, under one that came with them.
+ADDED_WITH = {
+    Stat.bytes_sent: [Stat.bytes_sent, Stat.dsack_dups, Stat.reord_seen],  # Linux 4.19
+    Stat.delivered: [Stat.delivered],  # 4.18
+    Stat.busy: [Stat.busy, Stat.rwnd_limited, Stat.sndbuf_limited],  # 4.10
+    Stat.delivery_rate: [Stat.delivery_rate],  # 4.9
+    Stat.data_segs_out: [Stat.data_segs_out, Stat.data_segs_in, Stat.notsent],  # 4.6
+}
+
+WINDOW_SNAPSHOTS = 8
+
+
+@dataclass(frozen=True, slots=True)
+class Windows:
+    """The last snapshots of some flows, oldest first.
+
+    A flow with fewer than WINDOW_SNAPSHOTS repeats its oldest at the front.
+    """
+
+    stats: Floats  # flow, snapshot, Stat
+    times: Floats  # flow, snapshot; seconds from any origin
+    snapshots: NDArray[np.intp]  # how many of each flow's are distinct
+
+    def __len__(self) -> int:
+        return len(self.snapshots)
+
+    def __getitem__(self, flows: slice | NDArray[np.intp] | NDArray[np.bool_]) -> "Windows":
+        return Windows(self.stats[flows], self.times[flows], self.snapshots[flows])
+
+
+def stack_windows(flows: list[tuple[Floats, Floats]]) -> Windows:
+    """Windows from each flow's (times, stats), which hold one to WINDOW_SNAPSHOTS snapshots."""
+    stats = np.empty((len(flows), WINDOW_SNAPSHOTS, len(Stat)))
+    times = np.empty((len(flows), WINDOW_SNAPSHOTS))
+    for index, (flow_times, flow_stats) in enumerate(flows):
+        padded = np.arange(len(flow_times) - WINDOW_SNAPSHOTS, len(flow_times)).clip(0)
+        stats[index], times[index] = flow_stats[padded], flow_times[padded]
+    return Windows(stats, times, np.array([len(flow[0]) for flow in flows], np.intp))

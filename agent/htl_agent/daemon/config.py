@@ -1,0 +1,131 @@
+"""The TOML config. Every key has a default, and a key or value that is wrong is refused by name."""
+
+import difflib
+import re
+import socket
+import tomllib
+from functools import cache
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, field
+
+from htl_agent.core.address import DEFAULT_LISTEN, Address
+from htl_agent.core.errors import InputError
+from htl_agent.core.settings import Section, paths_beside, read_settings
+from htl_agent.core.state import default_state_dir
+from htl_agent.flows.settings import DiagnosisSettings, FlowSettings
+from htl_agent.latency.settings import MAX_SERVICES, ServiceSettings
+from htl_agent.latency.watch_settings import WatchSettings
+from htl_agent.models.registry import DIAGNOSIS
+from htl_agent.sinks.journal import JournalSettings
+from htl_agent.sinks.kafka import KafkaSettings
+from htl_agent.sources.host import HostSettings
+from htl_agent.sources.tcp.filter import TcpSettings
+
+
+@cache
+def _first_hostname() -> str:
+    """DHCP or cloud-init may rename the host later, which must not get every reload refused."""
+    return socket.gethostname()
+
+
+class Config(Section, frozen=True):
+    listen: str = DEFAULT_LISTEN
+    web_config_file: Path | None = None
+    state_dir: Path = field(default_factory=default_state_dir)
+    hostname: str = field(default_factory=_first_hostname)
+    poll_seconds: Annotated[float, Meta(ge=0.05, le=60)] = 1.0
+    host: HostSettings = HostSettings()
+    tcp: TcpSettings = TcpSettings()
+    diagnosis: DiagnosisSettings = DiagnosisSettings()
+    journal: JournalSettings = JournalSettings()
+    kafka: KafkaSettings = KafkaSettings()
+    services: Annotated[tuple[ServiceSettings, ...], Meta(max_length=MAX_SERVICES)] = ()
+    watch: WatchSettings = WatchSettings()
+
+    def __post_init__(self) -> None:
+        try:
+            Address.parse(self.listen)
+        except ValueError as error:
+            raise ValueError(f"listen: {error}") from None
+        if self.hostname != _first_hostname() and not re.fullmatch(r"[\w.-]{1,253}", self.hostname):
+            raise ValueError("hostname: must be up to 253 letters, digits, '_', '-' and '.'")
+        names = [service.name for service in self.services]
+        for service in self.services:
+            if service.name == DIAGNOSIS:
+                raise ValueError(f"services: the name {DIAGNOSIS} belongs to the flows' model")
+            if names.count(service.name) > 1:
+                raise ValueError(f"services: two are named {service.name}")
+            if not self.needs_kafka(service) and service.step_seconds < self.poll_seconds:
+                raise ValueError(
+                    f"services: {service.name} needs step_seconds = {self.poll_seconds:g},"
+                    " since this host has a row only every poll_seconds"
+                )
+            if self.needs_kafka(service) and not self.kafka.brokers:
+                raise ValueError(
+                    f"services: {service.name} names other hosts, whose rows come through Kafka;"
+                    " set kafka.brokers, or leave hosts out for this host alone"
+                )
+
+    def needs_kafka(self, service: ServiceSettings) -> bool:
+        return any(host.casefold() != self.hostname.casefold() for host in service.hosts)
+
+    @property
+    def flows(self) -> FlowSettings:
+        return FlowSettings(self.state_dir, self.poll_seconds, self.tcp, self.diagnosis)
+
+    @property
+    def address(self) -> Address:
+        return Address.parse(self.listen)
+
+
+def load_config(path: Path | None, **overrides: object) -> Config:
+    """`overrides` come from the command line, and win unless they are None."""
+    config = _read(path) if path else Config()
+    given = {key: value for key, value in overrides.items() if value is not None}
+    try:
+        return msgspec.structs.replace(config, **given)
+    except ValueError as error:
+        raise InputError(f"--{error}") from None
+
+
+def _read(path: Path) -> Config:
+    try:
+        tables = tomllib.loads(read_settings(path))
+        return msgspec.convert(tables, Config, dec_hook=paths_beside(path))
+    except msgspec.ValidationError as error:
+        raise InputError(f"{path}: {_by_key(str(error))}") from error
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path}: not valid TOML: {error}") from error
+
+
+def _by_key(message: str) -> str:
+    """Put the key first in msgspec's message, and suggest the one that was meant."""
+    cause, _, place = message.partition(" - at `$")
+    place = place.strip("`.")
+    if unknown := re.fullmatch(r"Object contains unknown field `(.*)`", cause, re.DOTALL):
+        key = f"{place}.{unknown[1]}".removeprefix(".")
+        keys = config_keys()
+        misplaced = [known for known in keys if known.rpartition(".")[2] == unknown[1].lower()]
+        meant = misplaced or difflib.get_close_matches(key.lower(), keys, 1)
+        return f"unknown key {key}" + (f"; did you mean {meant[0]}?" if meant else "")
+    if place == "services" and "got `object`" in cause:
+        cause = "write [[services]], with two pairs of brackets"
+    cause = cause[0].lower() + cause[1:]
+    return f"{place}: {cause}" if place else cause
+
+
+def config_keys(section: Any = None, prefix: str = "") -> list[str]:
+    """Every table and key, dotted."""
+    keys = []
+    section = section or msgspec.inspect.type_info(Config)
+    for entry in section.fields:
+        keys.append(prefix + entry.encode_name)
+        inner = [entry.type, *getattr(entry.type, "types", ())]
+        inner += [kind.item_type for kind in inner if hasattr(kind, "item_type")]
+        for kind in inner:
+            if isinstance(kind, msgspec.inspect.StructType):
+                keys += config_keys(kind, f"{prefix}{entry.encode_name}.")
+    return keys

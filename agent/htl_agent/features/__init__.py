@@ -1,1 +1,0 @@
-"""Model inputs, defined once for both training and scoring."""

@@ -1,0 +1,1 @@
+"""The flows' pipeline: from sockets' statistics to features, verdicts and findings."""

@@ -1,0 +1,111 @@
+"""A verdict in words and numbers, for a person and for the records."""
+
+from math import isfinite, isnan
+
+import msgspec
+
+from htl_agent.flows.decision import MIN_SEGMENTS
+from htl_agent.flows.verdicts import Diagnosis, Limit, Measure, Verdicts
+
+_NAMES = [measure.name for measure in Measure]
+_QUEUE_FLOOR_S = 0.001
+_QUEUE_SHARE = 0.15
+
+
+class Explained(msgspec.Struct, omit_defaults=True):
+    local: str
+    peer: str
+    diagnosis: str
+    confidence: float
+    limited_by: str
+    evidence: str
+    measures: dict[str, float]
+    container: str | None = None  # or unit, for a flow in another network namespace
+
+
+def explain(
+    verdicts: Verdicts, flow: int, local: str, peer: str, container: str | None = None
+) -> Explained:
+    diagnosis = Diagnosis(verdicts.diagnosis[flow])
+    limit = Limit(verdicts.limit[flow])
+    measures = dict(zip(_NAMES, verdicts.measures[flow].tolist(), strict=True))
+    return Explained(
+        local,
+        peer,
+        diagnosis.name,
+        round(float(verdicts.confidence[flow]), 3),
+        limit.name,
+        _evidence(diagnosis, limit, measures),
+        {name: round(value, 6) for name, value in measures.items() if isfinite(value)},
+        container,
+    )
+
+
+def _evidence(diagnosis: Diagnosis, limit: Limit, measures: dict[str, float]) -> str:
+    single = measures["snapshots"] == 1
+    span = "over its lifetime" if single else f"in {measures['seconds']:,.0f} s"
+    if diagnosis is Diagnosis.unknown:
+        words = _reason(limit, measures, span)
+    else:
+        words = _finding(diagnosis, limit, measures, span)
+    return f"{words} (a single snapshot: judged on lifetime ratios)" if single else words
+
+
+def _reason(limit: Limit, measures: dict[str, float], span: str) -> str:
+    segments, resent = measures["segments"], measures["retransmitted"]
+    if isnan(segments + resent):
+        return "no verdict: the counters that Linux and ss 4.6 added are missing"
+    if segments >= MIN_SEGMENTS and isnan(measures["min_rtt_seconds"] + measures["rtt_seconds"]):
+        return "no verdict: no round trip has been measured"
+    if segments >= MIN_SEGMENTS:
+        return f"no verdict yet: {segments:,.0f} segments {span}, too short a time to be sure"
+    stalled = f", {resent:,.0f} of them retransmitted" if resent else ""
+    sent = f"{segments:,.0f} segment{'s' * (segments != 1)} {span}{stalled}"
+    cause = (
+        "held up by the receiver's window" if limit is Limit.receiver_window else "sent too little"
+    )
+    return f"{cause}: {sent}; a verdict takes {MIN_SEGMENTS}"
+
+
+def _finding(diagnosis: Diagnosis, limit: Limit, measures: dict[str, float], span: str) -> str:
+    segments = measures["segments"]
+
+    def share(name: str) -> str:
+        return f"{percent(measures[name] / segments)} of {segments:,.0f} segments"
+
+    resent, twice = measures["retransmitted"], max(0, measures["duplicated"])
+    rtt, best = measures["rtt_seconds"], measures["min_rtt_seconds"]
+    if diagnosis is Diagnosis.duplicate:
+        return f"{share('duplicated')} arrived twice {span}; {resent:,.0f} were sent twice"
+    counted = not isnan(measures["reordered"])
+    if diagnosis is Diagnosis.reorder and not counted:
+        return f"the kernel has seen reordering; {share('retransmitted')} retransmitted {span}"
+    if diagnosis is Diagnosis.reorder:
+        return (
+            f"{share('reordered')} arrived out of order {span}, "
+            f"causing {min(resent, twice):,.0f} needless retransmissions"
+        )
+    if diagnosis is Diagnosis.jitter:
+        return (
+            f"round trips averaged {_ms(rtt)} ± {_ms(measures['rtt_variation_seconds'])} against "
+            f"a best of {_ms(best)} {span}"
+        ) + (f"; {share('reordered')} arrived out of order" if counted else "")
+    if not rtt - best > max(_QUEUE_FLOOR_S, _QUEUE_SHARE * best):
+        queue = "no queue building"
+    elif limit in (Limit.application, Limit.receiver_window):
+        # Such a flow may only be waiting for the receiver's delayed ACKs.
+        queue = f"{_ms(rtt - best)} of queueing or receiver delay on a {_ms(best)} path"
+    else:
+        queue = f"{_ms(rtt - best)} of queueing on a {_ms(best)} path"
+    words = f"{share('retransmitted')} retransmitted {span}, with {queue}"
+    if diagnosis is Diagnosis.normal and resent > twice:
+        return f"{words}: no more than congestion can explain"
+    return words
+
+
+def percent(ratio: float) -> str:
+    return f"{float(f'{min(ratio, 1) * 100:.2g}'):f}".rstrip("0").rstrip(".") + "%"
+
+
+def _ms(seconds: float) -> str:
+    return f"{seconds * 1000:,.0f} ms" if seconds >= 0.01 else f"{seconds * 1000:.2g} ms"

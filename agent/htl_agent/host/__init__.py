@@ -1,0 +1,1 @@
+"""The host's pipeline: from its counters to findings."""

@@ -1,0 +1,1 @@
+"""The latency pipeline: services' hosts lined up by time, their labels, and their predictions."""

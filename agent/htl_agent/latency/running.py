@@ -1,0 +1,129 @@
+"""All of an agent's services, and the thread that scores them."""
+
+import logging
+import threading
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from htl_agent.brokers.settings import KafkaSettings
+from htl_agent.core.rows import HostRow
+from htl_agent.latency.service import Service
+from htl_agent.latency.serving import ServedModels
+from htl_agent.latency.settings import ServiceSettings
+from htl_agent.latency.status import ServicesStatus, ServiceStatus
+from htl_agent.sinks.journal import Journal, JournalSettings
+from htl_agent.sources.fleet.intake import OtherRecord, Subscriber
+
+if TYPE_CHECKING:
+    from htl_agent.latency.fleet import Fleet
+
+log = logging.getLogger(__name__)
+
+_TICK_SECONDS = 0.2
+
+
+class RunningServices:
+    """`subscribers` get every accepted row of the services' hosts, and their other records."""
+
+    def __init__(
+        self,
+        state_dir: Path,
+        hostname: str,
+        journal: Journal,
+        models: ServedModels,
+        subscribers: Sequence[Subscriber] = (),
+    ) -> None:
+        self._state_dir = state_dir
+        self._hostname = hostname
+        self._journal = journal
+        self._models = models
+        self._subscribers = [self, *subscribers]
+        self._services: tuple[Service, ...] = ()  # replaced whole, for the threads that add rows
+        self._fleet: Fleet | None = None
+        self._statuses: tuple[ServiceStatus, ...] = ()
+        self._failures: dict[str, str] = {}  # the last that was logged, by service
+        self._closing = threading.Event()
+        self._thread = threading.Thread(target=self._run, name="services", daemon=True)
+
+    def configure(
+        self,
+        wanted: Sequence[ServiceSettings],
+        kafka: KafkaSettings | None,
+        bounds: JournalSettings,
+    ) -> None:
+        """An unchanged service carries on. After an InputError nothing has been replaced."""
+        running = {service.settings: service for service in self._services}
+        services = []
+        with ExitStack() as undo:
+            named = [settings for settings in wanted if settings.hosts]
+            fleet = self._fleet if named else None
+            if named and fleet is None:
+                fleet = self._new_fleet(kafka or KafkaSettings(), bounds)
+                undo.callback(fleet.close)
+            # Binding a socket displaces the old one, so that comes after all else that can fail.
+            for settings in sorted(wanted, key=lambda it: bool(it.labels and it.labels.push)):
+                if (service := running.pop(settings, None)) is None:
+                    service = Service(settings, self._hostname, self._state_dir, time.time())
+                    undo.callback(service.stop)
+                services.append(service)
+            undo.pop_all()
+        for service in running.values():
+            service.stop()
+        if self._fleet and not fleet:
+            self._fleet.close()
+        self._services, self._fleet = tuple(services), fleet
+        if fleet:
+            fleet.journal.settings = bounds
+            fleet.follow(named, kafka)
+        if not self._thread.is_alive():
+            self._thread.start()
+
+    def after_poll(self, row: HostRow | None) -> ServicesStatus:
+        """Takes this host's row, if the poll gave one."""
+        for service in self._services:
+            if row and not service.settings.hosts:
+                service.lineup.add(self._hostname, row)
+        if row and self._fleet:
+            self._fleet.own_row(row)
+        return ServicesStatus(self._statuses, self._fleet.status() if self._fleet else None)
+
+    def host_row(self, host: str, row: HostRow) -> None:
+        for service in self._services:
+            if service.has(host):
+                service.lineup.add(host, row)
+
+    def other_record(self, host: str, record: OtherRecord) -> None:
+        pass
+
+    def close(self) -> None:
+        self._closing.set()
+        for service in self._services:
+            service.stop()
+        if self._fleet:
+            self._fleet.close()
+
+    def _new_fleet(self, kafka: KafkaSettings, bounds: JournalSettings) -> "Fleet":
+        from htl_agent.latency.fleet import Fleet  # with kafka-python, which one host can spare
+
+        return Fleet(self._state_dir, self._hostname, kafka, bounds, self._subscribers)
+
+    def _run(self) -> None:
+        while not self._closing.wait(_TICK_SECONDS):
+            self._tick()
+
+    def _tick(self) -> None:
+        statuses = []
+        for service in self._services:
+            name, now = service.settings.name, time.time()
+            try:
+                if records := service.advance(now, self._models.serving(name)):
+                    self._journal.append(records)
+                statuses.append(service.status(now))
+            except Exception as error:  # a fault of our own must not stop the other services
+                if repr(error) != self._failures.get(name):
+                    log.exception("service %s cannot be scored", name)
+                self._failures[name] = repr(error)
+        self._statuses = tuple(statuses)

@@ -1,0 +1,60 @@
+"""What is wrong with the agent, in the sentences that `top` and the status page show."""
+
+import time
+from collections.abc import Iterator
+
+from htl_agent.sources.namespaces.census import unseen_words
+from htl_agent.web.status import Status
+
+_HOSTS_NAMED = 10
+_STALLED_SECONDS = 10
+
+
+def problems(status: Status) -> Iterator[str]:
+    if (late := time.monotonic() - status.next_poll_at) > _STALLED_SECONDS:
+        yield f"The next poll is {late:,.0f} s overdue, so all that is shown here is old"
+    for name, health in status.collectors.items():
+        if health.error:
+            yield f"The {name} collector is down: {health.error}"
+    if status.tcp.model_error:
+        yield f"Model diagnosis: {status.tcp.model_error}"
+    for model in status.models:
+        if model.error:
+            yield f"Model {model.name}: {model.error}"
+    if status.config_error:
+        yield f"The last reload was refused: {status.config_error}"
+    if not status.journal.writable:
+        yield f"The journal cannot be written: {status.journal.last_error}"
+    if (kafka := status.kafka) and not kafka.connected:
+        yield f"Kafka is {kafka.backlog:,} records behind: {kafka.last_error or 'connecting'}"
+    yield from _of_services(status)
+
+
+def _of_services(status: Status) -> Iterator[str]:
+    if (fleet := status.fleet) and not fleet.connected:
+        yield f"The fleet's rows are not arriving: {fleet.error or 'connecting'}"
+    if fleet and not fleet.journal.writable:
+        yield f"The fleet's journal cannot be written: {fleet.journal.last_error}"
+    for (sender, receiver), count in status.tcp.corrupt_flows.most_common(_HOSTS_NAMED):
+        yield f"Packets from {sender} reach {receiver} corrupt, in {count} of their flows"
+    for service in status.services:
+        if service.labels and service.labels.error:
+            yield f"No label for {service.name}: {service.labels.error}"
+        if silent := service.hosts_silent:
+            more = " ..." * (len(silent) > _HOSTS_NAMED)
+            yield f"Silent hosts of {service.name}: {', '.join(silent[:_HOSTS_NAMED])}{more}"
+        if service.slower_than_hosts_explain:
+            ratio = service.unexplained_ratio
+            yield f"Clients of {service.name} are {ratio:.1f} times as slow as its hosts explain"
+
+
+def notes(status: Status) -> Iterator[str]:
+    """Limits on what the agent sees, which are no fault."""
+    if status.polls_missed:
+        yield f"Polls skipped since the start because the agent ran late: {status.polls_missed:,}"
+    tcp = status.tcp
+    if tcp.flows and tcp.over_budget:
+        yield f"To stay within tcp.cpu_budget, flows are polled every {tcp.interval_seconds:g} s"
+    if tcp.flows and tcp.unseen_namespaces != 0:
+        words = unseen_words(tcp.unseen_namespaces)
+        yield words[0].upper() + words[1:]

@@ -1,0 +1,186 @@
+"""An HTTP server that slow, idle or numerous clients cannot tie up."""
+
+import contextlib
+import ipaddress
+import logging
+import socket
+import socketserver
+import sys
+import threading
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from http import HTTPStatus
+from http.server import BaseHTTPRequestHandler
+from typing import Any
+from urllib.parse import urlsplit
+
+from htl_agent.core.address import Address
+from htl_agent.core.errors import InputError
+from htl_agent.web.gate import Gate
+
+log = logging.getLogger(__name__)
+
+MAX_CLIENTS = 64
+CLIENT_SECONDS = 10.0  # for each request, from waiting for it to the last byte of its answer
+_PROXY_HEADERS = ("Forwarded", "X-Forwarded-For", "X-Forwarded-Host", "X-Real-IP", "Via")
+
+
+@dataclass(frozen=True)
+class Page:
+    content_type: str
+    render: Callable[[], bytes]
+    private: bool = False  # it lists connections
+
+
+class WebServer(socketserver.ThreadingTCPServer):
+    daemon_threads = True
+    block_on_close = False
+    allow_reuse_address = True
+    request_queue_size = 256
+
+    def __init__(
+        self, address: Address, pages: Mapping[str, Page], gate: Gate | None = None
+    ) -> None:
+        self.pages = pages
+        self.gate = gate or Gate()  # may be replaced, as on a reload
+        self._deadlines: dict[socket.socket, float] = {}
+        self._lock = threading.Lock()
+        self._open = True
+        self.address_family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
+        try:
+            super().__init__(address, _Handler)
+        except (OSError, UnicodeError, TypeError) as error:  # the last two: a bad host name
+            cause = getattr(error, "strerror", error)
+            raise InputError(f"cannot listen on {address}: {cause}") from error
+        self.address = Address(address.host, self.socket.getsockname()[1])
+        self.timeout = CLIENT_SECONDS / 4
+        threading.Thread(target=self._serve, name="http", daemon=True).start()
+
+    def close(self) -> None:
+        self._open = False
+        _hang_up(self.socket)
+        with self._lock:
+            for client in self._deadlines:
+                _hang_up(client)
+
+    def _serve(self) -> None:
+        while self._open:
+            self.handle_request()
+            self._evict()
+        self.server_close()
+
+    def _evict(self) -> None:
+        """Drop those who are overdue and, past the limit, those who have waited longest."""
+        with self._lock:
+            for client, deadline in list(self._deadlines.items()):
+                if deadline > time.monotonic() and len(self._deadlines) <= MAX_CLIENTS:
+                    break
+                del self._deadlines[client]
+                _hang_up(client)
+
+    def renew(self, client: socket.socket) -> None:
+        with self._lock:
+            self._deadlines.pop(client, None)  # to the back: the dict stays in deadline order
+            self._deadlines[client] = time.monotonic() + CLIENT_SECONDS
+
+    def get_request(self) -> tuple[socket.socket, Any]:
+        client, address = super().get_request()
+        self.gate.refresh()
+        if (access := self.gate.access) and access.tls:
+            # The handshake happens on the first read, in the client's thread and on its clock.
+            client = access.tls.wrap_socket(client, True, do_handshake_on_connect=False)
+        return client, address
+
+    def process_request(self, request: Any, client_address: Any) -> None:
+        self.renew(request)
+        super().process_request(request, client_address)
+
+    def shutdown_request(self, request: Any) -> None:
+        with self._lock:
+            self._deadlines.pop(request, None)
+        super().shutdown_request(request)
+
+    def handle_error(self, request: Any, client_address: Any) -> None:
+        if not isinstance(sys.exception(), OSError):
+            log.exception("a request failed")
+
+
+def _hang_up(connection: socket.socket) -> None:
+    with contextlib.suppress(OSError):
+        # A TLS socket's own method would let its thread carry on in the clear.
+        socket.socket.shutdown(connection, socket.SHUT_RDWR)
+
+
+class _Handler(BaseHTTPRequestHandler):
+    server: WebServer
+    protocol_version = "HTTP/1.1"
+    wbufsize = 64 << 10  # headers and body leave together
+    disable_nagle_algorithm = True
+
+    def do_GET(self) -> None:
+        access = self.server.gate.access
+        page = self.server.pages.get(self.path.partition("?")[0])
+        has_passwords = bool(access and access.users)
+        # A kept-alive connection must not outlast the TLS settings that let it in.
+        if getattr(self.connection, "context", None) is not (access.tls if access else None):
+            self.close_connection = True
+        if access and has_passwords and not access.accepts(self.headers.get("Authorization", "")):
+            self.close_connection = True
+            self._answer(HTTPStatus.UNAUTHORIZED, b"A user and a password are needed.\n")
+        elif page is None:
+            self._answer(HTTPStatus.NOT_FOUND, b"See / and /metrics.\n")
+        elif page.private and not (has_passwords or self._has_certificate() or self._is_local()):
+            reason = b"Connections are listed over loopback, or to clients that log in.\n"
+            self._answer(HTTPStatus.FORBIDDEN, reason)
+        else:
+            self._answer(HTTPStatus.OK, page.render(), page)
+            self.server.renew(self.connection)
+
+    def _answer(self, status: HTTPStatus, body: bytes, page: Page | None = None) -> None:
+        access = self.server.gate.access
+        headers = {
+            "Server": "htl-agent",
+            "Content-Type": page.content_type if page else "text/plain",
+            "Content-Length": str(len(body)),
+            "Cache-Control": "no-store",
+            "X-Content-Type-Options": "nosniff",
+            **(access.headers if access else {}),
+        }
+        if status is HTTPStatus.UNAUTHORIZED:
+            headers["WWW-Authenticate"] = 'Basic realm="htl-agent", charset="UTF-8"'
+        if self.close_connection:
+            headers["Connection"] = "close"
+        self.send_response_only(status)
+        for name, value in headers.items():
+            self.send_header(name, value)
+        self.end_headers()
+        if self.command != "HEAD":
+            self.wfile.write(body)
+
+    def _has_certificate(self) -> bool:
+        # Only a verified certificate shows, and only on a TLS socket.
+        return bool(hasattr(self.connection, "getpeercert") and self.connection.getpeercert())
+
+    def version_string(self) -> str:
+        return "htl-agent"
+
+    do_HEAD = do_GET
+
+    def _is_local(self) -> bool:
+        """A local browser can be steered here by a foreign name, and a proxy is local too."""
+        try:
+            named = urlsplit(f"//{self.headers.get('Host', '')}").hostname or ""
+            by_name = named == "localhost" or _is_loopback(named)
+        except ValueError:
+            return False
+        proxied = any(header in self.headers for header in _PROXY_HEADERS)
+        return by_name and _is_loopback(self.client_address[0]) and not proxied
+
+    def log_message(self, format: str, *args: Any) -> None:
+        """Clients must not be able to fill the log."""
+
+
+def _is_loopback(host: str) -> bool:
+    address = ipaddress.ip_address(host)
+    return (getattr(address, "ipv4_mapped", None) or address).is_loopback

@@ -1,0 +1,37 @@
+"""The agent's state after a poll. It is replaced whole, so other threads need no lock."""
+
+from dataclasses import dataclass
+
+from htl_agent.core.records import PredictionRecord
+from htl_agent.flows.status import FlowsStatus
+from htl_agent.latency.serving import ModelStatus
+from htl_agent.latency.status import FleetStatus, ServiceStatus
+from htl_agent.sinks.journal import JournalHealth
+from htl_agent.sinks.kafka import KafkaHealth
+from htl_agent.sources.host import ReceiveErrors
+
+
+@dataclass(frozen=True, slots=True)
+class CollectorHealth:
+    polls: int = 0
+    failures: int = 0
+    error: str | None = None  # of the last poll
+
+
+@dataclass(frozen=True, slots=True)
+class Status:
+    hostname: str
+    polled_at: float  # seconds since the epoch
+    poll_seconds: float
+    next_poll_at: float  # on the monotonic clock
+    polls_missed: int
+    config_error: str | None  # why the last reload was refused
+    collectors: dict[str, CollectorHealth]
+    tcp: FlowsStatus
+    receive_errors: ReceiveErrors
+    predictions: list[PredictionRecord]
+    models: list[ModelStatus]
+    journal: JournalHealth
+    kafka: KafkaHealth | None
+    services: tuple[ServiceStatus, ...]
+    fleet: FleetStatus | None

@@ -1,0 +1,46 @@
+import os
+import pty
+import select
+import subprocess
+import termios
+from contextlib import closing
+from dataclasses import replace
+
+from htl_agent.daemon.agent import Agent
+from htl_agent.daemon.config import Config
+from tests.support.flows import report_of
+from tests.support.programs import BIN
+
+
+def shown(keyboard):
+    assert select.select([keyboard], [], [], 120)[0], "top shows nothing more"
+    return os.read(keyboard, 1 << 16)
+
+
+def test_top_wraps_in_a_narrow_terminal_and_q_leaves_it_as_it_was(tmp_path):
+    keyboard, terminal = pty.openpty()
+    before = termios.tcgetattr(terminal)
+    with closing(Agent(Config(listen="127.0.0.1:0", state_dir=tmp_path))) as agent:
+        flows = report_of({1: "loss"})
+        agent.status = replace(agent.status, tcp=replace(agent.status.tcp, flows=flows))
+        top = subprocess.Popen(
+            [BIN / "htl-agent", "top", "--listen", str(agent.web.address)],
+            stdin=terminal,
+            stdout=terminal,
+            env=os.environ | {"TERM": "xterm", "COLUMNS": "60", "LINES": "20"},
+        )
+        try:
+            screen = b""
+            while b"queue building" not in screen:
+                screen += shown(keyboard)
+            os.write(keyboard, b"q")
+            while b"\x1b[?1049l" not in screen:  # it leaves the alternate screen
+                screen += shown(keyboard)
+            assert top.wait(60) == 0
+            assert termios.tcgetattr(terminal) == before
+        finally:
+            top.kill()
+            top.wait()
+            os.close(keyboard)
+            os.close(terminal)
+    assert b"\n" + b" " * 10 + b"queue building" in screen

@@ -1,0 +1,148 @@
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from htl_agent.core.errors import InputError
+from htl_agent.core.grid import Grid
+from htl_agent.latency.settings import host_matcher
+from htl_agent.sources.fleet.bookmark import load_bookmark
+from htl_agent.sources.fleet.intake import MAX_FEATURES, MAX_HOSTS, Intake
+from tests.support.fleet import host_record
+
+NOW = 1_800_000_000
+
+
+class Receiver:
+    """Each row carries the second in which it was really sampled."""
+
+    def __init__(self):
+        self.intake = Intake(Grid(), host_matcher(["kv*"]), self)
+        self.rows, self.others = [], []
+
+    def host_row(self, host, row):
+        self.rows.append((round(row.time - NOW), row.values[0]))
+
+    def other_record(self, host, record):
+        self.others.append((host, record))
+
+    def send(self, second, arrival, skew=0, caught_up=True):
+        record = host_record("kv1", NOW + second + skew, {"second": second})
+        self.intake.take(b"kv1", record, NOW + arrival + 0.05, caught_up=caught_up)
+        self.intake.tidy(NOW + arrival + 0.05)
+
+    def counted(self):
+        return {outcome: count for outcome, count in self.intake.outcomes.items() if count}
+
+
+def in_place(seconds):
+    return [(second, second) for second in seconds]
+
+
+@pytest.mark.parametrize("skew", [-3600, -3, 2, 45, 86_400])
+def test_a_skewed_clock_is_corrected_without_losing_a_row(skew):
+    receiver = Receiver()
+    for second in range(20):
+        receiver.send(second, second, skew)
+    assert receiver.rows == in_place(range(20))
+    assert receiver.intake.clocks() == {"kv1": pytest.approx(-skew, abs=0.1)}
+
+
+@pytest.mark.parametrize("step", [-3600, 3600])
+def test_a_clock_that_steps_and_is_mended(step):
+    receiver = Receiver()
+    for second in range(30):
+        receiver.send(second, second, step * (10 <= second < 20))
+    assert receiver.rows == in_place(range(30))
+    assert receiver.intake.clocks() == {}
+
+
+def test_a_backlog_is_not_taken_for_a_wrong_clock():
+    receiver = Receiver()
+    for second in range(600):
+        receiver.send(second, max(second, 500 + second / 20))
+    assert receiver.rows == in_place(range(600))
+
+
+def test_nor_is_this_agents_own_delay():
+    receiver = Receiver()
+    for second in range(30):
+        receiver.send(second, second + 40, caught_up=False)
+    receiver.intake.tidy(NOW + 100)
+    assert receiver.rows == in_place(range(30))
+
+
+def test_one_wild_time_costs_one_row():
+    receiver = Receiver()
+    for second in range(10):
+        receiver.send(second, second, 1e9 * (second == 4))
+    assert receiver.counted() == {"accepted": 9, "ahead": 1}
+
+
+@given(st.lists(st.integers(0, 40)))
+def test_in_any_order_and_with_repeats_each_row_is_taken_once(seconds):
+    receiver = Receiver()
+    for second in seconds:
+        receiver.send(second, 40)
+    receiver.intake.tidy(NOW + 100)
+    assert sorted(receiver.rows) == in_place(sorted(set(seconds)))
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "outcome"),
+    [
+        (b"web1", b"not even JSON", "other_host"),
+        (None, host_record("web1", NOW, {"a": 1}), "other_host"),
+        (None, host_record("KV1", NOW, {"a": 1}, new_key=1), "accepted"),
+        (b"kv1", None, "malformed"),
+        (b"kv1", b'{"version": 1, "host": "kv\xff", "kind": "host"}', "malformed"),
+        (b"kv1", b'{"x": ' + b"[" * 100_000, "malformed"),
+        (b"kv1", host_record("kv2", NOW, {"a": 1}), "malformed"),
+        (b"kv1", host_record("kv1", NOW, {"a": "1"}), "malformed"),
+        (b"kv1", host_record("kv1", NOW, {"a": float("nan")}), "malformed"),
+        (b"kv1", host_record("kv1", NOW * 1000, {"a": 1}), "malformed"),
+        (b"kv1", host_record("kv1", NOW, {}), "malformed"),
+        (b"kv1", host_record("kv1", NOW, [], version=2), "newer_version"),
+        (b"kv1", host_record("kv1", NOW, {}, kind="future"), "other_kind"),
+        (b"kv1", host_record("kv1", NOW, dict.fromkeys(range(25_000), 0)), "accepted"),
+        (b"kv1", host_record("kv1", NOW, dict.fromkeys(range(MAX_FEATURES + 1), 0)), "too_large"),
+        (b"kv1", b" " * 2_000_000, "too_large"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_every_record_is_counted(key, value, outcome):
+    receiver = Receiver()
+    receiver.intake.take(key, value, NOW, caught_up=True)
+    assert receiver.counted() == {outcome: 1}
+
+
+def test_hosts_are_limited_and_those_that_left_make_room():
+    receiver = Receiver()
+    for number in range(MAX_HOSTS + 1):
+        receiver.intake.take(None, host_record(f"kv{number}", NOW, {"a": 1}), NOW, caught_up=True)
+    assert receiver.counted() == {"accepted": MAX_HOSTS, "too_many_hosts": 1}
+    receiver.intake.tidy(NOW + 700)
+    receiver.intake.take(
+        None, host_record("kv-new", NOW + 700, {"a": 1}), NOW + 700, caught_up=True
+    )
+    assert receiver.counted()["accepted"] == MAX_HOSTS + 1
+
+
+def test_other_kinds_reach_the_subscriber_on_this_agents_clock():
+    receiver = Receiver()
+    for second in range(6):
+        receiver.send(second, second, 100)
+    label = host_record("kv1", NOW + 106, {}, kind="label", service="kv", value=2)
+    receiver.intake.take(b"kv1", label, NOW + 6, caught_up=True)
+    ((host, record),) = receiver.others
+    assert (host, record.value, round(record.time - NOW)) == ("kv1", 2, 6)
+
+
+def test_a_damaged_bookmark_is_dropped_and_a_newer_one_refused(tmp_path):
+    path = tmp_path / "bookmark.json"
+    path.write_text('{"format": 1, "to')
+    assert load_bookmark(path, "rows").positions == {}
+    path.write_text(json.dumps({"format": 2}))
+    with pytest.raises(InputError, match="format 2"):
+        load_bookmark(path, "rows")

@@ -1,0 +1,78 @@
+import pickle
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from htl_agent.core.tcp_stats import WINDOW_SNAPSHOTS, Stat
+from htl_agent.sources.tcp.filter import SocketFilter, TcpSettings
+from htl_agent.sources.tcp.tracker import FlowTracker
+from tests.support.flows import ends_of, sockets_of
+
+
+@given(
+    st.lists(st.dictionaries(st.integers(1, 5), st.sampled_from([0, 0, 0, 7])), max_size=30),
+    st.booleans(),
+)
+def test_windows_are_each_sockets_last_snapshots(polls, keep_idle):
+    tracker, histories = FlowTracker(keep_idle=keep_idle), {}
+    for second, growth in enumerate(polls):
+        histories = {
+            cookie: [*(past := histories.get(cookie, [])), (past[-1] if past else 3) + sent]
+            for cookie, sent in growth.items()
+        }
+        flows = tracker.update(sockets_of({key: it[-1] for key, it in histories.items()}), second)
+
+        windows = {key: it[-WINDOW_SNAPSHOTS:] for key, it in sorted(histories.items())}
+        expected = {key: it for key, it in windows.items() if keep_idle or it[0] != it[-1]}
+        assert flows.ends["cookie"].tolist() == list(windows)
+        assert flows.ends["cookie"][flows.sending].tolist() == list(expected)
+        for row, window in enumerate(expected.values()):
+            padded = [window[0]] * (WINDOW_SNAPSHOTS - len(window)) + window
+            assert flows.windows.stats[row, :, Stat.data_segs_out].tolist() == padded
+            assert flows.windows.snapshots[row] == len(window)
+            assert np.ptp(flows.windows.times[row]) == len(window) - 1
+
+
+def test_closed_sockets_leave_nothing_behind():
+    tracker = FlowTracker()
+    empty = len(pickle.dumps(tracker))
+    for second in range(3):
+        tracker.update(sockets_of(dict.fromkeys(range(1, 10_000), second)), second)
+    tracker.update(sockets_of({}), 3)
+    assert len(pickle.dumps(tracker)) < empty + 200
+
+
+def test_a_socket_that_a_dump_lists_twice_counts_once():
+    sockets = sockets_of({5: 1, 6: 1})
+    assert len(FlowTracker().update(sockets[np.array([0, 1, 0])], 0).ends) == 2
+
+
+PEERS = ["10.1.2.3", "10.2.0.1", "192.0.2.9", "2001:db8::1", "::a01:203"]
+
+
+@pytest.mark.parametrize(
+    ("settings", "kept"),
+    [
+        ({}, [0, 1, 2, 3, 4]),
+        ({"ports": (443, 40002)}, [0, 2, 3]),
+        ({"exclude_ports": (22,)}, [0, 2, 3]),
+        ({"networks": ("10.0.0.0/8",)}, [0, 1]),
+        ({"networks": ("0.0.0.0/0",)}, [0, 1, 2]),
+        ({"networks": ("2001:db8::/32", "192.0.2.9")}, [2, 3]),
+        ({"networks": ("10.0.0.0/8",), "exclude_networks": ("10.2.0.0/15",)}, [0]),
+    ],
+)
+def test_filters_by_port_and_network(settings, kept):
+    ends = ends_of(range(5), PEERS, [443, 22, 80, 443, 22])
+    assert np.flatnonzero(SocketFilter(TcpSettings(**settings)).keeps(ends)).tolist() == kept
+
+
+@pytest.mark.parametrize(
+    ("network", "kept"), [("::/0", [0]), ("0.0.0.0/0", [1, 2]), ("::ffff:10.0.0.0/104", [1, 2])]
+)
+def test_a_network_matches_only_its_own_family(network, kept):
+    ends = ends_of(range(3), ["10.0.0.1", "2001:db8::1", "::1"])
+    keeps = SocketFilter(TcpSettings(exclude_networks=(network,))).keeps(ends)
+    assert np.flatnonzero(keeps).tolist() == kept
