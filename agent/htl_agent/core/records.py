@@ -6,8 +6,12 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
-WIRE_VERSION = 1
+from htl_agent.core.findings import Severity
 
+WIRE_VERSION = 1
+REMINDER_SECONDS = 60  # between the records of something that goes on
+
+FindingEvent = Literal["start", "ongoing", "end"]
 FlowEvent = Literal["start", "ongoing", "end", "verdict"]
 
 
@@ -60,6 +64,27 @@ class DamageRecord(Record, tag="damage"):
     errors: float
     segments: float
     addresses: list[str]
+
+
+class FindingRecord(Record, tag="finding", omit_defaults=True):
+    """A finding, as it starts, changes, goes on or ends. `cause`, `subject` and `start` name it."""
+
+    event: FindingEvent
+    cause: str
+    severity: Severity
+    subject: str
+    title: str
+    evidence: str
+    next_step: str
+    start: float
+    muted: bool = False
+    port: int | None = None
+    peer: str | None = None
+    route: str | None = None
+    process: str | None = None
+    container: str | None = None
+    measures: dict[str, float] = {}
+    reason: Annotated[str | None, msgspec.Meta(description="Why it ended")] = None
 
 
 class Driver(msgspec.Struct):
@@ -116,7 +141,7 @@ def wire_json(record_id: str, host: str, record_json: bytes) -> bytes:
 
 def wire_schema() -> dict[str, Any]:
     """The JSON Schema that is published as docs/record.schema.json."""
-    kinds = (HostRecord, FlowRecord, NetworkRecord, DamageRecord, PredictionRecord, LabelRecord)
+    kinds = Record.__subclasses__()
     (envelope, *references), definitions = msgspec.json.schema_components((Envelope, *kinds))
     definitions["Envelope"]["properties"]["version"] = {"const": WIRE_VERSION}
     for kind in kinds:

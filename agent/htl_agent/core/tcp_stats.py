@@ -22,24 +22,67 @@ class Stat(IntEnum):
     retrans = 5  # over the socket's life, not those outstanding
     dsack_dups = 6
     reord_seen = 7
+    rcv_ooopack = 8
+    drops = 9  # packets that this socket discarded; for a listener, connections
     # Gauges.
-    rtt = 8
-    rttvar = 9
-    minrtt = 10
-    cwnd = 11
-    ssthresh = 12
-    mss = 13
-    unacked = 14
-    sacked = 15
-    reordering = 16
-    notsent = 17
-    pacing_rate = 18
-    delivery_rate = 19
+    rtt = 10
+    rttvar = 11
+    minrtt = 12
+    cwnd = 13
+    ssthresh = 14
+    mss = 15
+    unacked = 16
+    sacked = 17
+    reordering = 18
+    notsent = 19
+    pacing_rate = 20
+    delivery_rate = 21
+    lost = 22  # segments now taken for lost
+    backoff = 23
+    lastsnd = 24
+    lastrcv = 25
+    lastack = 26
+    pmtu = 27
+    rcvmss = 28
+    rcv_rtt = 29
+    snd_wnd = 30  # the peer's receive window
+    recv_q = 31  # bytes unread; for a listener, connections not yet accepted
+    send_q = 32  # bytes unsent or unacknowledged; for a listener, its backlog
+    timer = 33  # a Timer
+    retries = 34  # time-outs or probes in a row with no answer
+    rmem = 35  # memory that the receive queue takes, of rcvbuf
+    rcvbuf = 36
+    wmem = 37  # memory that the send queue takes, of sndbuf
+    sndbuf = 38
     # 64-bit counters.
-    bytes_sent = 20
-    busy = 21
-    rwnd_limited = 22
-    sndbuf_limited = 23
+    bytes_sent = 39
+    bytes_acked = 40
+    bytes_received = 41
+    busy = 42
+    rwnd_limited = 43
+    sndbuf_limited = 44
+
+
+class State(IntEnum):
+    established = 1
+    syn_sent = 2
+    syn_recv = 3
+    fin_wait_1 = 4
+    fin_wait_2 = 5
+    time_wait = 6
+    closed = 7
+    close_wait = 8
+    last_ack = 9
+    listen = 10
+    closing = 11
+
+
+class Timer(IntEnum):
+    off = 0
+    on = 1  # retransmission, a loss probe or reordering
+    keepalive = 2
+    timewait = 3
+    persist = 4
 
 
 WRAPPING = slice(Stat.segs_out, Stat.rtt)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from htl_agent.core.errors import InputError
 from htl_agent.daemon.config import Config
+from htl_agent.daemon.findings import Findings
 from htl_agent.daemon.health import after_poll
 from htl_agent.flows.pipeline import FlowPipeline
 from htl_agent.flows.serving import ServedClassifier
@@ -44,6 +45,7 @@ class Agent:
         self.polls_missed = 0
         self._collectors: dict[str, CollectorHealth] = {}
         self._flows = FlowPipeline(config.flows)
+        self._findings = Findings()
         self._gate = Gate(config.web_config_file)
         self._history = History()
         self._kafka: KafkaSink | None = None
@@ -71,6 +73,8 @@ class Agent:
         records: list[Appendable] = [row, *predictions] if row else []
         tcp = self._flows.poll(row, started, wall)
         records += tcp.records
+        observed = {"flows": tcp.observations}
+        records += self._findings.update(observed, self.config.mute, started, wall)
         self._journal.append(records)
 
         services, fleet = self._services.after_poll(row) if self._services else ServicesStatus()
@@ -85,6 +89,7 @@ class Agent:
             polls_missed=self.polls_missed,
             config_error=self.config_error,
             collectors=self._collectors,
+            findings=self._findings.open(),
             tcp=self._flows.status(),
             receive_errors=self._host.receive_errors,
             predictions=predictions,
@@ -123,7 +128,8 @@ class Agent:
         self.config = config
 
     def _end_faults(self) -> None:
-        if records := self._flows.last_records(time.time()):
+        wall = time.time()
+        if records := [*self._flows.last_records(wall), *self._findings.end_all(wall)]:
             self._journal.append(records)
             self._journal.flush(_LAST_WRITE_SECONDS)  # in time for Kafka's last batch
 

@@ -13,6 +13,7 @@ from msgspec import Meta, field
 
 from htl_agent.core.address import DEFAULT_LISTEN, Address
 from htl_agent.core.errors import InputError
+from htl_agent.core.finding_tracker import Mute
 from htl_agent.core.settings import Section, paths_beside, read_settings
 from htl_agent.core.state import default_state_dir
 from htl_agent.flows.settings import DiagnosisSettings, FlowSettings
@@ -44,6 +45,7 @@ class Config(Section, frozen=True):
     kafka: KafkaSettings = KafkaSettings()
     services: Annotated[tuple[ServiceSettings, ...], Meta(max_length=MAX_SERVICES)] = ()
     watch: WatchSettings = WatchSettings()
+    mute: Annotated[tuple[Mute, ...], Meta(max_length=1000)] = ()
 
     def __post_init__(self) -> None:
         try:

@@ -4,6 +4,7 @@ from math import isfinite, isnan
 
 import msgspec
 
+from htl_agent.core.wording import duration, percent
 from htl_agent.flows.decision import MIN_SEGMENTS
 from htl_agent.flows.verdicts import Diagnosis, Limit, Measure, Verdicts
 
@@ -86,26 +87,19 @@ def _finding(diagnosis: Diagnosis, limit: Limit, measures: dict[str, float], spa
             f"causing {min(resent, twice):,.0f} needless retransmissions"
         )
     if diagnosis is Diagnosis.jitter:
+        swing = duration(measures["rtt_variation_seconds"])
         return (
-            f"round trips averaged {_ms(rtt)} ± {_ms(measures['rtt_variation_seconds'])} against "
-            f"a best of {_ms(best)} {span}"
+            f"round trips averaged {duration(rtt)} ± {swing} against "
+            f"a best of {duration(best)} {span}"
         ) + (f"; {share('reordered')} arrived out of order" if counted else "")
     if not rtt - best > max(_QUEUE_FLOOR_S, _QUEUE_SHARE * best):
         queue = "no queue building"
     elif limit in (Limit.application, Limit.receiver_window):
         # Such a flow may only be waiting for the receiver's delayed ACKs.
-        queue = f"{_ms(rtt - best)} of queueing or receiver delay on a {_ms(best)} path"
+        queue = f"{duration(rtt - best)} of queueing or receiver delay on a {duration(best)} path"
     else:
-        queue = f"{_ms(rtt - best)} of queueing on a {_ms(best)} path"
+        queue = f"{duration(rtt - best)} of queueing on a {duration(best)} path"
     words = f"{share('retransmitted')} retransmitted {span}, with {queue}"
     if diagnosis is Diagnosis.normal and resent > twice:
         return f"{words}: no more than congestion can explain"
     return words
-
-
-def percent(ratio: float) -> str:
-    return f"{float(f'{min(ratio, 1) * 100:.2g}'):f}".rstrip("0").rstrip(".") + "%"
-
-
-def _ms(seconds: float) -> str:
-    return f"{seconds * 1000:,.0f} ms" if seconds >= 0.01 else f"{seconds * 1000:.2g} ms"

@@ -5,12 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from htl_agent.core.records import FlowEvent, FlowRecord
+from htl_agent.core.records import REMINDER_SECONDS, FlowEvent, FlowRecord
 from htl_agent.flows.evidence import Explained
 from htl_agent.flows.report import FlowReport
 from htl_agent.flows.verdicts import Diagnosis, Measure
 
-REMINDER_SECONDS = 60
 _GONE = "the flow closed or stopped sending"
 
 

@@ -2,8 +2,7 @@
 
 import msgspec
 
-from htl_agent.core.records import NetworkRecord
-from htl_agent.flows.flow_events import REMINDER_SECONDS
+from htl_agent.core.records import REMINDER_SECONDS, NetworkRecord
 from htl_agent.flows.networks import NetworkFault
 
 

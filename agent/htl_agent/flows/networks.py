@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from htl_agent.core.rows import Floats
-from htl_agent.flows.evidence import percent
+from htl_agent.core.wording import percent
 from htl_agent.flows.pool import Samples, Seen
 from htl_agent.flows.verdicts import FAULTS, Diagnosis, Measure, Verdicts
 from htl_agent.sources.tcp.peers import Keys, is_loopback, network_name, peer_keys, peer_name

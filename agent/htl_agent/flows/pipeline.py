@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from htl_agent.core.findings import Observation
 from htl_agent.core.rows import HostRow
 from htl_agent.flows.budget import Budget
 from htl_agent.flows.flow_events import FlowEvents
@@ -27,6 +28,7 @@ class FlowsPoll(NamedTuple):
     records: list[Appendable]
     errors: dict[str, str | None]  # of the collector, if it ran
     skipped: list[str]  # the collector, if the budget kept it from running
+    observations: list[Observation] | None = None  # None if there was no data
 
 
 class FlowPipeline:

@@ -8,10 +8,9 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from htl_agent.core.records import DamageRecord, FlowRecord, Record
+from htl_agent.core.records import REMINDER_SECONDS, DamageRecord, FlowRecord, Record
 from htl_agent.core.rows import HostRow
 from htl_agent.flows.corruption import Damage, as_corrupt, corruption_evidence
-from htl_agent.flows.flow_events import REMINDER_SECONDS
 from htl_agent.sources.host.damage import DAMAGE_FEATURES, damage_rates
 from htl_agent.sources.tcp.sockets import address_of, unpack
 

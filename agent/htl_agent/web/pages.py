@@ -13,8 +13,8 @@ from htl_agent import __version__
 from htl_agent.flows.report import FlowReport
 from htl_agent.sources.tcp.owners import Owners
 from htl_agent.web.history import History, points_of
+from htl_agent.web.metrics import CONTENT_TYPE, exposition
 from htl_agent.web.problems import notes, problems
-from htl_agent.web.prometheus import CONTENT_TYPE, exposition
 from htl_agent.web.server import Page
 from htl_agent.web.status import Status
 
@@ -51,6 +51,7 @@ def status_json(status: Status, owners: Owners) -> bytes:
             "version": __version__,
             "host": status.hostname,
             "time": status.polled_at,
+            "findings": status.findings,
             "problems": list(problems(status)),
             "notes": list(notes(status)),
             "counts": flows.counts() if flows else None,

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from htl_agent.core.findings import Finding
 from htl_agent.core.records import PredictionRecord
 from htl_agent.flows.status import FlowsStatus
 from htl_agent.latency.serving import ModelStatus
@@ -27,6 +28,7 @@ class Status:
     polls_missed: int
     config_error: str | None  # why the last reload was refused
     collectors: dict[str, CollectorHealth]
+    findings: list[Finding]  # the worst first
     tcp: FlowsStatus
     receive_errors: ReceiveErrors
     predictions: list[PredictionRecord]

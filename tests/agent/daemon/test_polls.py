@@ -21,8 +21,8 @@ from htl_agent.flows.watch import FlowWatch
 from htl_agent.sinks.journal.outbox import Outbox
 from htl_agent.sources.tcp.filter import TcpSettings
 from htl_agent.sources.tcp.netlink import SocketDumper
+from htl_agent.web.metrics import exposition
 from htl_agent.web.problems import notes, problems
-from htl_agent.web.prometheus import exposition
 from tests.support.agent import metric
 from tests.support.flows import report_of
 from tests.support.journals import PatientJournal, drain, opened

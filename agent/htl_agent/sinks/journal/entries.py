@@ -12,6 +12,7 @@ import numpy as np
 
 from htl_agent.core.records import (
     DamageRecord,
+    FindingRecord,
     FlowRecord,
     LabelRecord,
     NetworkRecord,
@@ -28,6 +29,7 @@ _KIND_OF = {
     FlowRecord: FLOW,
     NetworkRecord: FLOW,
     DamageRecord: FLOW,
+    FindingRecord: FLOW,
     PredictionRecord: PREDICTION,
 }
 
@@ -57,6 +59,7 @@ Appendable = (
     | FlowRecord
     | NetworkRecord
     | DamageRecord
+    | FindingRecord
     | PredictionRecord
     | LabelRecord
 )

@@ -18,7 +18,7 @@ from htl_agent.sources.tcp.sockets import ENDS, MAPPED_PREFIX, Ends, Sockets, jo
 Words = NDArray[np.uint32]
 Offsets = NDArray[np.intp]
 
-INET_DIAG_INFO = 2
+INET_DIAG_INFO, INET_DIAG_SKMEMINFO = 2, 7
 _INET_DIAG_CGROUP_ID = 21
 _FIRST_REPLY_TYPE = 16  # lower types are netlink's own: done, error
 _HEADER_WORDS = 22  # struct nlmsghdr, then struct inet_diag_msg
@@ -29,38 +29,56 @@ _ENDS_FROM = [15, 16, *range(6, 14), 0, 0, 20, 21, 0, 5, 4, 0]
 _MAPPED = np.frombuffer(MAPPED_PREFIX, np.uint32)[:, None]
 
 # Byte offsets in struct tcp_info, which has only ever grown at its end.
-_U32 = {
-    Stat.segs_out: 136,
-    Stat.data_segs_out: 156,
-    Stat.segs_in: 140,
-    Stat.data_segs_in: 152,
-    Stat.delivered: 192,
-    Stat.retrans: 100,
-    Stat.dsack_dups: 216,
-    Stat.reord_seen: 220,
-    Stat.rtt: 68,
-    Stat.rttvar: 72,
-    Stat.minrtt: 148,
-    Stat.cwnd: 80,
-    Stat.ssthresh: 76,
+_INFO = {
+    Stat.backoff: 4,
     Stat.mss: 16,
+    Stat.rcvmss: 20,
     Stat.unacked: 24,
     Stat.sacked: 28,
+    Stat.lost: 32,
+    Stat.lastsnd: 44,
+    Stat.lastrcv: 52,
+    Stat.lastack: 56,
+    Stat.pmtu: 60,
+    Stat.rtt: 68,
+    Stat.rttvar: 72,
+    Stat.ssthresh: 76,
+    Stat.cwnd: 80,
     Stat.reordering: 88,
-    Stat.notsent: 144,
-}
-_U64 = {
+    Stat.rcv_rtt: 92,
+    Stat.retrans: 100,
     Stat.pacing_rate: 104,
+    Stat.bytes_acked: 120,
+    Stat.bytes_received: 128,
+    Stat.segs_out: 136,
+    Stat.segs_in: 140,
+    Stat.notsent: 144,
+    Stat.minrtt: 148,
+    Stat.data_segs_in: 152,
+    Stat.data_segs_out: 156,
     Stat.delivery_rate: 160,
-    Stat.bytes_sent: 200,
     Stat.busy: 168,
     Stat.rwnd_limited: 176,
     Stat.sndbuf_limited: 184,
+    Stat.delivered: 192,
+    Stat.bytes_sent: 200,
+    Stat.dsack_dups: 216,
+    Stat.reord_seen: 220,
+    Stat.rcv_ooopack: 224,
+    Stat.snd_wnd: 228,
 }
+_MEMORY = {Stat.rmem: 0, Stat.rcvbuf: 4, Stat.sndbuf: 12, Stat.wmem: 20, Stat.drops: 32}
+_HEADER = {Stat.timer: 18, Stat.retries: 19, Stat.recv_q: 72, Stat.send_q: 76}
+_PARTS = (_HEADER, _INFO, _MEMORY)
+
+_WIDE = [Stat.pacing_rate, Stat.delivery_rate, *range(Stat.bytes_sent, len(Stat))]
+_NARROW = (Stat.backoff, Stat.timer, Stat.retries)
+_MILLISECONDS = slice(Stat.lastsnd, Stat.lastack + 1)
+_PART = np.array([[stat in part for part in _PARTS].index(True) for stat in Stat])
+_OFFSETS = np.array([_PARTS[_PART[stat]][stat] for stat in Stat])
 # The low word comes first, as on every machine that onnxruntime runs on.
-_LOW_WORDS = np.array([*_U32.values(), *_U64.values()]) // 4
-_LAST_WORDS = _LOW_WORDS + (np.arange(len(Stat)) >= len(_U32))
-_WORDS = np.append(_LOW_WORDS, _LAST_WORDS[len(_U32) :])
+_LOW_WORDS = _OFFSETS // 4
+_LAST_WORDS = _LOW_WORDS + np.isin(np.arange(len(Stat)), _WIDE)
 _SENTINELS = {Stat.ssthresh: UNSET_SSTHRESH, Stat.minrtt: 2.0**32 - 1, Stat.pacing_rate: 2.0**64}
 
 
@@ -149,12 +167,17 @@ def _ends(table: Words, layout: _Layout) -> Ends:
 
 def _stats(table: Words, layout: _Layout) -> Floats:
     """Each statistic lies together in memory, since most sockets are read for only one or two."""
-    info = layout.payloads.get(INET_DIAG_INFO, range(0))
-    words = table.T[np.minimum(info.start + _WORDS, table.shape[1] - 1)]
-    stats: Floats = words[: len(Stat)].astype(np.float64)
-    stats[len(_U32) :] += words[len(Stat) :] * WRAP
+    attributes = (layout.payloads.get(it, range(0)) for it in (INET_DIAG_INFO, INET_DIAG_SKMEMINFO))
+    starts, lengths = np.array([(0, _HEADER_WORDS), *((it.start, len(it)) for it in attributes)]).T
+    starts, last = starts[_PART], table.shape[1] - 1
+    words = table.T[np.minimum(starts + _LOW_WORDS, last)]
+    for stat in _NARROW:
+        words[stat] = words[stat] >> np.uint32(_OFFSETS[stat] % 4 * 8) & 0xFF
+    stats: Floats = words.astype(np.float64)
+    stats[_WIDE] += table.T[np.minimum(starts + _LAST_WORDS, last)[_WIDE]] * WRAP
+    stats[_MILLISECONDS] *= 1000
     for stat, sentinel in _SENTINELS.items():
         column = stats[stat]
         column[column >= sentinel] = np.nan
-    stats[len(info) <= _LAST_WORDS] = np.nan  # an older kernel's is shorter
+    stats[lengths[_PART] <= _LAST_WORDS] = np.nan  # an older kernel's is shorter
     return stats.T

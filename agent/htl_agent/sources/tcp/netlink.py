@@ -9,7 +9,7 @@ from contextlib import nullcontext
 
 import numpy as np
 
-from htl_agent.sources.tcp.decode import INET_DIAG_INFO, decode
+from htl_agent.sources.tcp.decode import INET_DIAG_INFO, INET_DIAG_SKMEMINFO, decode
 from htl_agent.sources.tcp.sockets import ESTABLISHED, Sockets, joined
 
 _NETLINK_SOCK_DIAG = 4
@@ -24,13 +24,15 @@ _DATAGRAM_BYTES = 64 << 10  # the kernel fills 32 KB at most
 _BATCH_BYTES = 3 << 20  # smaller ones pay numpy more for its calls, larger ones miss the cache
 _TIMEOUT_S = 1
 
+EXTENSIONS = 1 << (INET_DIAG_INFO - 1) | 1 << (INET_DIAG_SKMEMINFO - 1)
+
 
 class SocketDumper:
     def __init__(self, states: int = 1 << ESTABLISHED) -> None:
         """`states` has a bit for each TCP state to dump."""
         self._request = _REQUEST.pack(
             *(_REQUEST.size, _TCPDIAG_GETSOCK, _NLM_F_REQUEST_DUMP, 0, 0),
-            *(socket.AF_UNSPEC, 0, 0, 1 << (INET_DIAG_INFO - 1), states, 0),
+            *(socket.AF_UNSPEC, 0, 0, EXTENSIONS, states, 0),
         )
         self._buffer = memoryview(np.empty(_BATCH_BYTES, np.uint8).data)
 

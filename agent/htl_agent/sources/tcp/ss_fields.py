@@ -15,13 +15,16 @@ _RATES = {stat.name: stat for stat in (Stat.pacing_rate, Stat.delivery_rate)}
 
 # The pattern of each `name:value`, the columns that its groups fill, and their scale.
 _FIELDS: dict[str, tuple[re.Pattern[str], tuple[Stat, ...], float]] = {
-    **{stat.name: (re.compile(r"(\d{1,20})"), (stat,), 1) for stat in Stat},
+    **{stat.name: (re.compile(r"(\d{1,20})"), (stat,), 1) for stat in Stat if stat != Stat.timer},
     **{
         stat.name: (re.compile(r"(\d{1,20})ms(?:\(\S+%\))?"), (stat,), _MS)
         for stat in (Stat.busy, Stat.rwnd_limited, Stat.sndbuf_limited)
     },
+    **{
+        stat.name: (re.compile(f"({_NUMBER})"), (stat,), _MS)
+        for stat in (Stat.minrtt, Stat.rcv_rtt, Stat.lastsnd, Stat.lastrcv, Stat.lastack)
+    },
     "rtt": (re.compile(f"({_NUMBER})/({_NUMBER})"), (Stat.rtt, Stat.rttvar), _MS),
-    "minrtt": (re.compile(f"({_NUMBER})"), (Stat.minrtt,), _MS),
     "retrans": (re.compile(r"\d+/(\d{1,20})"), (Stat.retrans,), 1),
 }
 

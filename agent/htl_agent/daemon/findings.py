@@ -1,0 +1,35 @@
+"""The findings of all pipelines."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+
+from htl_agent.core.finding_tracker import FindingTracker, Mute, worst_first
+from htl_agent.core.findings import Finding, Observation
+from htl_agent.core.records import FindingRecord
+
+
+class Findings:
+    def __init__(self) -> None:
+        self._trackers: dict[str, FindingTracker] = defaultdict(FindingTracker)
+
+    def update(
+        self,
+        by_pipeline: Mapping[str, Iterable[Observation] | None],
+        mutes: Sequence[Mute],
+        monotonic: float,
+        wall: float,
+    ) -> list[FindingRecord]:
+        """None stands for a pipeline with no data in this poll, whose findings stay as they are."""
+        return [
+            record
+            for pipeline, seen in by_pipeline.items()
+            if seen is not None
+            for record in self._trackers[pipeline].update(seen, monotonic, wall, mutes)
+        ]
+
+    def open(self) -> list[Finding]:
+        return worst_first(it for tracker in self._trackers.values() for it in tracker.open())
+
+    def end_all(self, wall: float) -> list[FindingRecord]:
+        reason = "the agent stopped, and it may go on"
+        return [it for tracker in self._trackers.values() for it in tracker.end_all(wall, reason)]

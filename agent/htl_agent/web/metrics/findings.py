@@ -1,0 +1,23 @@
+"""Open findings as metrics."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from htl_agent.core.findings import SEVERITIES
+from htl_agent.web.metrics.table import Sample, table
+from htl_agent.web.status import Status
+
+MAX_SERIES = 100
+
+METRICS = table(
+    ("finding{cause,severity,subject}", f"1 for each open finding, up to the worst {MAX_SERIES}."),
+    ("findings{severity}", "Open findings, also those past that cap."),
+)
+
+
+def samples(status: Status) -> Iterator[Sample]:
+    for finding in status.findings[:MAX_SERIES]:
+        yield "finding", 1, finding.cause, finding.severity, finding.subject
+    counts = Counter(finding.severity for finding in status.findings)
+    for severity in SEVERITIES:
+        yield "findings", counts[severity], severity

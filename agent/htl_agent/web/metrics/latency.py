@@ -1,0 +1,119 @@
+"""Metrics of predictions, services and the fleet."""
+
+from collections.abc import Iterator
+
+from htl_agent.core.units import to_seconds
+from htl_agent.latency.status import LabelStatus, WatcherStatus
+from htl_agent.web.metrics.table import Sample, table
+from htl_agent.web.status import Status
+
+METRICS = table(
+    ("predicted_latency_seconds{model}", "The latency that the service's clients should see now."),
+    ("predicted_latency_lower_seconds{model}", "The low end of its 90% interval."),
+    ("predicted_latency_upper_seconds{model}", "The high end of its 90% interval."),
+    ("predicted_value{model}", "The prediction, in the labels' unit, where that is not a time."),
+    ("predicted_value_lower{model}", "The low end of its 90% interval."),
+    ("predicted_value_upper{model}", "The high end of its 90% interval."),
+    (
+        "prediction_withheld{model,reason}",
+        "1 while the model gives no prediction, with the reason.",
+    ),
+    ("model_version{model}", "The registry version that is being scored."),
+    ("model_load_success{model}", "0 while the promoted version cannot be loaded or scored."),
+    ("model_degraded{model}", "1 while a service's prediction is only the best that there is."),
+    ("measured_latency_seconds{model}", "The service's latest label, while labels keep coming."),
+    ("measured_value{model}", "The same, in the labels' unit, where that is not a time."),
+    ("unexplained_latency_ratio{model}", "Measured over predicted: the median of recent labels."),
+    ("slower_than_hosts_explain{model}", "1 while clients are slower than the hosts explain."),
+    ("labels_total{model}", "Labels recorded, at most one for each second."),
+    ("label_failures_total{model,reason}", "Measurements that failed or were refused."),
+    ("last_label_timestamp_seconds{model}", "The time of the latest label."),
+    ("service_hosts{model,state}", "The service's hosts that are reporting, or silent."),
+    ("fleet_connected", "1 while the fleet's topic can be read."),
+    ("fleet_records_total{outcome}", "Records of the fleet's topic, by what became of them."),
+    ("fleet_lag_seconds", "The median age, on arrival, of the hosts' latest rows."),
+    ("fleet_skewed_hosts", "Hosts whose clock is being corrected."),
+    ("fleet_journal_writable", "0 while the journal of the fleet's rows cannot be written."),
+    ("fleet_journal_dropped_records_total{reason}", "Rows that this journal could not keep."),
+    ("watcher_decisions_total{model,decision}", "Decisions of `htl-trainer watch`."),
+    ("watcher_last_run_timestamp_seconds{model}", "When the watcher last looked at the service."),
+    ("model_promoted_timestamp_seconds{model}", "When the serving model was promoted."),
+)
+
+
+def samples(status: Status) -> Iterator[Sample]:
+    yield from _predictions(status)
+    yield from _services(status)
+    yield from _fleet(status)
+
+
+def _predictions(status: Status) -> Iterator[Sample]:
+    for record in status.predictions:
+        if record.withheld:
+            yield "prediction_withheld", 1, record.model, record.withheld
+        for end, value in (
+            ("", record.prediction),
+            ("_lower", record.lower),
+            ("_upper", record.upper),
+        ):
+            if value is None:
+                continue
+            if (seconds := to_seconds(value, record.unit)) is None:
+                yield f"predicted_value{end}", value, record.model
+            else:
+                yield f"predicted_latency{end}_seconds", seconds, record.model
+    for model in status.models:
+        yield "model_load_success", model.error is None, model.name
+        if model.version is not None:
+            yield "model_version", model.version, model.name
+
+
+def _services(status: Status) -> Iterator[Sample]:
+    for service in status.services:
+        name = service.name
+        yield "service_hosts", service.hosts_reporting, name, "reporting"
+        yield "service_hosts", len(service.hosts_silent), name, "silent"
+        if service.prediction:
+            yield "model_degraded", service.prediction.degraded is not None, name
+        if service.unexplained_ratio is not None:
+            yield "unexplained_latency_ratio", service.unexplained_ratio, name
+            yield "slower_than_hosts_explain", bool(service.slower_than_hosts_explain), name
+        if service.labels:
+            yield from _labels(name, service.labels)
+        if service.watcher:
+            yield from _watcher(name, service.watcher)
+
+
+def _labels(name: str, labels: LabelStatus) -> Iterator[Sample]:
+    yield "labels_total", labels.count, name
+    for reason, count in labels.failures.items():
+        yield "label_failures_total", count, name, reason
+    if labels.time is not None:
+        yield "last_label_timestamp_seconds", labels.time, name
+    if labels.value is not None:
+        if (seconds := to_seconds(labels.value, labels.unit)) is None:
+            yield "measured_value", labels.value, name
+        else:
+            yield "measured_latency_seconds", seconds, name
+
+
+def _watcher(name: str, watcher: WatcherStatus) -> Iterator[Sample]:
+    yield "watcher_last_run_timestamp_seconds", watcher.heartbeat, name
+    for decision, count in watcher.decisions.items():
+        yield "watcher_decisions_total", count, name, decision
+    if watcher.promoted is not None:
+        yield "model_promoted_timestamp_seconds", watcher.promoted, name
+
+
+def _fleet(status: Status) -> Iterator[Sample]:
+    if (fleet := status.fleet) is None:
+        return
+    yield "fleet_connected", fleet.connected
+    yield "fleet_skewed_hosts", len(fleet.clock_corrections)
+    yield "fleet_journal_writable", fleet.journal.writable
+    if fleet.lag is not None:
+        yield "fleet_lag_seconds", fleet.lag
+    for outcome, count in fleet.records.items():
+        yield "fleet_records_total", count, outcome
+    for reason, count in fleet.journal.dropped.items():
+        yield "fleet_journal_dropped_records_total", count, reason
