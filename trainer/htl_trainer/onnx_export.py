@@ -1,7 +1,9 @@
 """Building ONNX graphs by hand, and refusing one that disagrees with its original."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
 
 import numpy as np
 import onnx
@@ -23,6 +25,30 @@ class ParityError(InputError):
     """A converted model answers otherwise than its original, so it must not be published."""
 
 
+@dataclass(frozen=True)
+class TreeNodes:
+    """One decision tree, with an entry for each node. A leaf's `left` is negative."""
+
+    left: NDArray[np.intp]
+    right: NDArray[np.intp]
+    feature: NDArray[np.intp]
+    threshold: NDArray[np.float32]
+    missing_left: NDArray[np.intp]
+    values: NDArray[np.float64]  # nodes x outputs
+
+    @classmethod
+    def from_scikit(
+        cls, tree: Any, values: NDArray[np.float64], columns: NDArray[np.intp] | None = None
+    ) -> "TreeNodes":
+        """From an estimator's `tree_`. `columns` are the table's columns that it was fitted on."""
+        # Rounded down, a threshold splits float32 values exactly as it did in float64.
+        limit = tree.threshold.astype(np.float32)
+        limit = np.where(limit > tree.threshold, np.nextafter(limit, np.float32(-np.inf)), limit)
+        feature = tree.feature if columns is None else columns[tree.feature.clip(0)]
+        children = tree.children_left, tree.children_right
+        return cls(*children, feature, limit, tree.missing_go_to_left, values)
+
+
 class GraphBuilder:
     """A graph over one float32 table, `rows`. Each method returns the name of its result."""
 
@@ -39,13 +65,46 @@ class GraphBuilder:
         return name
 
     def node(self, operator: str, *inputs: str, **attributes: Any) -> str:
-        """Add an operator with one output. Pass `domain="ai.onnx.ml"` for trees."""
+        """Add an operator with one output."""
         name = f"{operator}{len(self._nodes)}"
         self._nodes.append(helper.make_node(operator, inputs, [name], **attributes))
         return name
 
     def columns(self, table: str, numbers: ArrayLike) -> str:
         return self.node("Gather", table, self.constant(numbers, np.int64), axis=1)
+
+    def sum_of_trees(
+        self,
+        table: str,
+        trees: Iterable[TreeNodes],
+        mode: Literal["BRANCH_LEQ", "BRANCH_LT"] = "BRANCH_LEQ",
+    ) -> str:
+        """The sum of the leaves that each row reaches. XGBoost goes left on BRANCH_LT."""
+        lists: dict[str, list[Any]] = defaultdict(list)
+        for number, tree in enumerate(trees):
+            leaf = tree.left < 0
+            stored = leaf[:, None] & (tree.values != 0)
+            stored[:, 0] |= leaf & ~stored.any(axis=1)  # ONNX takes no empty list of weights
+            nodes, outputs = stored.nonzero()
+            for name, values in {
+                "nodes_treeids": np.full(len(leaf), number),
+                "nodes_nodeids": np.arange(len(leaf)),
+                "nodes_modes": np.where(leaf, "LEAF", mode),
+                "nodes_featureids": tree.feature.clip(0),
+                "nodes_values": tree.threshold,
+                "nodes_truenodeids": tree.left.clip(0),
+                "nodes_falsenodeids": tree.right.clip(0),
+                "nodes_missing_value_tracks_true": tree.missing_left,
+                "target_treeids": np.full(len(nodes), number),
+                "target_nodeids": nodes,
+                "target_ids": outputs,
+                "target_weights": tree.values[stored],
+            }.items():
+                lists[name] += values.tolist()
+        width = tree.values.shape[1]
+        return self.node(
+            "TreeEnsembleRegressor", table, domain=_ML_DOMAIN, n_targets=width, **lists
+        )
 
     def embed(self, model: bytes) -> str:
         """Another model's last output for the same rows."""
@@ -77,14 +136,9 @@ class GraphBuilder:
 
 
 def check_parity(
-    exported: bytes,
-    rows: NDArray[Any],
-    expected: ArrayLike,
-    *,
-    output: int = 0,
-    tolerance: float = 1e-4,
+    exported: bytes, rows: NDArray[Any], expected: ArrayLike, *, tolerance: float = 1e-4
 ) -> float:
-    """Score `rows` as the agent would, and compare one output with the original's answers.
+    """Score `rows` as the agent would, and compare the first output with the original's answers.
 
     The original must have scored the same float32 rows. See `check_agreement` for the rest.
     """
@@ -92,7 +146,7 @@ def check_parity(
         raise ValueError("a parity check needs rows")
     graph = Graph(exported, "the exported model")
     batches: Sequence[NDArray[Any]] = np.array_split(rows, -(-len(rows) // _PARITY_BATCH))
-    answers = [graph.run(np.ascontiguousarray(batch, np.float32))[output] for batch in batches]
+    answers = [graph.run(np.ascontiguousarray(batch, np.float32))[0] for batch in batches]
     return check_agreement(np.concatenate(answers), expected, tolerance=tolerance)
 
 

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from htl_agent.core.errors import InputError
-from htl_agent.core.feature_names import feature_key
 from htl_agent.core.rows import Floats, HostRow
+from htl_agent.latency.inputs import Inputs
 from htl_agent.models.file import ModelFile
 from htl_agent.models.runtime import Graph
 
@@ -72,7 +72,7 @@ class LatencyModel:
         except msgspec.ValidationError as error:
             raise InputError(f"{origin}: damaged manifest: {error}") from error
         self._graph = Graph(model.onnx, origin)
-        self._keys = [feature_key(name) for name in self.manifest.inputs]
+        self._inputs = Inputs(self.manifest)
         self._check(origin)
         self._order: tuple[Sequence[str], NDArray[np.intp], NDArray[np.intp]] | None = None
 
@@ -92,7 +92,7 @@ class LatencyModel:
         names = tuple(names)
         answers = np.empty((len(values), 3))
         withheld: list[Withheld | None] = []
-        step = max(1, _BATCH_CELLS // len(self._keys))
+        step = max(1, _BATCH_CELLS // len(self.manifest.inputs))
         for start in range(0, len(values), step):
             answers[start : start + step], health, _ = self._run(
                 names, values[start : start + step]
@@ -103,12 +103,13 @@ class LatencyModel:
 
     def absent(self, names: Sequence[str]) -> list[str]:
         """The model's inputs that are not among `names`."""
-        return [self.manifest.inputs[at] for at in self._find(names)[2]]
+        return [self.manifest.inputs[at] for at in np.flatnonzero(self._inputs.columns(names) < 0)]
 
     def _run(self, names: tuple[str, ...], values: NDArray[Any]) -> list[NDArray[Any]]:
         order = self._order
         if order is None or order[0] is not names:
-            order = self._order = self._find(names)
+            columns = self._inputs.columns(names)
+            order = self._order = names, columns, np.flatnonzero(columns < 0)
         _, columns, absent = order
         if len(absent) == len(columns):
             return self._graph.run(np.full((len(values), len(columns)), np.nan, np.float32))
@@ -118,15 +119,8 @@ class LatencyModel:
             rows[:, absent] = np.nan
         return self._graph.run(rows)
 
-    def _find(
-        self, names: Sequence[str]
-    ) -> tuple[Sequence[str], NDArray[np.intp], NDArray[np.intp]]:
-        places = {feature_key(name): at for at, name in enumerate(names)}
-        columns = np.array([places.get(key, -1) for key in self._keys], np.intp)
-        return names, columns, np.flatnonzero(columns < 0)
-
     def _check(self, origin: str) -> None:
-        width = len(self._keys)
+        width = len(self.manifest.inputs)
         if not width or self._graph.width != width:
             raise InputError(
                 f"{origin}: the graph takes {self._graph.width} inputs, the manifest names {width}"

@@ -113,6 +113,17 @@ def test_a_model_s_life_in_the_registry(trainer):
     assert json.loads(trainer("models show m.htl --json").stdout)["inputs"] == ["%memused"]
 
 
+def test_every_command_finds_the_registry_through_the_agents_config(trainer):
+    Path("agent.toml").write_text('state_dir = "elsewhere"\n')
+    trainer("models promote m.htl --name kv --config agent.toml")
+    assert Path("elsewhere/models/kv").is_dir()
+    assert ",17.0," in trainer("predict kv --features x.csv --config agent.toml").stdout
+    assert_refused(trainer("predict kv --features x.csv"), "no such name")
+    line = "predict kv --features x.csv --state-dir other --config agent.toml"
+    assert_refused(trainer(line), "registry in other")
+    assert_refused(trainer("predict kv --features x.csv --config gone.toml"), "gone.toml")
+
+
 def test_a_promotion_that_takes_the_latency_metric_away_says_so(trainer):
     write_model(Path("n.htl"), linear_model({"%memused": 2}, unit=None))
     assert not trainer("models promote m.htl --name kv").stderr

@@ -1,7 +1,9 @@
 """Naming a model on the command line: a file, or NAME or NAME@VERSION in the registry."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, TypeVar
 
 import click
 
@@ -12,14 +14,38 @@ from htl_agent.latency.registry import LatencyRegistry
 from htl_agent.models.file import ModelFile, read_model
 from htl_agent.models.registry import Registry, is_model_name
 
-registry_option = click.option(
-    "--state-dir",
-    "registry",
-    metavar="DIR",
-    type=click.Path(path_type=Path, file_okay=False, readable=False),
-    callback=lambda _, __, path: LatencyRegistry(path or default_state_dir()),
-    help="The agent's state directory, which holds the registry.  [default: the agent's own]",
-)
+_Command = TypeVar("_Command", bound=Callable[..., Any])
+_CONFIG = "htl_trainer.config"
+
+
+def _registry(context: click.Context, _: click.Parameter, state_dir: Path | None) -> Registry:
+    if config := context.meta.get(_CONFIG):
+        from htl_agent.daemon.config import load_config  # slow to import, and seldom needed
+
+        return LatencyRegistry(load_config(config, state_dir=state_dir).state_dir)
+    return LatencyRegistry(state_dir or default_state_dir())
+
+
+def registry_option(command: _Command) -> _Command:
+    """`--config` and `--state-dir`, as the agent takes them. The command gets `registry`."""
+    config = click.option(
+        "--config",
+        metavar="FILE",
+        type=Path,
+        is_eager=True,  # so that it is known when --state-dir is read
+        expose_value=False,
+        callback=lambda context, _, path: context.meta.update({_CONFIG: path}),
+        help="The agent's TOML config, for its state_dir.",
+    )
+    state_dir = click.option(
+        "--state-dir",
+        "registry",
+        metavar="DIR",
+        type=click.Path(path_type=Path, file_okay=False, readable=False),
+        callback=_registry,
+        help="The agent's state directory, which holds the registry.  [default: the agent's own]",
+    )
+    return config(state_dir(command))
 
 
 @dataclass(frozen=True)

@@ -1,23 +1,19 @@
 """`htl-trainer models`."""
 
-from collections.abc import Callable
 from datetime import UTC, datetime
-from functools import wraps
 from pathlib import Path
 from typing import Any
 
 import click
 import msgspec
 
-from htl_agent.cli.options import chosen_config, config_option, state_dir_option
 from htl_agent.cli.output import console, json_option, print_json, table
 from htl_agent.core.errors import InputError
 from htl_agent.core.units import to_seconds
 from htl_agent.flows.registry import DiagnosisRegistry
-from htl_agent.latency.registry import LatencyRegistry
 from htl_agent.models.file import ModelFile, read_model
 from htl_agent.models.registry import DIAGNOSIS, Index, Registry, Version
-from htl_trainer.cli.model_options import find_model, version_number
+from htl_trainer.cli.model_options import find_model, registry_option, version_number
 from htl_trainer.diagnosis.story import DiagnosisStory
 from htl_trainer.reports.story import Listing, Story, figure
 from htl_trainer.reports.terminal import print_summary
@@ -25,16 +21,6 @@ from htl_trainer.watcher.memory import read_memory, watched_services
 
 _RECENT_DECISIONS = 20
 _reason_option = click.option("--reason", metavar="TEXT", help="Why, for the history.")
-
-
-def _registry_options(command: Callable[..., None]) -> Callable[..., None]:
-    """The registry is named as for `watch` and `trigger`."""
-
-    @wraps(command)
-    def with_registry(**options: object) -> None:
-        command(registry=LatencyRegistry(chosen_config().state_dir), **options)
-
-    return config_option(state_dir_option(with_registry))
 
 
 @click.group()
@@ -45,7 +31,7 @@ def models() -> None:
 @models.command("list")
 @click.argument("name", required=False)
 @click.option("--all", "unfold", is_flag=True, help="List the watcher's older decisions too.")
-@_registry_options
+@registry_option
 @json_option
 def list_versions(name: str | None, unfold: bool, registry: Registry, as_json: bool) -> None:
     """List every version of every model, or of NAME, and what the watcher has decided."""
@@ -103,7 +89,7 @@ def list_versions(name: str | None, unfold: bool, registry: Registry, as_json: b
 @models.command()
 @click.argument("model")
 @click.option("--all", "unfold", is_flag=True, help="List every input and every mapped feature.")
-@_registry_options
+@registry_option
 @json_option
 def show(model: str, unfold: bool, registry: Registry, as_json: bool) -> None:
     """Show how MODEL was made. It is a file, or NAME or NAME@VERSION in the registry."""
@@ -138,7 +124,7 @@ def show(model: str, unfold: bool, registry: Registry, as_json: bool) -> None:
 @click.argument("model", metavar="FILE_OR_VERSION")
 @click.option("--name", help="The name to serve it under. NAME@VERSION needs none.")
 @_reason_option
-@_registry_options
+@registry_option
 @json_option
 def promote(
     model: str, name: str | None, reason: str | None, registry: Registry, as_json: bool
@@ -171,7 +157,7 @@ def promote(
 @click.argument("name", required=False)
 @click.option("--name", "named", metavar="NAME", help="The same as the argument.")
 @_reason_option
-@_registry_options
+@registry_option
 @json_option
 def rollback(
     name: str | None, named: str | None, reason: str | None, registry: Registry, as_json: bool

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from htl_agent.core.errors import InputError
-from htl_agent.core.feature_names import names_for_model, split_host
+from htl_agent.core.feature_names import split_host
 from htl_agent.latency.model import LatencyModel
 from htl_trainer.datasets.table import some_of
 
@@ -19,8 +19,7 @@ def match_names(
 ) -> tuple[tuple[str, ...], list[str]]:
     """The names to score under, and a note on the inputs that no file has."""
     inputs = scorer.manifest.inputs
-    matched = names_for_model(inputs, names)
-    absent = scorer.absent(matched)
+    absent = scorer.absent(names)
     if len(absent) == len(inputs):
         hosts = sorted({host for name in inputs if (host := split_host(name)[0])})
         advice = (
@@ -33,7 +32,7 @@ def match_names(
     note = (
         f"{len(absent):,} of the model's {len(inputs):,} inputs are in no file: {some_of(absent)}"
     )
-    return matched, [note] if absent else []
+    return tuple(names), [note] if absent else []
 
 
 def withheld_notes(reasons: Sequence[str | None]) -> list[str]:

@@ -1,9 +1,7 @@
 """A fitted model as the one ONNX graph that `htl_agent.latency.model` runs."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -16,7 +14,7 @@ from htl_trainer.latency.layout import Layout
 from htl_trainer.latency.link import Link
 from htl_trainer.latency.statistics import Indices, Table
 from htl_trainer.networks.export import add_network
-from htl_trainer.onnx_export import GraphBuilder, check_agreement, check_parity
+from htl_trainer.onnx_export import GraphBuilder, TreeNodes, check_agreement, check_parity
 
 _TOLERANCE = 1e-3
 _FLAT = 1e-5  # a piece this short is below what float32 resolves
@@ -151,30 +149,9 @@ def _add_lines(
 
 def _add_forests(graph: GraphBuilder, forests: Sequence[tuple[Forest, float]], table: str) -> str:
     """Every tree of every forest in one operator."""
-    lists: dict[str, list[Any]] = defaultdict(list)
-    trees = [
-        (forest.columns, tree, leaves * weight / len(forest.trees))
+    trees = (
+        TreeNodes.from_scikit(tree, leaves[:, None] * weight / len(forest.trees), forest.columns)
         for forest, weight in forests
         for tree, leaves in zip(forest.trees, forest.leaves, strict=True)
-    ]
-    for number, (columns, tree, answers) in enumerate(trees):
-        leaf = tree.children_left < 0
-        # Rounded down, a threshold splits float32 values exactly as it did in float64.
-        limit = tree.threshold.astype(np.float32)
-        limit = np.where(limit > tree.threshold, np.nextafter(limit, np.float32(-np.inf)), limit)
-        entries = {
-            "nodes_treeids": np.full(len(leaf), number),
-            "nodes_nodeids": np.arange(len(leaf)),
-            "nodes_modes": np.where(leaf, "LEAF", "BRANCH_LEQ"),
-            "nodes_featureids": columns[np.maximum(tree.feature, 0)],
-            "nodes_values": limit,
-            "nodes_truenodeids": np.maximum(tree.children_left, 0),
-            "nodes_falsenodeids": np.maximum(tree.children_right, 0),
-            "target_treeids": np.full(leaf.sum(), number),
-            "target_nodeids": np.flatnonzero(leaf),
-            "target_ids": np.zeros(leaf.sum(), int),
-            "target_weights": answers[leaf],
-        }
-        for name, values in entries.items():
-            lists[name] += values.tolist()
-    return graph.node("TreeEnsembleRegressor", table, domain="ai.onnx.ml", n_targets=1, **lists)
+    )
+    return graph.sum_of_trees(table, trees)
