@@ -20,6 +20,7 @@ REQUEST = b"GET /metrics HTTP/1.1\r\nHost: localhost\r\n\r\n"
 HABITS = [*[b"", REQUEST[:20], REQUEST] * 33, REQUEST * 100]
 
 
+@pytest.mark.slow
 def test_stuck_scrapers_hold_up_no_other(tmp_path):
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
@@ -48,7 +49,18 @@ def test_stuck_scrapers_hold_up_no_other(tmp_path):
     assert max(it.megabytes for it in seen) - before.megabytes < 30
 
 
+def test_polling_keeps_its_descriptors_under_a_low_limit(tmp_path):
+    with RunningAgent(tmp_path, "poll_seconds = 0.1") as agent, ExitStack() as stuck:
+        resource.prlimit(agent.process.pid, resource.RLIMIT_NOFILE, (40, 40))
+        host, port = agent.address.split(":")
+        for _ in range(60):
+            stuck.enter_context(socket.create_connection((host, int(port))))
+        await_polls(agent, 5)
+        assert not any(it["failures"] for it in agent.status()["collectors"].values())
+
+
 @pytest.mark.root
+@pytest.mark.slow
 @pytest.mark.needs("ip")
 @pytest.mark.timeout(scaled(420, 1800))
 def test_interfaces_leave_nothing_behind(tmp_path):

@@ -4,6 +4,7 @@ import importlib
 import os
 import sys
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, NoReturn
 
 import click
@@ -38,6 +39,7 @@ class LazyGroup(click.Group):
 
 
 def run(group: click.Group, program: str) -> NoReturn:
+    _open_closed_streams()
     try:
         status = group.main(prog_name=program, standalone_mode=False)
         sys.stdout.flush()
@@ -51,12 +53,29 @@ def run(group: click.Group, program: str) -> NoReturn:
     except click.Abort:
         sys.exit(130)
     except BrokenPipeError:
-        # The reader left, as `head` does. Keep the interpreter's last flush quiet too.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _discard_output()  # the reader left, as `head` does
         sys.exit(141)
     except OSError as error:
+        try:
+            sys.stdout.flush()
+        except OSError:
+            _discard_output()
         refuse(program, f"{error.filename}: {error.strerror}" if error.filename else str(error))
     sys.exit(status if isinstance(status, int) else 0)
+
+
+def _open_closed_streams() -> None:
+    """After `<&-` or `>&-`, the next file to be opened would otherwise become that stream."""
+    for name, mode in ("stdin", "r"), ("stdout", "w"), ("stderr", "w"):
+        if getattr(sys, name) is None:
+            stream = Path(os.devnull).open(mode)  # noqa: SIM115
+            os.set_inheritable(stream.fileno(), True)
+            setattr(sys, name, stream)
+
+
+def _discard_output() -> None:
+    """Keeps the interpreter's last flush from failing again."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def refuse(program: str, message: str) -> NoReturn:

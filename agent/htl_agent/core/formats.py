@@ -6,6 +6,9 @@ from typing import TypeVar
 import msgspec
 
 from htl_agent.core.errors import InputError
+from htl_agent.core.files import read_small
+
+MAX_STORED_BYTES = 64 << 20
 
 _Stored = TypeVar("_Stored")
 
@@ -30,7 +33,7 @@ def read_stored(
 ) -> _Stored | None:
     """None if the file is not there."""
     try:
-        return decode_stored(path, path.read_bytes(), kind, known)
+        return decode_stored(path, read_small(path, MAX_STORED_BYTES), kind, known)
     except FileNotFoundError:
         return None
     except OSError as error:

@@ -7,8 +7,9 @@ from pathlib import Path
 import msgspec
 
 from htl_agent.core.errors import InputError
+from htl_agent.core.files import read_small
 
-MAX_SETTINGS_BYTES = 1 << 20
+_PIPE_SECONDS = 5  # as in --config <(command)
 
 
 class Section(msgspec.Struct, forbid_unknown_fields=True, frozen=True):
@@ -17,11 +18,7 @@ class Section(msgspec.Struct, forbid_unknown_fields=True, frozen=True):
 
 def read_settings(path: Path) -> str:
     try:
-        with path.open("rb") as file:
-            content = file.read(MAX_SETTINGS_BYTES + 1)
-        if len(content) > MAX_SETTINGS_BYTES:
-            raise InputError(f"{path}: it may be {MAX_SETTINGS_BYTES >> 20} MB at most")
-        return content.decode("utf-8-sig")
+        return read_small(path, pipe_seconds=_PIPE_SECONDS).decode("utf-8-sig")
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from error
     except UnicodeDecodeError as error:

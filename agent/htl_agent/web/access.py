@@ -16,15 +16,19 @@ import yaml
 from htl_agent.core.errors import InputError
 from htl_agent.core.files import stamp
 from htl_agent.core.settings import Section, paths_beside, read_settings
+from htl_agent.web.tls import TlsSettings, server_context
 
 _BCRYPT = re.compile(r"\$2[aby]\$(0[4-9]|1[0-6])\$[./A-Za-z0-9]{21}[.Oeu][./A-Za-z0-9]{31}")
 _BCRYPT_BYTES = 72  # it reads no more of a password
 _TURN_SECONDS = 3
-_VERSIONS = {"TLS12": ssl.TLSVersion.TLSv1_2, "TLS13": ssl.TLSVersion.TLSv1_3}
-_CLIENT_CERTS = {
-    "NoClientCert": ssl.CERT_NONE,
-    "VerifyClientCertIfGiven": ssl.CERT_OPTIONAL,
-    "RequireAndVerifyClientCert": ssl.CERT_REQUIRED,
+_UNSET = ("", "~", "null", "Null", "NULL")
+_TLS_SWITCHES = {"cert_file", "key_file", "client_ca_file", "client_auth_type"}
+_UNSUPPORTED = {
+    "cert": "put it in a file, and name that in cert_file",
+    "key": "put it in a file, and name that in key_file",
+    "client_ca": "put it in a file, and name that in client_ca_file",
+    "client_allowed_sans": "name a CA that signs only these clients in client_ca_file",
+    "rate_limit": "remove it; the agent limits its clients by itself",
 }
 _Header = Literal[
     "Content-Security-Policy",
@@ -35,29 +39,8 @@ _Header = Literal[
 ]
 
 
-class TlsSettings(Section, frozen=True):
-    cert_file: Path
-    key_file: Path
-    client_auth_type: Literal[
-        "NoClientCert", "VerifyClientCertIfGiven", "RequireAndVerifyClientCert"
-    ] = "NoClientCert"
-    client_ca_file: Path | None = None
-    min_version: Literal["TLS12", "TLS13"] = "TLS12"
-    max_version: Literal["TLS12", "TLS13"] = "TLS13"
-
-    def __post_init__(self) -> None:
-        if (self.client_ca_file is None) != (self.client_auth_type == "NoClientCert"):
-            raise ValueError("client_ca_file and client_auth_type must be set together")
-        if self.min_version > self.max_version:
-            raise ValueError("min_version is above max_version")
-
-    @property
-    def files(self) -> list[Path]:
-        return [path for path in (self.cert_file, self.key_file, self.client_ca_file) if path]
-
-
 class HttpSettings(Section, frozen=True):
-    http2: bool = True  # permits it; clients settle on HTTP/1.1
+    http2: str = ""  # only permits it; clients settle on HTTP/1.1
     headers: dict[_Header, Annotated[str, msgspec.Meta(pattern=r"\A[ -~]*\Z")]] = {}
 
 
@@ -74,7 +57,8 @@ class WebSettings(Section, frozen=True):
 
 def read_web_settings(path: Path) -> WebSettings:
     try:
-        keys = yaml.safe_load(read_settings(path)) or {}
+        # Every value stays a string, as in Prometheus: a user may be called 1234 or `no`.
+        keys = _set_keys(path, yaml.load(read_settings(path), yaml.BaseLoader) or {})
         return msgspec.convert(keys, WebSettings, dec_hook=paths_beside(path))
     except msgspec.ValidationError as error:
         raise InputError(f"{path}: {error}") from None
@@ -86,14 +70,29 @@ def read_web_settings(path: Path) -> WebSettings:
         ) from None
 
 
+def _set_keys(path: Path, table: object) -> object:
+    """Without the keys that are left empty, which Prometheus reads as not set."""
+    if not isinstance(table, dict):
+        return table
+    keys = {key: value for key, value in table.items() if value not in _UNSET}
+    for key in keys.keys() & _UNSUPPORTED:
+        raise InputError(f"{path}: {key} is not supported: {_UNSUPPORTED[key]}")
+    for key in keys.keys() & {"tls_server_config", "http_server_config"}:
+        keys[key] = _set_keys(path, keys[key])
+    tls = keys.get("tls_server_config")
+    if isinstance(tls, dict) and tls.keys() <= set(TlsSettings.__struct_fields__) - _TLS_SWITCHES:
+        del keys["tls_server_config"]
+    return keys
+
+
 class Access:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.stamps = {path: stamp(path)}  # each before its file is read, so no change is missed
         settings = read_web_settings(path)
         tls = settings.tls_server_config
-        self.stamps |= {file: stamp(file) for file in (tls.files if tls else ())}
-        self.tls = _context(tls) if tls else None
+        self.stamps |= {file: stamp(file) for file in (tls.files.values() if tls else ())}
+        self.tls = server_context(tls) if tls else None
         self.headers: dict[str, str] = dict(settings.http_server_config.headers.items())
         self.users = {user.encode(): it.encode() for user, it in settings.basic_auth_users.items()}
         self._accepted: set[bytes] = set()
@@ -132,20 +131,3 @@ class Access:
             return False
         finally:
             self._turn.release()
-
-
-def _context(settings: TlsSettings) -> ssl.SSLContext:
-    for path in settings.files:
-        read_settings(path)  # OpenSSL does not say which one it cannot read
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.minimum_version = _VERSIONS[settings.min_version]
-    context.maximum_version = _VERSIONS[settings.max_version]
-    context.verify_mode = _CLIENT_CERTS[settings.client_auth_type]
-    try:
-        context.load_cert_chain(settings.cert_file, settings.key_file, password="")  # never prompt
-        if settings.client_ca_file:
-            context.load_verify_locations(settings.client_ca_file)
-    except OSError as error:
-        files = ", ".join(map(str, settings.files))
-        raise InputError(f"{files}: not PEM certificates and their unencrypted key") from error
-    return context

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from htl_agent.core.address import Address
 from htl_agent.core.errors import InputError
+from htl_agent.core.files import check_small_file
 from htl_agent.web.access import read_web_settings
 
 _MAX_ANSWER_BYTES = 32 << 20
@@ -22,6 +23,7 @@ class AgentClient:
         )
         self._tls = None
         if tls := web_config and read_web_settings(web_config).tls_server_config:
+            check_small_file(tls.cert_file, "cert_file")
             # The agent's own certificate is the one to trust, whatever name it was issued for.
             self._tls = ssl.create_default_context(cafile=tls.cert_file)
             self._tls.verify_flags = ssl.VERIFY_X509_PARTIAL_CHAIN

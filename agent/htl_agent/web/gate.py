@@ -34,7 +34,7 @@ class Gate:
         except InputError as error:
             log.error("the old web config stays: %s", error)
             return
-        # A file is empty or short for a moment while it is rewritten. Only a reload opens the gate.
+        # A file is empty or short for a moment while it is rewritten. Only a reload drops a check.
         if dropped := old.demands - new.demands:
             log.warning("%s: it takes a reload to switch off %s", old.path, min(dropped))
         else:

@@ -17,6 +17,7 @@ from htl_agent.web.metrics import CONTENT_TYPE, exposition
 from htl_agent.web.problems import notes, problems
 from htl_agent.web.server import Page
 from htl_agent.web.status import Status
+from htl_agent.web.viewer import Viewer
 
 MAX_FLOWS_LISTED = 100
 _JSON = "application/json"
@@ -25,10 +26,10 @@ _JSON = "application/json"
 def pages(status: Callable[[], Status], history: History) -> dict[str, Page]:
     owners = Owners()
     return {
-        "/": Page("text/html; charset=utf-8", status_page),
-        "/metrics": Page(CONTENT_TYPE, lambda: exposition(status())),
-        "/status": Page(_JSON, lambda: status_json(status(), owners), private=True),
-        "/history": Page(_JSON, lambda: msgspec.json.encode(history.points()), private=True),
+        "/": Page("text/html; charset=utf-8", lambda _: status_page()),
+        "/metrics": Page(CONTENT_TYPE, lambda _: exposition(status())),
+        "/status": Page(_JSON, lambda it: status_json(status(), owners, it.viewer), private=True),
+        "/history": Page(_JSON, lambda _: msgspec.json.encode(history.points()), private=True),
     }
 
 
@@ -44,18 +45,18 @@ def status_page() -> bytes:
     return (folder / "index.html").read_bytes() % (style_hash, script_hash, style, script)
 
 
-def status_json(status: Status, owners: Owners) -> bytes:
+def status_json(status: Status, owners: Owners, viewer: Viewer) -> bytes:
     flows, most = status.tcp.flows, status.tcp.max_peer_networks
     return msgspec.json.encode(
         {
             "version": __version__,
             "host": status.hostname,
             "time": status.polled_at,
-            "findings": status.findings,
+            "findings": [it if viewer is Viewer.TRUSTED else it.public() for it in status.findings],
             "problems": list(problems(status)),
             "notes": list(notes(status)),
             "counts": flows.counts() if flows else None,
-            "flows": _flows(flows, owners) if flows else [],
+            "flows": _flows(flows, owners, viewer) if flows else [],
             "network_faults": flows.networks.faults[:most] if flows else [],
             "predictions": status.predictions,
             "points": points_of(status),
@@ -69,9 +70,15 @@ def status_json(status: Status, owners: Owners) -> bytes:
     )
 
 
-def _flows(report: FlowReport, owners: Owners) -> list[dict[str, Any]]:
-    rows = report.by_urgency()[:MAX_FLOWS_LISTED]
+def _flows(report: FlowReport, owners: Owners, viewer: Viewer) -> list[dict[str, Any]]:
+    rows = report.by_urgency()
+    ends = report.ends
+    if viewer is not Viewer.TRUSTED:
+        rows = rows[(ends["namespace"][rows] == 0) & (viewer is Viewer.LOCAL_USER)]
+        ends = ends.copy()
+        ends["cgroup"] = ends["inode"] = 0
+    rows = rows[:MAX_FLOWS_LISTED]
     return [
-        msgspec.structs.asdict(flow) | {"owner": owners.of(report.ends[row])}
+        msgspec.structs.asdict(flow) | {"owner": owners.of(ends[row])}
         for row, flow in zip(rows, report.explained(rows), strict=True)
     ]

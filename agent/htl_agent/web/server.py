@@ -1,8 +1,9 @@
 """An HTTP server that slow, idle or numerous clients cannot tie up."""
 
 import contextlib
-import ipaddress
+import errno
 import logging
+import resource
 import socket
 import socketserver
 import sys
@@ -13,24 +14,39 @@ from dataclasses import dataclass
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl
 
 from htl_agent.core.address import Address
 from htl_agent.core.errors import InputError
 from htl_agent.web.gate import Gate
+from htl_agent.web.viewer import Viewer, viewer_of
 
 log = logging.getLogger(__name__)
 
 MAX_CLIENTS = 64
 CLIENT_SECONDS = 10.0  # for each request, from waiting for it to the last byte of its answer
-_PROXY_HEADERS = ("Forwarded", "X-Forwarded-For", "X-Forwarded-Host", "X-Real-IP", "Via")
+_DESCRIPTOR_SHARE = 8  # clients get one in so many of the process's descriptors
+_BACKOFF_SECONDS = 0.1
+_OUT_OF_RESOURCES = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
+
+
+@dataclass(frozen=True)
+class Request:
+    viewer: Viewer
+    query: Mapping[str, str]
 
 
 @dataclass(frozen=True)
 class Page:
     content_type: str
-    render: Callable[[], bytes]
-    private: bool = False  # it lists connections
+    render: Callable[[Request], bytes]  # raises InputError for a bad query
+    private: bool = False  # it is not for a remote client that has not logged in
+
+
+def client_limit() -> int:
+    """Low enough to leave descriptors for polling."""
+    descriptors, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    return min(max(descriptors // _DESCRIPTOR_SHARE, 1), MAX_CLIENTS)
 
 
 class WebServer(socketserver.ThreadingTCPServer):
@@ -45,17 +61,24 @@ class WebServer(socketserver.ThreadingTCPServer):
         self.pages = pages
         self.gate = gate or Gate()  # may be replaced, as on a reload
         self._deadlines: dict[socket.socket, float] = {}
-        self._lock = threading.Lock()
+        self._connections = 0  # also those that were dropped, until their threads close them
+        self._lock = threading.Condition()
         self._open = True
-        self.address_family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
+        host = address.host or ("::" if socket.has_dualstack_ipv6() else "")
+        self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
         try:
-            super().__init__(address, _Handler)
+            super().__init__((host, address.port), _Handler)
         except (OSError, UnicodeError, TypeError) as error:  # the last two: a bad host name
             cause = getattr(error, "strerror", error)
             raise InputError(f"cannot listen on {address}: {cause}") from error
         self.address = Address(address.host, self.socket.getsockname()[1])
         self.timeout = CLIENT_SECONDS / 4
         threading.Thread(target=self._serve, name="http", daemon=True).start()
+
+    def server_bind(self) -> None:
+        if self.address_family == socket.AF_INET6:  # whatever net.ipv6.bindv6only says
+            self.socket.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
+        super().server_bind()
 
     def close(self) -> None:
         self._open = False
@@ -66,15 +89,22 @@ class WebServer(socketserver.ThreadingTCPServer):
 
     def _serve(self) -> None:
         while self._open:
-            self.handle_request()
+            with self._lock:
+                has_room = self._lock.wait_for(self._has_room, _BACKOFF_SECONDS)
+            if has_room:
+                self.handle_request()
             self._evict()
         self.server_close()
+
+    def _has_room(self) -> bool:
+        """For one past the limit, which then takes the place of the longest waiting."""
+        return self._connections <= client_limit()
 
     def _evict(self) -> None:
         """Drop those who are overdue and, past the limit, those who have waited longest."""
         with self._lock:
             for client, deadline in list(self._deadlines.items()):
-                if deadline > time.monotonic() and len(self._deadlines) <= MAX_CLIENTS:
+                if deadline > time.monotonic() and len(self._deadlines) <= client_limit():
                     break
                 del self._deadlines[client]
                 _hang_up(client)
@@ -85,7 +115,12 @@ class WebServer(socketserver.ThreadingTCPServer):
             self._deadlines[client] = time.monotonic() + CLIENT_SECONDS
 
     def get_request(self) -> tuple[socket.socket, Any]:
-        client, address = super().get_request()
+        try:
+            client, address = super().get_request()
+        except OSError as error:
+            if error.errno in _OUT_OF_RESOURCES:  # the client still waits, so a retry would spin
+                time.sleep(_BACKOFF_SECONDS)
+            raise
         self.gate.refresh()
         if (access := self.gate.access) and access.tls:
             # The handshake happens on the first read, in the client's thread and on its clock.
@@ -93,13 +128,17 @@ class WebServer(socketserver.ThreadingTCPServer):
         return client, address
 
     def process_request(self, request: Any, client_address: Any) -> None:
+        with self._lock:
+            self._connections += 1
         self.renew(request)
         super().process_request(request, client_address)
 
     def shutdown_request(self, request: Any) -> None:
         with self._lock:
             self._deadlines.pop(request, None)
-        super().shutdown_request(request)
+            super().shutdown_request(request)
+            self._connections -= 1
+            self._lock.notify()
 
     def handle_error(self, request: Any, client_address: Any) -> None:
         if not isinstance(sys.exception(), OSError):
@@ -120,7 +159,8 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self) -> None:
         access = self.server.gate.access
-        page = self.server.pages.get(self.path.partition("?")[0])
+        path, _, query = self.path.partition("?")
+        page = self.server.pages.get(path)
         has_passwords = bool(access and access.users)
         # A kept-alive connection must not outlast the TLS settings that let it in.
         if getattr(self.connection, "context", None) is not (access.tls if access else None):
@@ -130,12 +170,24 @@ class _Handler(BaseHTTPRequestHandler):
             self._answer(HTTPStatus.UNAUTHORIZED, b"A user and a password are needed.\n")
         elif page is None:
             self._answer(HTTPStatus.NOT_FOUND, b"See / and /metrics.\n")
-        elif page.private and not (has_passwords or self._has_certificate() or self._is_local()):
-            reason = b"Connections are listed over loopback, or to clients that log in.\n"
-            self._answer(HTTPStatus.FORBIDDEN, reason)
         else:
-            self._answer(HTTPStatus.OK, page.render(), page)
+            self._render(page, query, has_passwords or self._has_certificate())
             self.server.renew(self.connection)
+
+    def _render(self, page: Page, query: str, has_logged_in: bool) -> None:
+        viewer = Viewer.TRUSTED if has_logged_in else Viewer.REMOTE
+        if page.private and not has_logged_in:
+            viewer = viewer_of(self.connection, self.headers)
+        if page.private and viewer is Viewer.REMOTE:
+            reason = b"This is shown on the agent's own host, or to clients that log in.\n"
+            self._answer(HTTPStatus.FORBIDDEN, reason)
+            return
+        try:
+            body = page.render(Request(viewer, dict(parse_qsl(query))))
+        except InputError as error:
+            self._answer(HTTPStatus.BAD_REQUEST, f"{error}\n".encode(errors="replace"))
+        else:
+            self._answer(HTTPStatus.OK, body, page)
 
     def _answer(self, status: HTTPStatus, body: bytes, page: Page | None = None) -> None:
         access = self.server.gate.access
@@ -167,20 +219,5 @@ class _Handler(BaseHTTPRequestHandler):
 
     do_HEAD = do_GET
 
-    def _is_local(self) -> bool:
-        """A local browser can be steered here by a foreign name, and a proxy is local too."""
-        try:
-            named = urlsplit(f"//{self.headers.get('Host', '')}").hostname or ""
-            by_name = named == "localhost" or _is_loopback(named)
-        except ValueError:
-            return False
-        proxied = any(header in self.headers for header in _PROXY_HEADERS)
-        return by_name and _is_loopback(self.client_address[0]) and not proxied
-
     def log_message(self, format: str, *args: Any) -> None:
         """Clients must not be able to fill the log."""
-
-
-def _is_loopback(host: str) -> bool:
-    address = ipaddress.ip_address(host)
-    return (getattr(address, "ipv4_mapped", None) or address).is_loopback

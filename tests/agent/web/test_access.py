@@ -1,6 +1,8 @@
 import base64
 import http.client
+import socket
 import ssl
+import subprocess
 from contextlib import closing
 
 import bcrypt
@@ -9,7 +11,7 @@ import trustme
 
 from htl_agent.core.address import Address
 from htl_agent.core.errors import InputError
-from htl_agent.daemon.checks import findings
+from htl_agent.daemon.checks import run_checks
 from htl_agent.daemon.config import Config
 from htl_agent.web.client import AgentClient
 from htl_agent.web.gate import Gate
@@ -19,8 +21,8 @@ HASH = bcrypt.hashpw("sésame".encode(), bcrypt.gensalt(4)).decode().replace("$2
 USERS = f"basic_auth_users:\n  scraper: {HASH}\n"
 TLS = "tls_server_config:\n  cert_file: cert.pem\n  key_file: key.pem\n"
 PAGES = {
-    "/metrics": Page("text/plain", lambda: b"open"),
-    "/status": Page("text/plain", lambda: b"flows", private=True),
+    "/metrics": Page("text/plain", lambda _: b"open"),
+    "/status": Page("text/plain", lambda _: b"flows", private=True),
 }
 
 
@@ -96,6 +98,13 @@ def test_a_file_caught_half_written_does_not_open_the_gate(tmp_path, rewritten):
         (TLS.replace("key.pem", "gone.pem"), "gone.pem: No such file"),
         (TLS.replace("key.pem", "cert.pem"), "not PEM certificates and their unencrypted key"),
         (f"{TLS}  client_ca_file: ca.pem", "set together"),
+        ("basic_auth_users:\n  scraper:\n", "scraper needs a bcrypt hash"),
+        ("tls_server_config: {cert_flie: cert.pem}", "unknown field `cert_flie`"),
+        ("tls_server_config: {key: hunter2}", "key is not supported: put it in a file"),
+        (f"{TLS}  client_auth_type: RequireAnyClientCert", "is not supported: use one of"),
+        (f"{TLS}  min_version: TLS10\n  max_version: TLS11", "before TLS12 are not supported"),
+        (f"{TLS}  cipher_suites: [TLS_RSA_WITH_RC4_128_SHA]", "RC4_128_SHA is unknown"),
+        (TLS.replace("cert.pem", "/dev/zero"), "cert_file /dev/zero: not a regular file"),
     ],
 )
 def test_a_bad_file_is_refused_without_quoting_secrets(tmp_path, config, cause):
@@ -150,4 +159,46 @@ def test_check_does_not_fail_an_agent_that_requires_client_certificates(tmp_path
     text = f"{TLS}  client_ca_file: ca.pem\n  client_auth_type: RequireAndVerifyClientCert\n"
     with serve(tmp_path, text) as web:
         config = Config(str(web.address), tmp_path / "web.yml", tmp_path)
-        assert next(it for it in findings(config) if it.check == "listen").status == "note"
+        assert next(it for it in run_checks(config) if it.check == "listen").status == "note"
+
+
+@pytest.mark.needs("promtool")
+@pytest.mark.parametrize(
+    "config",
+    [
+        "basic_auth_users:\nhttp_server_config:\ntls_server_config:\n",
+        "# nothing yet\n",
+        "tls_server_config: {cert_file: '', key_file: '', min_version: TLS12}",
+        "http_server_config: {http2: no, headers: {X-XSS-Protection: 0}}",
+        "http_server_config:\n  headers: ~\n",
+        f"basic_auth_users: {{1234: {HASH}, scraper: {HASH}}}",
+        f"{TLS}  client_auth_type: ''\n  client_ca_file:\n  cipher_suites: []",
+        f"{TLS}  client_auth_type: RequestClientCert\n  min_version: TLS10",
+        f"{TLS}  curve_preferences: [X25519, CurveP256]\n  prefer_server_cipher_suites: false",
+        f"{TLS}  cipher_suites: [TLS_AES_128_GCM_SHA256]",
+    ],
+)
+def test_what_promtool_passes_is_served(tmp_path, config):
+    _, tls = issue(tmp_path)
+    with serve(tmp_path, config) as web:
+        subprocess.run(["promtool", "check", "web-config", tmp_path / "web.yml"], check=True)
+        assert ask(web, "/metrics", tls if TLS in config else None, "scraper:sésame") == 200
+
+
+@pytest.mark.parametrize(
+    ("suite", "agreed"),
+    [
+        ("AES_128_GCM_SHA256", "AES128-GCM-SHA256"),
+        ("CHACHA20_POLY1305_SHA256", "CHACHA20-POLY1305"),
+        ("AES_256_CBC_SHA", "AES256-SHA"),
+    ],
+)
+def test_only_the_named_cipher_suite_is_agreed(tmp_path, suite, agreed):
+    _, tls = issue(tmp_path)
+    tls.set_ciphers("DEFAULT")
+    config = f"{TLS}  max_version: TLS12\n  cipher_suites: [TLS_ECDHE_ECDSA_WITH_{suite}]"
+    with (
+        serve(tmp_path, config) as web,
+        tls.wrap_socket(socket.create_connection(web.address), server_hostname="127.0.0.1") as it,
+    ):
+        assert it.cipher()[0] == f"ECDHE-ECDSA-{agreed}"

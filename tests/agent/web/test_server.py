@@ -1,5 +1,7 @@
+import errno
 import http.client
 import socket
+import time
 from contextlib import ExitStack, closing
 
 import pytest
@@ -10,8 +12,8 @@ from htl_agent.web.server import Page, WebServer
 from htl_trainer.lab.path import NetworkPath
 
 PAGES = {
-    "/metrics": Page("text/plain", lambda: b"open"),
-    "/status": Page("text/plain", lambda: b"flows", private=True),
+    "/metrics": Page("text/plain", lambda _: b"open"),
+    "/status": Page("text/plain", lambda _: b"flows", private=True),
 }
 
 
@@ -80,3 +82,30 @@ def test_a_client_that_never_finishes_its_request_is_dropped(monkeypatch):
     ):
         client.sendall(b"GET /metrics HTTP/1.1\r\nHost: ")
         assert client.recv(1) == b""
+
+
+@pytest.mark.skipif(not socket.has_dualstack_ipv6(), reason="no IPv6")
+@pytest.mark.parametrize("host", ["127.0.0.1", "::1"])
+def test_a_bare_port_listens_on_both_families(host):
+    pages = {"/": Page("text/plain", lambda request: request.viewer.name.encode(), private=True)}
+    with (
+        closing(WebServer(Address.parse(":0"), pages)) as web,
+        closing(http.client.HTTPConnection(host, web.address.port)) as connection,
+    ):
+        connection.request("GET", "/")
+        assert connection.getresponse().read() == b"TRUSTED"
+
+
+def test_a_server_with_no_descriptor_left_waits_between_tries(web, monkeypatch):
+    tries, accept = [], socket.socket.accept
+
+    def accept_the_fourth_time(listener):
+        if listener is web.socket:
+            tries.append(time.monotonic())
+        if len(tries) < 4:
+            raise OSError(errno.EMFILE, "Too many open files")
+        return accept(listener)
+
+    monkeypatch.setattr(socket.socket, "accept", accept_the_fourth_time)
+    assert ask(web.address, "/metrics") == 200
+    assert tries[3] - tries[0] >= 0.3

@@ -1,0 +1,95 @@
+"""Who is asking, which decides how much an answer may hold."""
+
+import ipaddress
+import os
+import pwd
+import socket
+import struct
+from email.message import Message
+from enum import IntEnum
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from htl_agent.sources.tcp.netlink import open_sock_diag
+from htl_agent.sources.tcp.sockets import Address
+
+_PROXY_HEADERS = ("Forwarded", "X-Forwarded-For", "X-Forwarded-Host", "X-Real-IP", "Via")
+_SOCK_DIAG_BY_FAMILY, _NLM_F_REQUEST = 20, 1
+_ANY_STATE, _NO_COOKIE = 0xFFFFFFFF, b"\xff" * 8
+_REQUEST = struct.Struct("=IHH8x BB2xI 36s4x8s")  # nlmsghdr, inet_diag_req_v2
+_REPLY = struct.Struct("=4xH10x 4x 4s44x 12xII")  # nlmsghdr, inet_diag_msg
+_ALL_UIDS = "4294967295"
+
+
+class Viewer(IntEnum):
+    """Each may see all that the one before it may."""
+
+    REMOTE = 0  # /metrics
+    LOOPBACK = 1  # the same facts on the page, with their past
+    LOCAL_USER = 2  # the present connections of the agent's network namespace, as `ss` shows them
+    TRUSTED = 3  # also processes, cgroups, containers' connections and past connections
+
+
+def viewer_of(connection: socket.socket, headers: Message) -> Viewer:
+    """For a client that has not logged in."""
+    server, client = connection.getsockname(), connection.getpeername()
+    is_proxied = any(header in headers for header in _PROXY_HEADERS)
+    if is_proxied or not _names_this_server(headers.get("Host", ""), _address(server[0])):
+        return Viewer.REMOTE
+    if (uid := _owner(client, server)) is None:
+        return Viewer.LOOPBACK if _address(client[0]).is_loopback else Viewer.REMOTE
+    return Viewer.TRUSTED if _is_trusted(uid) else Viewer.LOCAL_USER
+
+
+def _names_this_server(host_header: str, server: Address) -> bool:
+    """Any other name may be a foreign site's, which points a local browser here (DNS rebinding)."""
+    try:
+        name = urlsplit(f"//{host_header}").hostname or ""
+        return name == "localhost" or _address(name).is_loopback or _address(name) == server
+    except ValueError:
+        return False
+
+
+def _address(text: str) -> Address:
+    address = ipaddress.ip_address(text)
+    return getattr(address, "ipv4_mapped", None) or address
+
+
+def _owner(client: tuple[str, int], server: tuple[str, int]) -> int | None:
+    """The uid of the client's socket, if that is in the agent's network namespace."""
+    source, destination = _address(client[0]), _address(server[0])
+    family = socket.AF_INET if source.version == 4 else socket.AF_INET6
+    ends = struct.pack("!HH16s16s", client[1], server[1], source.packed, destination.packed)
+    header = _REQUEST.size, _SOCK_DIAG_BY_FAMILY, _NLM_F_REQUEST
+    request = _REQUEST.pack(*header, family, socket.IPPROTO_TCP, _ANY_STATE, ends, _NO_COOKIE)
+    try:
+        with open_sock_diag() as kernel:
+            kernel.send(request)
+            kind, ports, uid, inode = _REPLY.unpack_from(kernel.recv(4096, socket.MSG_DONTWAIT))
+    except (OSError, struct.error):
+        return None
+    # Failing an exact match, the kernel answers with a listener on the client's port. And it
+    # gives uid 0 for a socket that its process has closed, which has no inode.
+    return int(uid) if kind == _SOCK_DIAG_BY_FAMILY and ports == ends[:4] and inode else None
+
+
+def _is_trusted(uid: int) -> bool:
+    if _may_be_anyone(uid):
+        return False
+    if uid in (0, os.geteuid()):
+        return True
+    try:
+        user = pwd.getpwuid(uid)
+    except KeyError:
+        return False
+    return os.getegid() in os.getgrouplist(user.pw_name, user.pw_gid)
+
+
+def _may_be_anyone(uid: int) -> bool:
+    """In a user namespace, all users from outside it share the overflow uid."""
+    try:
+        if uid != int(Path("/proc/sys/kernel/overflowuid").read_text()):
+            return False
+        return _ALL_UIDS not in Path("/proc/self/uid_map").read_text().split()
+    except OSError:
+        return uid != 0
