@@ -16,6 +16,8 @@ APPLICATION_ID = int.from_bytes(b"HTLj")
 PAGE_BYTES = 2048  # a commit rewrites whole pages, so small ones spare the disk
 LAST_SEQ = 2**63 - 1
 
+AnyPath = str | os.PathLike[str]
+
 _LANE_TABLES = "".join(
     f"""CREATE TABLE {lane} (seq INTEGER PRIMARY KEY, run INTEGER, stamp INTEGER, kind INTEGER,
         time REAL, layout INTEGER, host BLOB, body BLOB, checksum INTEGER);"""
@@ -59,8 +61,8 @@ class Lane:
     salvaged: int = 0  # up to here numbers may be missing; beyond, a missing one is new damage
 
 
-def journal_path(state_dir: Path) -> Path:
-    return state_dir / "journal.sqlite"
+def journal_path(state_dir: AnyPath) -> Path:
+    return Path(state_dir) / "journal.sqlite"
 
 
 def error_code(error: Exception) -> int:

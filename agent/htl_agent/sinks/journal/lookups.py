@@ -1,13 +1,12 @@
 """Reads that leave the host rows' values on the disk."""
 
 from collections.abc import Iterator
-from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
 
 from htl_agent.core.records import DamageRecord, PredictionRecord
-from htl_agent.sinks.journal.database import LAST_SEQ, load_names, scan_intact
+from htl_agent.sinks.journal.database import LAST_SEQ, AnyPath, load_names, scan_intact
 from htl_agent.sinks.journal.entries import HOST
 from htl_agent.sinks.journal.reader import READ_BYTES, reading
 
@@ -20,18 +19,18 @@ class RowMark(NamedTuple):
     time: float
 
 
-def read_row_marks(path: Path, since: float, until: float) -> list[RowMark]:
+def read_row_marks(path: AnyPath, since: float, until: float) -> list[RowMark]:
     """The host rows with `since <= time < until`, in order of time."""
     query = "WHERE kind = ? AND time >= ? AND time < ? ORDER BY time"
     return _marks(path, query, (HOST, since, until))
 
 
-def read_last_row_marks(path: Path, count: int) -> list[RowMark]:
+def read_last_row_marks(path: AnyPath, count: int) -> list[RowMark]:
     """The host rows that were written last."""
     return _marks(path, "NOT INDEXED WHERE kind = ? ORDER BY seq DESC LIMIT ?", (HOST, count))
 
 
-def _marks(path: Path, query: str, arguments: tuple[float, ...]) -> list[RowMark]:
+def _marks(path: AnyPath, query: str, arguments: tuple[float, ...]) -> list[RowMark]:
     with reading(path) as database:
         if database is None:
             return []
@@ -47,7 +46,7 @@ def _marks(path: Path, query: str, arguments: tuple[float, ...]) -> list[RowMark
     ]
 
 
-def read_predictions(path: Path, since: float, until: float) -> Iterator[PredictionRecord]:
+def read_predictions(path: AnyPath, since: float, until: float) -> Iterator[PredictionRecord]:
     """Predictions with `since <= time < until`, in the order written."""
     with reading(path) as database:
         if database is None:
@@ -60,7 +59,7 @@ def read_predictions(path: Path, since: float, until: float) -> Iterator[Predict
                     yield msgspec.json.decode(row.body, type=PredictionRecord)
 
 
-def read_damage_records(path: Path) -> Iterator[DamageRecord]:
+def read_damage_records(path: AnyPath) -> Iterator[DamageRecord]:
     where = """instr(CAST(body AS TEXT), '{"kind":"damage"') = 1"""
     with reading(path) as database:
         if database is None:

@@ -15,6 +15,7 @@ from htl_agent.core.records import LabelRecord
 from htl_agent.core.rows import Floats
 from htl_agent.sinks.journal.database import (
     LAST_SEQ,
+    AnyPath,
     check_format,
     connect,
     is_damage,
@@ -47,7 +48,7 @@ class Label(NamedTuple):
 
 
 def read_host_rows(
-    path: Path, since: float | None = None, until: float | None = None
+    path: AnyPath, since: float | None = None, until: float | None = None
 ) -> Iterator[HostBlock]:
     """Rows with `since <= time < until`, each host's in the order written, in blocks of up to 8 MB.
 
@@ -73,7 +74,7 @@ def read_host_rows(
 
 
 def read_labels(
-    path: Path, since: float | None = None, until: float | None = None
+    path: AnyPath, since: float | None = None, until: float | None = None
 ) -> Iterator[Label]:
     """Labels with `since <= time < until`, in the order written."""
     for rows, _ in _read(path, LABEL, since, until):
@@ -85,7 +86,7 @@ def read_labels(
 
 
 def _read(
-    path: Path, kind: int, since: float | None, until: float | None
+    path: AnyPath, kind: int, since: float | None, until: float | None
 ) -> Iterator[tuple[list[Stored], dict[int, tuple[str, ...] | None]]]:
     where = f"kind = {kind} AND time >= {_literal(since, -1)} AND time < {_literal(until, 1)}"
     with reading(path) as database:
@@ -97,8 +98,9 @@ def _read(
 
 
 @contextmanager
-def reading(path: Path) -> Iterator[sqlite3.Connection | None]:
+def reading(path: AnyPath) -> Iterator[sqlite3.Connection | None]:
     """The journal, or None if it has not been set up yet. Its errors become InputError."""
+    path = Path(path)
     try:
         path = journal_path(path) if path.is_dir() else path
         path.stat()

@@ -1,15 +1,13 @@
 """The journal as the daemon sees it: `append` queues records, and a thread writes them."""
 
 import errno
-import fcntl
 import logging
-import os
 import sqlite3
 import threading
 import time
 from collections import deque
 from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,6 +21,7 @@ from htl_agent.sinks.journal.database import (
     journal_path,
 )
 from htl_agent.sinks.journal.entries import LANE_OF, LANE_SHARES, Appendable, Entry, make_entry
+from htl_agent.sinks.journal.lock import lock_directory
 from htl_agent.sinks.journal.salvage import (
     SIDE_FILES,
     damaged_path,
@@ -66,7 +65,7 @@ class Journal:
         self.settings = settings  # may be replaced at any time, as on a reload
         self.grown = threading.Event()  # set after every write, for the outbox's reader to clear
         self._host = host.encode(errors="backslashreplace")
-        self._lock_file: int | None = None
+        self._lock: ExitStack | None = None
 
         self._store: Store | None = None
         self._store_lock = threading.Lock()  # held across disk access, so a poll never takes it
@@ -236,7 +235,7 @@ class Journal:
             self._close_store()
             self._release()
             self._damage = None
-            self._claim()
+            self._lock = lock_directory(self.path, is_replaced=True)
             remove_side_files(self.path)  # the old file's log would corrupt its successor
         if self._damage:
             self._repair()
@@ -261,7 +260,7 @@ class Journal:
         self.grown.set()
 
     def _open(self) -> Store:
-        self._claim()
+        self._lock = self._lock or lock_directory(self.path)
         finish_salvage(self.path)
         if not self.path.exists():
             remove_side_files(self.path)
@@ -278,27 +277,10 @@ class Journal:
             self._store.close()
             self._store = None
 
-    def _claim(self) -> None:
-        if self._lock_file is not None:
-            return
-        self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        descriptor = os.open(self.path.with_suffix(".lock"), os.O_RDWR | os.O_CREAT, 0o600)
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except OSError as error:
-            os.close(descriptor)
-            if isinstance(error, BlockingIOError):
-                raise InputError(
-                    f"{self.path.parent}: another htl-agent is using this state directory;"
-                    " stop it, or choose another with --state-dir"
-                ) from None
-            raise
-        self._lock_file = descriptor
-
     def _release(self) -> None:
-        if self._lock_file is not None:
-            os.close(self._lock_file)
-            self._lock_file = None
+        if self._lock:
+            self._lock.close()
+            self._lock = None
 
     def _measure(self) -> int:
         total = 0

@@ -1,3 +1,4 @@
+import fcntl
 import json
 import shutil
 import sqlite3
@@ -56,6 +57,33 @@ def test_files_are_private_and_have_one_writer(tmp_path):
             opened(state)
     with opened(state):
         assert intact_times(state) == [1]
+
+
+def test_a_second_writer_is_refused_after_the_lock_file_is_deleted(tmp_path):
+    with opened(tmp_path) as journal:
+        (tmp_path / "journal.lock").unlink()
+        with pytest.raises(InputError, match="another htl-agent"):
+            opened(tmp_path)
+        journal.write(host_rows([1]))
+    with opened(tmp_path):
+        assert intact_times(tmp_path) == [1]
+
+
+def test_a_writer_that_locks_only_the_lock_file_keeps_others_out(tmp_path):
+    """As release 0.1.0 does."""
+    with closing(Store(tmp_path / "journal.sqlite")), (tmp_path / "journal.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        for _ in range(3):
+            with pytest.raises(InputError, match="another htl-agent"):
+                opened(tmp_path)
+            (tmp_path / "journal.lock").unlink(missing_ok=True)
+
+
+def test_a_path_may_be_a_string(tmp_path):
+    with opened(str(tmp_path)) as journal:
+        journal.write([*host_rows([1]), LabelRecord(1, "kv", 0.5)])
+    assert intact_times(str(tmp_path)) == intact_times(str(journal.path)) == [1]
+    assert len(list(read_labels(str(tmp_path)))) == 1
 
 
 def test_a_newer_format_is_refused_and_left_untouched(tmp_path):

@@ -1,0 +1,49 @@
+"""Keeping a second agent out of a state directory."""
+
+import fcntl
+import os
+import sqlite3
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
+
+from htl_agent.core.errors import InputError
+from htl_agent.sinks.journal.database import connect, error_code
+
+
+def lock_directory(journal: Path, is_replaced: bool = False) -> ExitStack:
+    """Held until the result is closed. Raises InputError if another agent holds it.
+
+    The lock is on the directory, which cannot be deleted as a stale lock file can. Release 0.1.0
+    locks `journal.lock` alone, so that is held too. A journal that `is_replaced` is not opened
+    here, since the old file's log still lies beside it.
+    """
+    folder, lock_file = journal.parent, journal.with_suffix(".lock")
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with ExitStack() as held:
+        try:
+            _lock(held, folder, os.O_RDONLY | os.O_DIRECTORY)
+            if not (is_replaced or lock_file.exists()) and _is_open_elsewhere(journal):
+                raise BlockingIOError
+            _lock(held, lock_file, os.O_RDWR | os.O_CREAT)
+        except BlockingIOError:
+            raise InputError(
+                f"{folder}: another htl-agent is using this state directory;"
+                " stop it, or choose another with --state-dir"
+            ) from None
+        return held.pop_all()
+
+
+def _lock(held: ExitStack, path: Path, flags: int) -> None:
+    descriptor = os.open(path, flags, 0o600)
+    held.callback(os.close, descriptor)
+    fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+
+def _is_open_elsewhere(journal: Path) -> bool:
+    """Each connection keeps a shared lock on the file, which SQLite waits for a moment."""
+    with suppress(sqlite3.Error), closing(connect(journal, "rw")) as database:
+        try:
+            database.executescript("PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE; ROLLBACK")
+        except sqlite3.Error as error:
+            return error_code(error) == sqlite3.SQLITE_BUSY
+    return False
