@@ -5,7 +5,7 @@ from typing import Any
 
 from htl_agent.brokers.settings import KafkaSettings
 from htl_agent.core.errors import InputError
-from htl_agent.core.files import read_secret
+from htl_agent.core.files import check_small_file, read_secret
 
 
 def client_options(settings: KafkaSettings) -> dict[str, Any]:
@@ -29,6 +29,8 @@ def client_options(settings: KafkaSettings) -> dict[str, Any]:
 
 
 def _tls_context(settings: KafkaSettings) -> ssl.SSLContext:
+    for key in "ca_file", "cert_file", "key_file":
+        check_small_file(getattr(settings, key), key)
     try:
         context = ssl.create_default_context(cafile=settings.ca_file)
     except OSError as error:

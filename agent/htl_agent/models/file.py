@@ -12,7 +12,7 @@ from typing import Any, Literal
 import msgspec
 
 from htl_agent.core.errors import InputError
-from htl_agent.core.files import write_atomically
+from htl_agent.core.files import open_regular, write_atomically
 from htl_agent.core.formats import decode_stored
 
 FORMAT = 1
@@ -66,7 +66,7 @@ def write_model(path: Path, model: ModelFile) -> None:
 def read_model(path: Path, task: Task | None = None, *, attachments: bool = False) -> ModelFile:
     """Load and check a model. Attachments can be large, and scoring needs none."""
     try:
-        with zipfile.ZipFile(path) as archive:
+        with open_regular(path) as file, zipfile.ZipFile(file) as archive:
             if any(member.file_size > MAX_MEMBER_BYTES for member in archive.infolist()):
                 raise InputError(f"{path}: a part is over {MAX_MEMBER_BYTES >> 20} MB")
             manifest = decode_stored(path, archive.read(_MANIFEST), Manifest, FORMAT)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from htl_agent import __version__
 from htl_agent.core.address import Address
 from htl_agent.core.errors import InputError
-from htl_agent.core.files import read_secret
+from htl_agent.core.files import check_small_file, read_secret
 from htl_agent.sources.labels.settings import LabelSettings
 from htl_agent.sources.labels.source import LabelError
 
@@ -31,6 +31,7 @@ class Endpoint:
         self.name = str(Address(*settings.address))  # the rest of a URL may hold a secret
         self._tls = None
         if settings.url.scheme in ("https", "rediss"):
+            check_small_file(settings.ca_file, "ca_file")
             try:
                 self._tls = ssl.create_default_context(cafile=settings.ca_file)
             except OSError as error:
