@@ -49,9 +49,11 @@ def build(source: Path) -> None:
 def record(
     suite_name: str, out: Path, transfers: int | None, seed: int, parallel: int | None, guest: bool
 ) -> None:
-    """Record a SUITE: production, transfers, lookalikes, grid, veth or mixed.
+    """Record a SUITE of transfers. Run it again to resume.
 
-    Run it again to resume.
+    \b
+    With netem or the guest: production, transfers, lookalikes, subtle, heavy, offloads, grid
+    On any kernel:           veth, mixed, heavy-veth
     """
     suite = SUITES[suite_name]
     if out.suffix.lower() != ".gz":

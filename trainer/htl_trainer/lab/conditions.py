@@ -3,25 +3,38 @@
 from dataclasses import replace
 
 from htl_trainer.lab import qdiscs
-from htl_trainer.lab.path import NetworkPath
+from htl_trainer.lab.path import NetworkPath, at_random
 from htl_trainer.lab.qdiscs import Netem
 from htl_trainer.lab.scenario import Scenario
 
 _TUNED_BUFFER_BYTES = 512 << 20
 _SUPER_PACKET_BYTES = 70_000  # 64 KB, and the headers of its segments
 _FEWEST_QUEUED_PACKETS = 6
+_BY_FILTER = ("two-path", "policer")
 
 
 class VethConditions:
-    """What any kernel can do: a rate limit, and loss by nftables."""
+    """What any kernel can do: a rate limit, and loss or a policer by nftables."""
 
     def __init__(self, path: NetworkPath, scenario: Scenario) -> None:
-        self._path, self._fault = path, scenario.fault
+        self._path, self._scenario = path, scenario
         if scenario.mbit:
             path.shape(scenario.mbit, scenario.queue_ms, scenario.burst_kb)
 
     def set_fault(self, *, present: bool) -> None:
-        self._path.drop(self._fault.severity if present else 0)
+        fault = self._scenario.fault
+        if fault.style == "nftables":
+            self._path.drop(fault.severity if present else 0)
+        else:
+            self._path.drop_on_router(self._match() if present else None)
+
+    def _match(self) -> str:
+        fault = self._scenario.fault
+        if fault.style == "policer":
+            rate = f"{round(_policed_mbit(self._scenario) * 125_000)} bytes/second"
+            return f"oifname eth0 limit rate over {rate} burst {fault.bucket_kb} kbytes"
+        direction = "iifname eth0" if fault.style == "acks" else "oifname eth0"
+        return f"{'' if fault.both_ways else direction} {at_random(fault.severity)}"
 
     def drops(self) -> dict[str, int]:
         return {}
@@ -42,19 +55,23 @@ class NetemConditions:
         self._prepare_hosts(path)
         self._limit_rate()
         fault = scenario.fault
-        if fault.style == "two-path":
+        if fault.style in _BY_FILTER:
             qdiscs.lay_two_paths(self._faulty, _one_way_us(scenario), round(fault.detour_ms * 1000))
         else:
             qdiscs.emulate(self._faulty, "eth0", Netem(_one_way_us(scenario)))
         qdiscs.emulate(self._faulty, "eth1", backward_netem(scenario, faulty=False))
 
     def set_fault(self, *, present: bool) -> None:
-        scenario = self._scenario
-        if scenario.fault.style == "two-path":
-            qdiscs.divert(self._faulty, scenario.fault.severity if present else 0)
-        else:
+        scenario, fault = self._scenario, self._scenario.fault
+        if fault.style in _BY_FILTER and not present:
+            qdiscs.remove_filters(self._faulty)
+        elif fault.style == "two-path":
+            qdiscs.divert(self._faulty, fault.severity)
+        elif fault.style == "policer":
+            qdiscs.police(self._faulty, _policed_mbit(scenario), fault.bucket_kb)
+        elif fault.style != "acks":
             qdiscs.emulate(self._faulty, "eth0", forward_netem(scenario, faulty=present))
-        if scenario.fault.both_ways:
+        if fault.both_ways or fault.style == "acks":
             qdiscs.emulate(self._faulty, "eth1", backward_netem(scenario, faulty=present))
 
     def drops(self) -> dict[str, int]:
@@ -101,10 +118,17 @@ def forward_netem(scenario: Scenario, *, faulty: bool) -> Netem:
 
 
 def backward_netem(scenario: Scenario, *, faulty: bool) -> Netem:
-    if faulty and scenario.fault.both_ways:
+    fault, noise_us = scenario.fault, round(scenario.noise_ms * 1000)
+    healthy = Netem(_one_way_us(scenario), noise_us, in_order=noise_us > 0)
+    if not faulty or not (fault.both_ways or fault.style == "acks"):
+        return healthy
+    if fault.kind == "jitter":
         return _jittery(scenario)
-    noise_us = round(scenario.noise_ms * 1000)
-    return Netem(_one_way_us(scenario), noise_us, in_order=noise_us > 0)
+    return replace(healthy, loss=fault.severity, burst_packets=fault.burst_packets)
+
+
+def _policed_mbit(scenario: Scenario) -> float:
+    return scenario.mbit * scenario.fault.severity / 100
 
 
 def _jittery(scenario: Scenario) -> Netem:

@@ -68,12 +68,24 @@ class NetworkPath:
 
     def drop(self, percent: float) -> None:
         """Lose this share of the packets that reach the receiver, at random."""
-        rules = "flush ruleset\n"
-        if percent:
-            rules += f"""table inet lab {{
-                chain arriving {{
-                    type filter hook input priority 0
-                    iifname eth0 numgen random mod 100000 < {round(percent * 1000)} drop
-                }}
-            }}\n"""
-        self.receiver.run("nft -f -", rules)
+        _drop(self.receiver, "input", f"iifname eth0 {at_random(percent)}" if percent else None)
+
+    def drop_on_router(self, match: str | None) -> None:
+        """Lose the packets that this nftables expression matches, ahead of the router's queue."""
+        _drop(self.hops[-2], "forward", match)
+
+
+def at_random(percent: float) -> str:
+    return f"numgen random mod 100000 < {round(percent * 1000)}"
+
+
+def _drop(hop: Namespace, hook: str, match: str | None) -> None:
+    rules = "flush ruleset\n"
+    if match:
+        rules += f"""table inet lab {{
+            chain faults {{
+                type filter hook {hook} priority 0
+                {match} drop
+            }}
+        }}\n"""
+    hop.run("nft -f -", rules)

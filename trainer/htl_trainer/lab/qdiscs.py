@@ -68,6 +68,8 @@ def _tc_words(netem: Netem) -> str:
         words += f" rate {_IN_ORDER_RATE}"
     if netem.corrupt is not None:
         words += f" corrupt {netem.corrupt}%"
+    if netem.loss and not netem.burst_packets:
+        words += f" loss {netem.loss}%"
     if netem.burst_packets:
         # Gilbert's model: the chances of entering and of leaving the state that loses everything.
         leave = 100 / netem.burst_packets
@@ -86,12 +88,20 @@ def lay_two_paths(hop: Namespace, delay_us: int, detour_us: int) -> None:
 
 
 def divert(hop: Namespace, percent: float) -> None:
-    """Send a random share of the packets down the second path: one in a whole number, or none."""
-    if percent:
-        choice = f"action gact continue random netrand ok {round(100 / percent)}"
-        hop.run(f"tc filter add dev eth0 parent 1: matchall classid 1:2 {choice}")
-    else:
-        hop.run("tc filter delete dev eth0 parent 1:")
+    """Send a random share of the packets down the second path: one in a whole number."""
+    choice = f"action gact continue random netrand ok {round(100 / percent)}"
+    hop.run(f"tc filter add dev eth0 parent 1: matchall classid 1:2 {choice}")
+
+
+def police(hop: Namespace, mbit: float, bucket_kb: int) -> None:
+    """Drop what exceeds the rate on the first path, without queueing it."""
+    policer = f"police rate {mbit:f}mbit burst {bucket_kb}kb mtu 128kb conform-exceed drop/ok"
+    hop.run(f"tc filter add dev eth0 parent 1: matchall classid 1:1 action {policer}")
+
+
+def remove_filters(hop: Namespace) -> None:
+    """Undo `divert` or `police`."""
+    hop.run("tc filter delete dev eth0 parent 1:")
 
 
 def dropped(hop: Namespace) -> int:

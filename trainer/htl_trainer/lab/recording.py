@@ -71,7 +71,7 @@ def record(scenario: Scenario) -> list[dict[str, object]]:
         started = time.monotonic()
         ports = [transfer.port for transfer in transfers]
         sender = _End(path.sender, ports, counters=scenario.sender_counters)
-        ports = [transfer.receiver_port for transfer in transfers]
+        ports = [] if scenario.brief else [transfer.receiver_port for transfer in transfers]
         receiver = _End(path.receiver, ports, counters=True)
         for second in range(1, scenario.seconds + 1):
             time.sleep(max(0, started + second - time.monotonic()))
@@ -87,7 +87,7 @@ def record(scenario: Scenario) -> list[dict[str, object]]:
     shared["sender_host"] = {name: row for name, row in sender.counters().items() if any(row)}
     # Where the path keeps no count of its hits, the flow's own counters decide alone.
     hits = {"loss": drops.get("fault_drops"), "corrupt": received["TcpInCsumErrors"][-1]}
-    struck = hits.get(fault.label) != 0
+    struck = hits.get(fault.label) != 0 or fault.both_ways or fault.style == "acks"
     return [
         shared
         | {"cca": flow.cca, "app": flow.app, "app_mbit": flow.app_mbit, **asdict(flow.habits)}
@@ -95,9 +95,9 @@ def record(scenario: Scenario) -> list[dict[str, object]]:
             "sibling": index > 0,
             "effective": struck and left_a_trace(fault, sender.stats(index)),
             "sender": stat_columns(sender.stats(index)),
-            "receiver": stat_columns(receiver.stats(index)),
         }
-        for index, flow in enumerate(scenario.flows)
+        | ({} if scenario.brief else {"receiver": stat_columns(receiver.stats(index))})
+        for index, flow in enumerate(scenario.flows[: 2 if scenario.brief else None])
     ]
 
 
@@ -111,7 +111,7 @@ def left_a_trace(fault: Fault, stats: Floats) -> bool:
 
 def _describe(scenario: Scenario) -> dict[str, object]:
     fields = asdict(scenario) | asdict(scenario.fault)
-    for name in "flows", "fault", "kind", "clears", "seconds", "sender_counters":
+    for name in "flows", "fault", "kind", "clears", "seconds", "sender_counters", "brief":
         del fields[name]
     fault = scenario.fault
     known = {"label": fault.label, "before": fault.before, "cross": len(scenario.flows) - 1}

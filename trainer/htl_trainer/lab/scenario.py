@@ -7,7 +7,7 @@ from htl_trainer.datasets.captures import Label
 from htl_trainer.lab.path import Family, Topology
 from htl_trainer.lab.traffic import App, Habits
 
-Style = Literal["plain", "burst", "in-order", "two-path", "nftables"]
+Style = Literal["plain", "burst", "in-order", "two-path", "nftables", "acks", "policer"]
 Qdisc = Literal["fifo", "bucket", "fq_codel"]
 Bottleneck = Literal["sender", "before-fault", "after-fault"]
 
@@ -23,10 +23,11 @@ class Flow:
 @dataclass(frozen=True)
 class Fault:
     kind: Label = "normal"
-    severity: float = 0  # percent of packets or, for jitter, of the RTT
+    severity: float = 0  # percent of packets; for jitter, of the RTT; for a policer, of the link
     style: Style = "plain"
-    both_ways: bool = False  # jitter is split between the two directions
+    both_ways: bool = False  # jitter is split between the two directions, and loss hits each
     burst_packets: float = 0
+    bucket_kb: int = 0  # what a policer lets through at once
     detour_ms: float = 0  # how much longer the second path is
     switch_s: int = 0  # when it starts or clears; 0 if it is there throughout
     clears: bool = False
@@ -65,3 +66,4 @@ class Scenario:
     mtu: int = 1500
     tuned_buffers: bool = False  # TCP's buffers may grow far beyond the kernel's defaults
     sender_counters: bool = False  # also record the sender's host-wide counters
+    brief: bool = False  # record only the sender's end of the first two flows

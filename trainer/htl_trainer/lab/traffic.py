@@ -18,10 +18,10 @@ from typing import Literal, Self
 
 from htl_trainer.lab.path import NetworkPath
 
-App = Literal["bulk", "paced", "rate-capped", "slow-reader", "rpc", "bursty"]
+App = Literal["bulk", "paced", "rate-capped", "slow-reader", "rpc", "server", "bursty"]
 
 _CHUNK_BYTES = 64 << 20  # never touched, so it takes no memory
-_REPLY = bytes(100)
+_SHORT_MESSAGE = bytes(100)  # the reply to `rpc`, and the request to `server`
 _TICK_S = 0.02
 _BURST_PERIOD_S = 2.5
 _SO_RCVBUFFORCE, _SO_MAX_PACING_RATE = 33, 47
@@ -30,14 +30,17 @@ _SO_RCVBUFFORCE, _SO_MAX_PACING_RATE = 33, 47
 @dataclass(frozen=True)
 class Habits:
     period_s: float = 0  # between writes, reads or requests; 0 is the app's usual
-    serve_s: float = 0  # how long an `rpc` reply takes
+    serve_s: float = 0  # how long a reply takes
     varied: bool = False  # sizes and periods are random, around their means
-    nagle: bool = False  # `rpc` leaves Nagle's algorithm on, as the other apps always do
+    nagle: bool = False  # `rpc` and `server` leave Nagle's algorithm on, as the others always do
     window_kb: int = 0  # a fixed receive buffer; 0 lets the kernel tune it
 
 
 class Transfer:
-    """Sends from construction until it is closed. `mbit` is the pace of all apps but `bulk`."""
+    """Sends from construction until it is closed. `mbit` is the pace of all apps but `bulk`.
+
+    With `rpc` the sender makes requests, and with `server` it answers them.
+    """
 
     def __init__(
         self,
@@ -55,7 +58,7 @@ class Transfer:
         self._closing = threading.Event()
         self._threads = [
             self._repeat(self._send, paced=app in ("paced", "rpc", "bursty")),
-            self._repeat(self._receive, paced=app == "slow-reader"),
+            self._repeat(self._receive, paced=app in ("slow-reader", "server")),
         ]
 
     def __enter__(self) -> Self:
@@ -84,7 +87,7 @@ class Transfer:
             listener.listen()
             self._sending = sending = path.sender.socket(family)
             sending.setsockopt(socket.IPPROTO_TCP, socket.TCP_CONGESTION, cca.encode())
-            if self._app == "rpc" and not self._habits.nagle:
+            if self._app in ("rpc", "server") and not self._habits.nagle:
                 sending.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             if self._app == "rate-capped":
                 rate = struct.pack("Q", round(self._mbit * 125_000))
@@ -98,10 +101,10 @@ class Transfer:
         """Each turn's bytes and seconds. Both ends get the same ones."""
         period = self._habits.period_s or (_BURST_PERIOD_S if self._app == "bursty" else _TICK_S)
         size = self._mbit * 125_000 * period
-        dice = random.Random(size)
+        rng = random.Random(size)
         while not self._closing.is_set():
             if self._habits.varied:
-                yield int(size * dice.expovariate(1)) + 1, period * dice.gammavariate(2, 0.5)
+                yield int(size * rng.expovariate(1)) + 1, period * rng.gammavariate(2, 0.5)
             else:
                 yield max(round(size), 1), period
 
@@ -114,26 +117,34 @@ class Transfer:
                         step(size)
                         self._closing.wait(due - time.monotonic())
                     else:
-                        step(size if self._app == "rpc" else _CHUNK_BYTES)
+                        step(size if self._app in ("rpc", "server") else _CHUNK_BYTES)
 
         thread = threading.Thread(target=loop, daemon=True)
         thread.start()
         return thread
 
     def _send(self, size: int) -> None:
+        if self._app == "server":
+            self._discard(self._sending, len(_SHORT_MESSAGE))
+            self._serve()
         # sendfile copies nothing. Its shared pages also make netem flatten a packet before
         # corrupting it, without which only the headers could be hit.
         while size:
             size -= os.sendfile(self._sending.fileno(), self._zeros, 0, min(size, _CHUNK_BYTES))
         if self._app == "rpc":
-            self._discard(self._sending, len(_REPLY))
+            self._discard(self._sending, len(_SHORT_MESSAGE))
 
     def _receive(self, size: int) -> None:
+        if self._app == "server":
+            self._receiving.sendall(_SHORT_MESSAGE)
         self._discard(self._receiving, size)
         if self._app == "rpc":
-            if self._habits.serve_s:
-                self._closing.wait(self._habits.serve_s)
-            self._receiving.sendall(_REPLY)
+            self._serve()
+            self._receiving.sendall(_SHORT_MESSAGE)
+
+    def _serve(self) -> None:
+        if self._habits.serve_s:
+            self._closing.wait(self._habits.serve_s)
 
     def _discard(self, end: socket.socket, size: int) -> None:
         flags = socket.MSG_WAITALL | socket.MSG_TRUNC  # the kernel copies nothing

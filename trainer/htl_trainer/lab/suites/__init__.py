@@ -4,7 +4,17 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from htl_trainer.lab.scenario import Scenario
-from htl_trainer.lab.suites import grid, lookalikes, mixed, production, subtle, transfers, veth
+from htl_trainer.lab.suites import (
+    grid,
+    heavy,
+    lookalikes,
+    mixed,
+    offloads,
+    production,
+    subtle,
+    transfers,
+    veth,
+)
 
 
 @dataclass(frozen=True)
@@ -19,7 +29,10 @@ SUITES = {
     "transfers": Suite(transfers.draw, 1200, needs_netem=True),
     "lookalikes": Suite(lookalikes.draw, 700, needs_netem=True),
     "subtle": Suite(subtle.draw, 8000, needs_netem=True),
+    "heavy": Suite(heavy.draw, 1500, needs_netem=True),
+    "offloads": Suite(offloads.draw, 1500, needs_netem=True),
     "grid": Suite(grid.draw, len(grid.CELLS), needs_netem=True),
     "veth": Suite(veth.draw, 640, needs_netem=False),
+    "heavy-veth": Suite(heavy.draw_for_veth, 500, needs_netem=False),
     "mixed": Suite(mixed.draw, 360, needs_netem=False),
 }

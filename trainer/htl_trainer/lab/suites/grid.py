@@ -27,7 +27,7 @@ CELLS = list(product(("cubic", "htcp", "bbr"), (100, 1000, 5000), (10, 30, 100),
 
 def draw(seed: int, index: int) -> Scenario:
     """Indices beyond the last cell repeat the grid."""
-    dice = random.Random(f"grid/{seed}/{index}")
+    rng = random.Random(f"grid/{seed}/{index}")
     cca, mbit, rtt_ms, fault = CELLS[index % len(CELLS)]
     return Scenario(
         id=f"grid{seed}-{index}",
@@ -35,7 +35,7 @@ def draw(seed: int, index: int) -> Scenario:
         flows=(Flow(cca),),
         fault=fault,
         mbit=mbit,
-        queue_ms=round(rtt_ms * 2 ** dice.uniform(-1, 1), 1),
+        queue_ms=round(rtt_ms * 2 ** rng.uniform(-1, 1), 1),
         burst_kb=max(4, mbit // 32),
         rtt_ms=rtt_ms,
         offloads=False,

@@ -14,27 +14,27 @@ _APPS: tuple[App, ...] = ("bulk",) * 7 + ("paced", "paced", "slow-reader", "rpc"
 
 
 def draw(seed: int, index: int) -> Scenario:
-    dice = random.Random(f"{seed}/{index}")
+    rng = random.Random(f"{seed}/{index}")
     mbit = _RATES_MBIT[index % len(_RATES_MBIT)]
     topologies: list[Topology] = ["direct", "routed"]
     if not mbit:
         topologies.append("loopback")
-    topology = dice.choice(topologies)
-    loss = 0 if topology == "loopback" else dice.choice(_LOSS_PERCENT)
+    topology = rng.choice(topologies)
+    loss = 0 if topology == "loopback" else rng.choice(_LOSS_PERCENT)
     faults = [
         Fault(),
         Fault("loss", loss, "nftables"),
         Fault("loss", loss, "nftables", switch_s=_SWITCH_S, clears=True),
         Fault("loss", loss, "nftables", switch_s=_SWITCH_S),
     ]
-    fault = dice.choices(faults, weights=[45, 25, 12, 18])[0]
-    queue_ms = dice.choice([5, 10, 20, 50, 50, 100, 400])
+    fault = rng.choices(faults, weights=[45, 25, 12, 18])[0]
+    queue_ms = rng.choice([5, 10, 20, 50, 50, 100, 400])
     # tbf splits what exceeds its burst, so this also decides what one drop costs.
-    burst_kb = max(dice.choice([4, 16, 32, 64, 128, 256]), mbit // 8)
-    cca = dice.choice(["cubic", "cubic", "cubic", "bbr", "bbr", "bbr", "reno"])
-    app = dice.choice(_APPS)
-    app_mbit = round((mbit or dice.choice([10, 100, 1000])) * dice.uniform(0.1, 0.7), 1)
-    cross = dice.choice([0, 0, 0, 1, 3]) if mbit else 0
+    burst_kb = max(rng.choice([4, 16, 32, 64, 128, 256]), mbit // 8)
+    cca = rng.choice(["cubic", "cubic", "cubic", "bbr", "bbr", "bbr", "reno"])
+    app = rng.choice(_APPS)
+    app_mbit = round((mbit or rng.choice([10, 100, 1000])) * rng.uniform(0.1, 0.7), 1)
+    cross = rng.choice([0, 0, 0, 1, 3]) if mbit else 0
     return Scenario(
         id=f"veth{seed}-{index}",
         seconds=_SECONDS,

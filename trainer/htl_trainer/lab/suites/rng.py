@@ -7,12 +7,12 @@ from typing import TypeVar
 T = TypeVar("T")
 
 
-class Dice(random.Random):
+class Rng(random.Random):
     def pick(self, weights: dict[T, float] | dict[T, int]) -> T:
         return self.choices(list(weights), list(weights.values()))[0]
 
-    def scale(self, low: float, high: float) -> float:
-        """Log-uniform, to three digits."""
+    def log_uniform(self, low: float, high: float) -> float:
+        """Rounded to three digits."""
         return float(f"{math.exp(self.uniform(math.log(low), math.log(high))):.3g}")
 
     def chance(self, probability: float) -> bool:
