@@ -18,6 +18,7 @@ class Activity:
 
     lifetime: NDArray[np.bool_]  # judged on a lone snapshot
     real: NDArray[np.bool_]  # step, flow; false for the padding of a short window
+    connecting: NDArray[np.bool_]  # step, flow; the peer had accepted no data when it began
     step_seconds: Floats  # step, flow
     steps: Floats  # Stat, step, flow: each counter's increase, and each gauge at the step's end
     total: Floats  # Stat, flow: each counter's increase, and each gauge's mean
@@ -27,6 +28,12 @@ class Activity:
     def segments(self) -> Floats:
         segments: Floats = self.total[Stat.data_segs_out]
         return segments
+
+    @property
+    def first_sends(self) -> Floats:
+        """Segments that were not retransmissions."""
+        first: Floats = np.maximum(self.segments - self.total[Stat.retrans], 0)
+        return first
 
     @property
     def acks(self) -> Floats:
@@ -53,6 +60,17 @@ class Activity:
         queue: Floats = np.maximum(self.total[Stat.rtt] - self.total[Stat.minrtt], 0)
         return queue
 
+    def least(self, per_step: Floats) -> Floats:
+        least: Floats = np.fmin.reduce(np.where(self.real, per_step, np.nan))
+        return least
+
+    def median(self, per_step: Floats) -> Floats:
+        """The lower one of an even number. numpy's nanmedian is too slow for a poll."""
+        ordered = np.sort(np.where(self.real, per_step, np.nan), axis=0)
+        middle = np.maximum((~np.isnan(ordered)).sum(axis=0) - 1, 0) // 2
+        median: Floats = ordered[middle, np.arange(len(middle))]
+        return median
+
 
 def _lost(stats: Floats) -> Floats:
     """Retransmissions that the receiver did not report as needless, where the kernel tells."""
@@ -74,7 +92,9 @@ def activity_of(windows: Windows) -> Activity:
         step_seconds[-1, lifetime] = stats[Stat.busy, -1, lifetime] / 1e6
     total = steps.sum(axis=1) if real.all() else np.where(real, steps, 0).sum(axis=1)
     total[GAUGES] /= real.sum(axis=0)
-    return Activity(lifetime, real, step_seconds, steps, total, step_seconds.sum(axis=0))
+    connecting = np.fmax(stats[Stat.delivered, :-1], stats[Stat.bytes_acked, :-1]) <= 1  # the SYN
+    seconds = step_seconds.sum(axis=0)
+    return Activity(lifetime, real, connecting, step_seconds, steps, total, seconds)
 
 
 def _unwrapped(stats: Floats) -> Floats:

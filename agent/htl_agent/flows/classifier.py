@@ -11,7 +11,7 @@ from htl_agent.core.errors import InputError
 from htl_agent.core.rows import Floats
 from htl_agent.core.tcp_stats import Stat, Windows
 from htl_agent.flows.activity import Activity, activity_of
-from htl_agent.flows.decision import CLASSES, decide, judgeable, possible, tempered
+from htl_agent.flows.decision import CLASSES, decide, screen, tempered
 from htl_agent.flows.features import feature_matrix, feature_names
 from htl_agent.flows.limits import limits
 from htl_agent.flows.verdicts import Diagnosis, Measure, Verdicts
@@ -28,6 +28,7 @@ class Details(msgspec.Struct):
     classes: list[str]
     threshold: Annotated[float, msgspec.Meta(gt=0, le=1)]  # less likely faults go unnamed
     temperature: Annotated[float, msgspec.Meta(ge=0.1, le=10)] = 1.0  # above 1 softens
+    max_loss: Annotated[float, msgspec.Meta(ge=0, le=1)] = 0.05  # the heaviest in its training
 
 
 class Classifier:
@@ -72,20 +73,24 @@ class Classifier:
         activity = activity_of(windows)
         verdicts = Verdicts.unknown(len(windows))
         verdicts.limit[:] = limits(activity)
-        verdicts.measures[:] = _measures(activity, windows)
         verdicts.losses[:] = activity.step_losses.T
-        enough, signs = judgeable(activity), possible(activity)
+        screening = screen(activity, self._details.max_loss)
+        verdicts.measures[:] = _measures(activity, windows, screening.stalled_seconds)
+        enough, signs, proven = screening.judgeable, screening.signs, screening.proven_loss
         # With no sign of any fault the model has no say, and that is most flows.
         verdicts.diagnosis[enough], verdicts.confidence[enough] = Diagnosis.normal, 1
-        if (suspect := enough & signs[:, 1:].any(axis=1)).any():
+        if (suspect := enough & ~proven & signs[:, 1:].any(axis=1)).any():
             rows = feature_matrix(activity_of(windows[suspect]), self.inputs)
             verdicts.diagnosis[suspect], verdicts.confidence[suspect] = decide(
                 self.probabilities(rows), signs[suspect], self._details.threshold
             )
+        stalled = ~np.isnan(screening.stalled_seconds)
+        verdicts.withhold(stalled & (verdicts.diagnosis == Diagnosis.normal))
+        verdicts.diagnosis[proven], verdicts.confidence[proven] = Diagnosis.loss, 1
         return verdicts
 
 
-def _measures(activity: Activity, windows: Windows) -> Floats:
+def _measures(activity: Activity, windows: Windows, stalled_seconds: Floats) -> Floats:
     total = activity.total
     columns = {
         Measure.snapshots: windows.snapshots,
@@ -98,5 +103,6 @@ def _measures(activity: Activity, windows: Windows) -> Floats:
         Measure.rtt_seconds: total[Stat.rtt] / 1e6,
         Measure.min_rtt_seconds: total[Stat.minrtt] / 1e6,
         Measure.rtt_variation_seconds: total[Stat.rttvar] / 1e6,
+        Measure.stalled_seconds: stalled_seconds,
     }
     return np.array([columns[measure] for measure in Measure]).T

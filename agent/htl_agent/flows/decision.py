@@ -1,4 +1,6 @@
-"""From class probabilities to a diagnosis that the counters can back."""
+"""What the counters decide by themselves, and how the model's probabilities decide the rest."""
+
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -6,39 +8,112 @@ from numpy.typing import NDArray
 from htl_agent.core.rows import Floats
 from htl_agent.core.tcp_stats import Stat
 from htl_agent.flows.activity import Activity
+from htl_agent.flows.retransmissions import lone_messages, path_losses, stalled_seconds
 from htl_agent.flows.verdicts import Diagnosis
 
-MIN_SEGMENTS = 100
+MIN_SEGMENTS = 100  # a flow with fewer in its window is thin: it can hide a mild fault
+FEWEST_SEGMENTS = 20  # with fewer, only a rule gives a verdict
 CLASSES = tuple(Diagnosis(code) for code in range(Diagnosis.normal, Diagnosis.loss + 1))
 
 _MIN_EVENTS = 2
 _MIN_JITTER_US = 1000
 _NEEDED = [Stat.data_segs_out, Stat.retrans, Stat.rtt, Stat.minrtt]
 
+_PROOF_EVENTS = 6
+_LIFETIME_PROOF_EVENTS = 10  # a lone snapshot cannot show that they came at different times
+_SMALL_CWND = 25  # BBR with a larger window overflows a short queue between two snapshots
+_DELAYED_ACK_US = 45_000
+_STALLED_LOSS = 0.03
 
-def judgeable(activity: Activity) -> NDArray[np.bool_]:
+
+@dataclass(frozen=True, slots=True)
+class Screening:
+    """What the counters show of each flow, before the model is asked."""
+
+    judgeable: NDArray[np.bool_]  # sent enough for the model
+    signs: NDArray[np.bool_]  # flow, CLASSES: whether there is any sign of it
+    proven_loss: NDArray[np.bool_]
+    stalled_seconds: Floats  # NaN unless the peer has stopped accepting data
+
+
+def screen(activity: Activity, model_max_loss: float = 1) -> Screening:
+    """`model_max_loss` is the heaviest loss that the model was trained on."""
+    losses, stalled = path_losses(activity), stalled_seconds(activity)
+    lost = losses.sum(axis=0)
     complete = ~np.isnan(activity.total[_NEEDED].sum(axis=0))
-    enough: NDArray[np.bool_] = complete & (activity.segments >= MIN_SEGMENTS)
-    return enough
+    signs = _signs(activity, lost)
+    # A cut looks like the worst of faults. Only heavy loss before it says anything of the path.
+    signs[~np.isnan(stalled) & ~(lost >= _STALLED_LOSS * activity.segments), 1:] = False
+    proven = lost >= _MIN_EVENTS
+    if proven.any():
+        proven &= _heavy_loss(activity, losses, model_max_loss) | _lost_messages(activity, losses)
+    return Screening(complete & (activity.segments >= FEWEST_SEGMENTS), signs, proven, stalled)
 
 
-def possible(activity: Activity) -> NDArray[np.bool_]:
-    """For each flow and each of CLASSES, whether the counters show any sign of it."""
+def _signs(activity: Activity, lost: Floats) -> NDArray[np.bool_]:
     total = activity.total
     older = np.isnan(total[Stat.reord_seen])  # than Linux 4.19
     overtaken = np.where(older, total[Stat.reordering] > 3, total[Stat.reord_seen] >= _MIN_EVENTS)
     # A receiver delays its ACK of a lone segment by 40 ms or more, which looks just like jitter.
     full_segments = total[Stat.bytes_sent] / np.maximum(total[Stat.mss], 1)
     streaming = np.where(older, total[Stat.unacked] > 4, 2 * full_segments > activity.segments)
+    streaming &= activity.segments >= MIN_SEGMENTS
     varies = np.maximum(activity.queue, total[Stat.rttvar]) >= _MIN_JITTER_US
     signs = {
         Diagnosis.normal: np.ones_like(overtaken),
         Diagnosis.jitter: varies & (streaming | overtaken),
         Diagnosis.duplicate: total[Stat.dsack_dups] >= _MIN_EVENTS,
         Diagnosis.reorder: overtaken,
-        Diagnosis.loss: activity.lost >= _MIN_EVENTS,
+        Diagnosis.loss: lost >= _MIN_EVENTS,
     }
     return np.array([signs[diagnosis] for diagnosis in CLASSES]).T
+
+
+def _heavy_loss(activity: Activity, losses: Floats, model_max_loss: float) -> NDArray[np.bool_]:
+    """More loss than the flow's share of a queue can explain.
+
+    A flow that loses packets to a full queue has others waiting in it: by Little's law, its rate
+    times the queueing delay. The more it loses, the less that excuses.
+    """
+    total, steps, lost = activity.total, activity.steps, losses.sum(axis=0)
+    share = _lasting_share(activity, losses)
+    per_us = activity.first_sends / np.maximum(activity.seconds, 1e-3) / 1e6
+    queued = per_us * np.nan_to_num(activity.median(steps[Stat.rtt]) - total[Stat.minrtt])
+    # Delayed ACKs raise the mean round trip and its variation alike.
+    standing = per_us * (activity.median(steps[Stat.rtt] - steps[Stat.rttvar]) - total[Stat.minrtt])
+    small_window = total[Stat.cwnd] < _SMALL_CWND
+    heavy = (
+        (share >= 0.4)
+        | ((share >= 0.3) & (queued < 1))
+        | ((share >= 0.05) & (queued < 0.1) & small_window)
+        # Beyond its training a model's `normal` means nothing, so less is asked.
+        | ((share > max(model_max_loss, 0.08)) & (standing < 0.2) & small_window)
+    )
+    enough = lost >= np.where(activity.lifetime, _LIFETIME_PROOF_EVENTS, _PROOF_EVENTS)
+    proven: NDArray[np.bool_] = heavy & enough
+    return proven
+
+
+def _lasting_share(activity: Activity, losses: Floats) -> Floats:
+    """Lost of sent. A long, busy window leaves out its worst step, which may be slow start."""
+    sent = activity.steps[Stat.data_segs_out]
+    worst = (losses / np.maximum(sent, 1)).argmax(axis=0), np.arange(losses.shape[1])
+    spared = activity.real[-3] & (activity.first_sends >= MIN_SEGMENTS)
+    lost = losses.sum(axis=0) - spared * losses[worst]
+    share: Floats = lost / np.maximum(activity.segments - spared * sent[worst], 1)
+    return share
+
+
+def _lost_messages(activity: Activity, losses: Floats) -> NDArray[np.bool_]:
+    """Small messages keep timing out, though they meet no queue."""
+    total = activity.total
+    delay = activity.least(activity.steps[Stat.rtt]) - total[Stat.minrtt]
+    # Where the peer's next message carries the ACK, the round trip includes the wait for it.
+    piggybacked = activity.acks < 0.25 * activity.first_sends
+    allowed = np.maximum(0.1 * total[Stat.minrtt], np.where(piggybacked, _DELAYED_ACK_US, 1000))
+    often = ((losses > 0).sum(axis=0) >= 3) & (losses.sum(axis=0) >= 0.01 * activity.segments)
+    proven: NDArray[np.bool_] = lone_messages(activity) & often & (delay < allowed)
+    return proven
 
 
 def tempered(probabilities: Floats, temperature: float) -> Floats:

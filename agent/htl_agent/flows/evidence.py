@@ -5,7 +5,7 @@ from math import isfinite, isnan
 import msgspec
 
 from htl_agent.core.wording import duration, percent
-from htl_agent.flows.decision import MIN_SEGMENTS
+from htl_agent.flows.decision import FEWEST_SEGMENTS
 from htl_agent.flows.verdicts import Diagnosis, Limit, Measure, Verdicts
 
 _NAMES = [measure.name for measure in Measure]
@@ -56,20 +56,21 @@ def _reason(limit: Limit, measures: dict[str, float], span: str) -> str:
     segments, resent = measures["segments"], measures["retransmitted"]
     if isnan(segments + resent):
         return "no verdict: the counters that Linux and ss 4.6 added are missing"
-    if segments >= MIN_SEGMENTS and isnan(measures["min_rtt_seconds"] + measures["rtt_seconds"]):
+    sent = f"{segments:,.0f} segment{'s' * (segments != 1)} {span}"
+    sent += f", and {resent:,.0f} retransmitted" if resent else ""
+    if (stalled := measures["stalled_seconds"]) > 0 and limit is not Limit.receiver_window:
+        return f"stalled: the peer has accepted nothing for {stalled:,.0f} s; {sent}"
+    if segments >= FEWEST_SEGMENTS and isnan(measures["min_rtt_seconds"] + measures["rtt_seconds"]):
         return "no verdict: no round trip has been measured"
-    if segments >= MIN_SEGMENTS:
+    if segments >= FEWEST_SEGMENTS and not stalled > 0:
         return f"no verdict yet: {segments:,.0f} segments {span}, too short a time to be sure"
-    stalled = f", {resent:,.0f} of them retransmitted" if resent else ""
-    sent = f"{segments:,.0f} segment{'s' * (segments != 1)} {span}{stalled}"
-    cause = (
-        "held up by the receiver's window" if limit is Limit.receiver_window else "sent too little"
-    )
-    return f"{cause}: {sent}; a verdict takes {MIN_SEGMENTS}"
+    if limit is Limit.receiver_window:
+        return f"held up by the receiver's window: {sent}"
+    return f"sent too little: {sent}; a verdict takes {FEWEST_SEGMENTS}"
 
 
 def _finding(diagnosis: Diagnosis, limit: Limit, measures: dict[str, float], span: str) -> str:
-    segments = measures["segments"]
+    segments = max(measures["segments"], measures["retransmitted"], 1)
 
     def share(name: str) -> str:
         return f"{percent(measures[name] / segments)} of {segments:,.0f} segments"
@@ -92,7 +93,9 @@ def _finding(diagnosis: Diagnosis, limit: Limit, measures: dict[str, float], spa
             f"round trips averaged {duration(rtt)} ± {swing} against "
             f"a best of {duration(best)} {span}"
         ) + (f"; {share('reordered')} arrived out of order" if counted else "")
-    if not rtt - best > max(_QUEUE_FLOOR_S, _QUEUE_SHARE * best):
+    if isnan(rtt - best):
+        queue = "no round trip measured"
+    elif not rtt - best > max(_QUEUE_FLOOR_S, _QUEUE_SHARE * best):
         queue = "no queue building"
     elif limit in (Limit.application, Limit.receiver_window):
         # Such a flow may only be waiting for the receiver's delayed ACKs.

@@ -56,7 +56,7 @@ def _losses(activity: Activity) -> dict[str, Floats]:
     return {
         "loss": loss,
         "recent_loss": recent_loss,
-        "median_loss": _median(activity, lost / sent),
+        "median_loss": activity.median(lost / sent),
         "losses_per_ack": activity.lost / activity.acks,
         "loss_by_ssthresh_squared": recent_loss * total[Stat.ssthresh] ** 2,
         # Random loss scatters like a Poisson count. A full queue drops like clockwork or in heaps.
@@ -108,7 +108,7 @@ def _delay(activity: Activity) -> dict[str, Floats]:
         "minrtt": total[Stat.minrtt],
         "queue": activity.queue / floor,
         "least_queue": np.fmin.reduce(queue),
-        "median_queue": _median(activity, queue),
+        "median_queue": activity.median(queue),
         "last_queue": queue[-1],
         "least_queue_at_loss": np.fmin.reduce(np.where(activity.step_losses > 0, queue, np.nan)),
         "least_queue_us": least - total[Stat.minrtt],
@@ -117,8 +117,8 @@ def _delay(activity: Activity) -> dict[str, Floats]:
         "rtt_range": _over_steps(activity, (most - least) / (most + _RTT_NOISE_US)),
         "rttvar_us": total[Stat.rttvar],
         "least_rttvar": np.fmin.reduce(swing),
-        "median_rttvar": _median(activity, swing),
-        "rttvar_by_minrtt": _median(activity, steps[Stat.rttvar]) / floor,
+        "median_rttvar": activity.median(swing),
+        "rttvar_by_minrtt": activity.median(steps[Stat.rttvar]) / floor,
         "rttvar_by_queue": total[Stat.rttvar] / (activity.queue + _RTT_NOISE_US),
         "rttvar_spread": _over_steps(activity, _spread(_real(activity, Stat.rttvar))),
         "rttvar_acks": total[Stat.rttvar] * activity.acks / activity.seconds / 1e6,
@@ -169,14 +169,6 @@ def _real(activity: Activity, stat: Stat) -> Floats:
 def _mean(activity: Activity, per_step: Floats | NDArray[np.bool_]) -> Floats:
     mean: Floats = np.where(activity.real, per_step, 0).sum(axis=0) / activity.real.sum(axis=0)
     return mean
-
-
-def _median(activity: Activity, per_step: Floats) -> Floats:
-    """The lower one of an even number. numpy's nanmedian is too slow for a poll."""
-    ordered = np.sort(np.where(activity.real, per_step, np.nan), axis=0)
-    middle = np.maximum((~np.isnan(ordered)).sum(axis=0) - 1, 0) // 2
-    median: Floats = ordered[middle, np.arange(len(middle))]
-    return median
 
 
 def _correlation(activity: Activity, first: Stat, second: Stat) -> Floats:

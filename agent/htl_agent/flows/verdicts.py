@@ -44,6 +44,7 @@ class Measure(IntEnum):
     rtt_seconds = 7
     min_rtt_seconds = 8
     rtt_variation_seconds = 9
+    stalled_seconds = 10  # since the peer last accepted data; NaN unless the flow is stalled
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,6 +60,9 @@ class Verdicts:
         codes = np.zeros((2, flows), np.intp)
         measures, losses = np.zeros((flows, len(Measure))), np.zeros((flows, WINDOW_SNAPSHOTS - 1))
         return cls(codes[0], np.zeros(flows), codes[1], measures, losses)
+
+    def withhold(self, flows: NDArray[np.bool_]) -> None:
+        self.diagnosis[flows], self.confidence[flows] = Diagnosis.unknown, 0
 
     def __len__(self) -> int:
         return len(self.diagnosis)

@@ -40,6 +40,26 @@ def test_a_flow_in_its_first_seconds_gets_no_verdict():
     assert names(steadied("loss loss loss loss", snapshots=4)).split() == ["unknown"] * 4
 
 
+@pytest.mark.parametrize(
+    ("diagnosis", "confidence", "stalled_seconds"), [("normal", 0.3, np.nan), ("unknown", 0, 5)]
+)
+def test_a_fault_does_not_end_while_it_is_likely_or_the_flow_is_stalled(
+    diagnosis, confidence, stalled_seconds
+):
+    steady = SteadyVerdicts()
+    for _ in range(3):
+        steady.update(COOKIES, verdicts_of(["loss"]))
+    for _ in range(10):
+        verdicts = verdicts_of([diagnosis])
+        verdicts.confidence[:], verdicts.limit[:] = confidence, Limit.network
+        verdicts.measures[:, Measure.stalled_seconds] = stalled_seconds
+        steady.update(COOKIES, verdicts)
+        assert verdicts.diagnosis[0] == Diagnosis.loss
+    for _ in range(3):
+        steady.update(COOKIES, verdicts := verdicts_of(["normal"]))
+    assert verdicts.diagnosis[0] == Diagnosis.normal
+
+
 def events(polls, **options):
     log = FlowEvents()
     for second, diagnoses in enumerate(polls):

@@ -11,17 +11,16 @@ from hypothesis.extra.numpy import arrays
 from htl_agent.core.tcp_stats import GAUGES, WRAP, WRAPPING, Stat, stack_windows
 from htl_agent.flows.activity import activity_of
 from htl_agent.flows.classifier import Classifier
-from htl_agent.flows.evidence import explain
 from htl_agent.flows.features import feature_matrix, feature_names
 from htl_agent.flows.oneshot import judge_text
 from htl_agent.flows.ratios import paper_ratios
 from htl_agent.flows.verdicts import Diagnosis
 from htl_agent.sources.tcp.ss_text import read_flows
+from tests.support.counters import SECONDS, steady_flow, verdict_on
 from tests.support.flows import snapshots_of
 
 PATH = {"mbit": 100, "rtt_ms": 30, "cca": "cubic"}
 LOSSY = snapshots_of(label="loss", severity=1, **PATH)
-SECONDS = np.arange(8.0)
 
 
 @pytest.fixture(scope="module")
@@ -36,22 +35,6 @@ def judge(classifier, snapshots):
 
 def stats_of(snapshots):
     return read_flows("".join(snapshots).splitlines(), "text")[0].stats
-
-
-def steady_flow(per_second, **gauges):
-    stats = np.zeros((8, len(Stat)))
-    for stat in Stat.segs_out, Stat.data_segs_out, Stat.delivered, Stat.segs_in:
-        stats[:, stat] = per_second * (SECONDS + 1)
-    stats[:, Stat.bytes_sent] = stats[:, Stat.segs_out] * gauges.pop("size", 1448)
-    defaults = {"rtt": 10_100, "rttvar": 100, "minrtt": 10_000, "cwnd": 10, "mss": 1448}
-    for name, value in (defaults | gauges).items():
-        stats[:, Stat[name]] = value
-    return stats
-
-
-def verdict_on(classifier, stats):
-    windows = stack_windows([(SECONDS[: len(stats)], stats)])
-    return explain(classifier.judge(windows), 0, "here", "there")
 
 
 @pytest.mark.parametrize(
@@ -139,16 +122,16 @@ def test_the_papers_ratios():
     assert np.isnan(paper_ratios(np.zeros((1, len(Stat))))).all()
 
 
-def test_eight_snapshots_and_200_segments_are_enough(classifier):
-    assert verdict_on(classifier, steady_flow(25)).diagnosis == "normal"
+def test_three_segments_a_second_are_enough(classifier):
+    assert verdict_on(classifier, steady_flow(3)).diagnosis == "normal"
 
 
 def test_a_flow_that_sent_too_little_is_unknown_however_long_its_past(classifier):
-    stats = steady_flow(5)
+    stats = steady_flow(2)
     stats[:, Stat.data_segs_out] += 1e6
     flow = verdict_on(classifier, stats)
     assert (flow.diagnosis, flow.confidence) == ("unknown", 0)
-    assert flow.evidence.startswith("sent too little: 35 segments in 7 s")
+    assert flow.evidence.startswith("sent too little: 14 segments in 7 s")
 
 
 def test_delayed_acks_of_small_requests_are_not_jitter(classifier):

@@ -25,11 +25,11 @@ GRID = CAPTURES / "test/grid.jsonl.gz"
 
 def table(classes, count, seed):
     """The first column gives the label away. The last is never there."""
-    dice = np.random.default_rng(seed)
+    rng = np.random.default_rng(seed)
     codes = np.arange(count) % classes
-    rows = dice.normal(size=(count, 4)) * [0.1, 1e5, 1e-5, np.nan]
+    rows = rng.normal(size=(count, 4)) * [0.1, 1e5, 1e-5, np.nan]
     rows[:, 0] += codes
-    rows[dice.random(rows.shape) < [0.05, 0.3, 0, 0]] = np.nan
+    rows[rng.random(rows.shape) < [0.05, 0.3, 0, 0]] = np.nan
     return rows.astype(np.float32), np.array(LABELS)[codes]
 
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from htl_agent.core.rows import Floats
 from htl_agent.core.tcp_stats import ADDED_WITH, WINDOW_SNAPSHOTS, Windows, stack_windows
 from htl_agent.flows.activity import activity_of
-from htl_agent.flows.decision import judgeable
+from htl_agent.flows.decision import screen
 from htl_agent.flows.features import feature_matrix, feature_names
 from htl_trainer.datasets.captures import Capture
 
@@ -29,6 +29,7 @@ class Examples:
     weights: Floats
     captures: NDArray[np.intp]  # which capture each row was cut from
     networks: NDArray[np.intp]  # rows of one network belong on one side of any split
+    injected_loss: Floats  # the share of packets that the lab dropped at random
 
     def __getitem__(self, chosen: NDArray[np.bool_] | NDArray[np.intp]) -> "Examples":
         return Examples(*(getattr(self, column)[chosen] for column in self.__match_args__))
@@ -52,7 +53,7 @@ def examples_of(captures: Sequence[Capture]) -> Examples:
     for start in range(0, len(captures), _BATCH):
         windows, owners = training_windows(captures[start : start + _BATCH])
         activity = activity_of(windows)
-        usable = judgeable(activity)
+        usable = screen(activity).judgeable
         rows.append(feature_matrix(activity, feature_names())[usable])
         cut_from.append(start + owners[usable])
     owners = np.concatenate(cut_from)
@@ -61,7 +62,9 @@ def examples_of(captures: Sequence[Capture]) -> Examples:
     weights = np.where([capture.sibling for capture in captures], _SIBLING_SHARE, 1)[owners]
     weights *= _TRANSFER_WEIGHT / np.bincount(owners)[owners]
     networks = network_numbers(captures)[owners]
-    return Examples(np.concatenate(rows), labels[owners], weights, owners, networks)
+    at_random = (labels == "loss") & [capture.style != "policer" for capture in captures]
+    injected = (at_random * [capture.severity / 100 for capture in captures])[owners].clip(0, 1)
+    return Examples(np.concatenate(rows), labels[owners], weights, owners, networks, injected)
 
 
 def last_windows(captures: Sequence[Capture], snapshots: int = WINDOW_SNAPSHOTS) -> Windows:

@@ -48,7 +48,12 @@ def fit(examples: Examples, recipe: Recipe) -> ModelFile:
         listed = ", ".join(sorted(found)) or "none that sent enough"
         raise InputError(f"training takes both normal and faulty transfers; these have {listed}")
     learner = recipe.trained(examples)
-    details = Details(learner.classes_.tolist(), FAULT_THRESHOLD, _temperature(examples, recipe))
+    details = Details(
+        learner.classes_.tolist(),
+        FAULT_THRESHOLD,
+        _temperature(examples, recipe),
+        round(float(examples.injected_loss.max()), 3),
+    )
     manifest = Manifest(
         task="diagnosis",
         inputs=recipe.inputs,
@@ -70,8 +75,8 @@ def _temperature(examples: Examples, recipe: Recipe) -> float:
     probabilities = learner.predict_proba(recipe.columns(asked))
     truth = learner.classes_ == asked.labels[:, None]
 
-    def surprise(temperature: float) -> float:
+    def log_loss(temperature: float) -> float:
         likelihood = tempered(probabilities, temperature)[truth]
         return float(-asked.weights @ np.log(likelihood + 1e-6))
 
-    return round(float(minimize_scalar(surprise, bounds=(0.5, 4), method="bounded").x), 2)
+    return round(float(minimize_scalar(log_loss, bounds=(0.5, 4), method="bounded").x), 2)

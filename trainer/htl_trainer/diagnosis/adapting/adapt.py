@@ -12,7 +12,7 @@ from htl_agent.core.rows import Floats
 from htl_agent.core.tcp_stats import WINDOW_SNAPSHOTS, stack_windows
 from htl_agent.flows.activity import activity_of
 from htl_agent.flows.classifier import Classifier, Details
-from htl_agent.flows.decision import CLASSES, decide, judgeable, possible
+from htl_agent.flows.decision import CLASSES, decide, screen
 from htl_agent.flows.features import feature_matrix
 from htl_agent.models.file import ModelFile
 from htl_trainer.diagnosis.adapting.anchors import LABELS, Anchors, anchors_of, with_more_anchors
@@ -158,8 +158,9 @@ def _windows(
     activity = activity_of(stack_windows(list(cuts.values())))
     owners = np.array([number for number, _ in cuts])
     codes = np.array([LABELS.index(flow.label) for flow in flows])[owners]
-    signs = possible(activity)
-    usable = judgeable(activity) & signs[np.arange(len(codes)), codes]
+    screening = screen(activity)
+    signs = screening.signs
+    usable = screening.judgeable & signs[np.arange(len(codes)), codes]
     rows, owners = feature_matrix(activity, classifier.inputs)[usable], owners[usable]
     weights = 1 / len(flows) / np.bincount(owners)[owners]
     evidence = Evidence(rows, codes[usable], classifier.probabilities(rows), weights)

@@ -27,10 +27,10 @@ class Anchors:
 
 
 def with_anchors(model: ModelFile, examples: Examples, recipe: Recipe) -> ModelFile:
-    dice, rows = np.random.default_rng(recipe.seed), recipe.columns(examples)
+    rng, rows = np.random.default_rng(recipe.seed), recipe.columns(examples)
     parts = []
     for code, label in enumerate(LABELS):
-        drawn = dice.permutation(np.flatnonzero(examples.labels == label))[:_PER_LABEL]
+        drawn = rng.permutation(np.flatnonzero(examples.labels == label))[:_PER_LABEL]
         parts.append(np.column_stack([rows[np.sort(drawn)], np.full(len(drawn), code)]))
     return _carrying(model, parts)
 

@@ -11,7 +11,7 @@ from htl_agent.core.errors import InputError
 from htl_agent.core.rows import Floats
 from htl_agent.core.tcp_stats import WINDOW_SNAPSHOTS, stack_windows
 from htl_agent.flows.activity import activity_of
-from htl_agent.flows.decision import MIN_SEGMENTS, judgeable, possible
+from htl_agent.flows.decision import FEWEST_SEGMENTS, screen
 from htl_agent.flows.oneshot import last_seconds
 from htl_agent.sources.tcp.ss_text import lines_of, read_flows
 from htl_trainer.datasets.captures import Capture, read_captures
@@ -103,8 +103,9 @@ def objections(flows: list[Flow]) -> Iterator[str | None]:
     for start in range(0, len(flows), _BATCH):
         batch = flows[start : start + _BATCH]
         activity = activity_of(stack_windows([(flow.times, flow.stats) for flow in batch]))
-        for flow, enough, signs in zip(batch, judgeable(activity), possible(activity), strict=True):
+        screening = screen(activity)
+        for flow, enough, signs in zip(batch, screening.judgeable, screening.signs, strict=True):
             if not enough:
-                yield f"sent under {MIN_SEGMENTS} segments"
+                yield f"sent under {FEWEST_SEGMENTS} segments"
             else:
                 yield None if signs[LABELS.index(flow.label)] else f"show no sign of {flow.label}"

@@ -53,11 +53,11 @@ class Blend(Learner):
         ).fit(binnable, codes, sample_weight=weights)
         self._scale = LogScale(rows)
         self._centre = self._scale(rows).mean(axis=0)
-        scaled, dice = self._scaled(rows), np.random.RandomState(self.seed)
-        self._networks = [self._network(scaled, codes, weights, dice) for _ in range(_NETWORKS)]
+        scaled, rng = self._scaled(rows), np.random.RandomState(self.seed)
+        self._networks = [self._network(scaled, codes, weights, rng) for _ in range(_NETWORKS)]
 
     def _network(
-        self, scaled: Rows, codes: NDArray[np.intp], weights: Floats, dice: np.random.RandomState
+        self, scaled: Rows, codes: NDArray[np.intp], weights: Floats, rng: np.random.RandomState
     ) -> MLPClassifier:
         batch = min(_BATCH_ROWS, len(scaled))
         repeats = ceil(_FEWEST_BATCHES / ceil(len(scaled) / batch))
@@ -66,7 +66,7 @@ class Blend(Learner):
             alpha=self.settings["alpha"],
             batch_size=batch,
             warm_start=True,
-            random_state=dice,
+            random_state=rng,
         )
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
             for rate, epochs in _SCHEDULE:

@@ -38,11 +38,11 @@ def search(
 ) -> Iterator[tuple[float, Settings]]:
     """Each trial's score and settings. The first tries the defaults, as `{}`."""
     yield score({}), {}
-    dice = np.random.default_rng(seed)
+    rng = np.random.default_rng(seed)
     points: list[Floats] = []
     scores: list[float] = []
     for _ in range(trials - 1):
-        candidates = dice.random((_CANDIDATES, len(space)))
+        candidates = rng.random((_CANDIDATES, len(space)))
         informed = len(points) >= _RANDOM_TRIALS
         points.append(candidates[_promise(points, scores, candidates).argmax() if informed else 0])
         settings = {name: space[name].at(at) for name, at in zip(space, points[-1], strict=True)}

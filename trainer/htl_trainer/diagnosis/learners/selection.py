@@ -20,11 +20,11 @@ def select_features(
 
     A repeat learns from SHARE of each label's transfers. `transfers` names each row's.
     """
-    dice = np.random.default_rng(seed)
+    rng = np.random.default_rng(seed)
     by_label = [np.unique(transfers[labels == label]) for label in np.unique(labels)]
     importances = []
     for _ in range(REPEATS):
-        drawn = [dice.permutation(each)[: max(round(SHARE * len(each)), 1)] for each in by_label]
+        drawn = [rng.permutation(each)[: max(round(SHARE * len(each)), 1)] for each in by_label]
         chosen = np.isin(transfers, np.concatenate(drawn))
         forest = Forest(seed=seed).fit(rows[chosen], labels[chosen])
         importances.append(forest.model.feature_importances_)

@@ -1,0 +1,122 @@
+"""What the counters decide, whatever the model says."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from htl_agent.core.tcp_stats import Stat
+from htl_agent.flows.classifier import Classifier
+from tests.support.counters import SECONDS, resending, steady_flow, verdict_on
+
+
+def always(answer):
+    """A classifier whose model is sure of one answer."""
+    classifier = Classifier.load()
+    odds = np.eye(5)[{"normal": 0, "loss": 4}[answer]]
+    classifier.probabilities = lambda rows: np.tile(odds, (len(rows), 1))
+    return classifier
+
+
+DEAF, JUMPY = always("normal"), always("loss")
+
+
+def exchanges(per_second, **gauges):
+    stats = steady_flow(per_second, **{"size": 80, "minrtt": 50, "rtt": 300} | gauges)
+    stats[:, Stat.data_segs_in] = stats[:, Stat.segs_in]
+    return stats
+
+
+@pytest.mark.parametrize(
+    "stats",
+    [
+        resending(steady_flow(80, cwnd=2), 20),
+        resending(steady_flow(3, cwnd=1), [2, 1, 1, 2, 1, 2, 1]),
+        resending(steady_flow(80, cwnd=2), 20)[-1:],
+        resending(steady_flow(5000, cwnd=300, rtt=90_000), 4000),
+    ],
+    ids=["a fifth", "ten in thirty", "one snapshot", "nearly half, behind a queue"],
+)
+def test_heavy_loss_is_loss(stats):
+    flow = verdict_on(DEAF, stats)
+    assert (flow.diagnosis, flow.confidence) == ("loss", 1)
+
+
+@pytest.mark.parametrize(
+    "stats",
+    [
+        resending(steady_flow(850, minrtt=10, rtt=13_000, cwnd=14), 200),
+        resending(steady_flow(60, minrtt=10, rtt=41_000, cwnd=2), 9),
+        resending(steady_flow(100, cwnd=10), [900, 0, 0, 0, 0, 0, 0]),
+    ],
+    ids=["BBR in a short queue", "one of a crowd", "slow start"],
+)
+def test_drops_that_a_queue_can_explain_are_left_to_the_model(stats):
+    assert verdict_on(DEAF, stats).diagnosis == "normal"
+    assert verdict_on(JUMPY, stats).diagnosis == "loss"
+
+
+@given(
+    st.integers(1, 3000),
+    st.integers(0, 60_000),
+    st.integers(1, 200),
+    st.lists(st.floats(0, 1), min_size=7, max_size=7),
+)
+def test_more_loss_never_undoes_the_proof(per_second, queue_us, cwnd, shares):
+    healthy = steady_flow(per_second, rtt=10_000 + queue_us, cwnd=cwnd)
+    lost = np.ceil(np.array(shares) * per_second / 20 + 1)
+    named = [
+        verdict_on(DEAF, resending(healthy, lost * times)).diagnosis == "loss"
+        for times in (1, 2, 5, 20, 100, 10_000)
+    ]
+    assert named == sorted(named)
+    assert named[-1]
+
+
+@pytest.mark.parametrize("acks_lost", [False, True])
+@pytest.mark.parametrize("rtt", [300, 33_000], ids=["client", "server"])
+def test_small_messages_that_time_out_are_loss(acks_lost, rtt):
+    stats = resending(exchanges(30, rtt=rtt), [1, 0, 1, 0, 0, 1, 1])
+    stats[:, Stat.dsack_dups] = stats[:, Stat.retrans] * acks_lost
+    assert verdict_on(DEAF, stats).diagnosis == "loss"
+
+
+def test_needless_probes_of_pipelined_requests_are_not_loss():
+    stats = resending(exchanges(30, unacked=3), 1)
+    stats[:, Stat.dsack_dups] = stats[:, Stat.retrans]
+    assert verdict_on(JUMPY, stats).diagnosis == "normal"
+
+
+@pytest.mark.parametrize("cut_at", range(6))
+@pytest.mark.parametrize("answers", [False, True], ids=["silent peer", "closed window"])
+def test_a_stalled_flow_is_neither_normal_nor_loss(cut_at, answers):
+    stats = steady_flow(40, unacked=5)
+    for stat in Stat.delivered, Stat.data_segs_out, Stat.segs_out, Stat.bytes_sent, Stat.segs_in:
+        stats[cut_at:, stat] = stats[cut_at, stat]
+    stats[cut_at:, Stat.segs_in] += answers * SECONDS[: 8 - cut_at]
+    flow = verdict_on(JUMPY, resending(stats, 4 * (SECONDS[1:] > cut_at)))
+    assert flow.diagnosis == "unknown"
+    assert flow.evidence.startswith(f"stalled: the peer has accepted nothing for {7 - cut_at} s")
+
+
+def test_heavy_loss_that_ends_in_a_stall_is_still_loss():
+    stats = resending(steady_flow(50, cwnd=1, unacked=1), 20)
+    stats[4:] = stats[4]
+    assert verdict_on(DEAF, stats).diagnosis == "loss"
+
+
+def test_a_request_resent_to_a_full_listener_is_not_loss():
+    stats = steady_flow(10, unacked=10)
+    stats[:5, Stat.delivered] = 1
+    assert verdict_on(JUMPY, resending(stats, [2, 1, 1, 0, 9, 0, 0])).diagnosis == "normal"
+
+
+def test_resent_syns_are_not_loss():
+    assert verdict_on(JUMPY, steady_flow(4, retrans=5)[-1:]).diagnosis == "normal"
+
+
+@pytest.mark.parametrize(
+    "gauges", [{"backoff": 9, "lastack": 9e7, "retrans": 10}, {"lastsnd": 8e7, "retrans": 700}]
+)
+def test_one_snapshot_of_a_stalled_flow_is_neither_normal_nor_loss(gauges):
+    assert verdict_on(JUMPY, steady_flow(100, unacked=1, **gauges)[-1:]).diagnosis == "unknown"
