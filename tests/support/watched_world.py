@@ -155,7 +155,7 @@ class World:
         moments, labels = np.array([(t, it.label) for t, it in seconds]).reshape(-1, 2).T
         return Rows(tuple(found), moments, values.reshape(len(rows), len(found)), labels)
 
-    # As Trainers
+    # As TrainerPool
 
     def warm_up(self):
         self.warm_ups.append(self.now)

@@ -12,9 +12,9 @@ from htl_agent.core.rows import HostRow
 from htl_agent.core.units import conversion
 from htl_agent.latency.inputs import Inputs
 from htl_agent.latency.model import LatencyModel
-from htl_agent.latency.serving import Serving
 from htl_agent.latency.settings import ServiceSettings
 from htl_agent.latency.track_record import AdaptiveInterval, Estimate, Explanation, Unexplained
+from htl_agent.models.reloader import Served
 
 MEDIAN_LABELS = 60
 MEDIAN_SECONDS = 900
@@ -68,7 +68,11 @@ class Predictor:
         return max(self._labels.items(), default=None)
 
     def predict(
-        self, time: float, rows: Mapping[str, HostRow], serving: Serving | None, doubt: str | None
+        self,
+        time: float,
+        rows: Mapping[str, HostRow],
+        serving: Served[LatencyModel] | None,
+        doubt: str | None,
     ) -> PredictionRecord:
         """`doubt` is the watcher's."""
         version = self._follow(serving)
@@ -78,7 +82,9 @@ class Predictor:
         self._is_sound = answer.doubt is None
         if version and not degraded:
             version.excess.clear()
-        past = self._past[time] = _Past(version, answer, median, degraded is not None)
+        past = _Past(version, answer, median, degraded is not None)
+        if self._service.labels:
+            self._past[time] = past
         if len(self._past) > _KEPT_SLOTS:
             del self._past[next(iter(self._past))]
         record = self._record(time, past, degraded)
@@ -120,7 +126,7 @@ class Predictor:
             time, name, number, target, unit, None, None, None, answer.doubt, [], degraded
         )
 
-    def _follow(self, serving: Serving | None) -> _Version | None:
+    def _follow(self, serving: Served[LatencyModel] | None) -> _Version | None:
         if serving is None:
             self._version = None
         elif self._version is None or self._version.model is not serving.model:

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING
 from htl_agent.brokers.settings import KafkaSettings
 from htl_agent.core.rows import HostRow
 from htl_agent.latency.service import Service
-from htl_agent.latency.serving import ServedModels
+from htl_agent.latency.serving import LatencyModels
 from htl_agent.latency.settings import ServiceSettings
-from htl_agent.latency.status import ServicesStatus, ServiceStatus
+from htl_agent.latency.status import FleetStatus, ServiceStatus
 from htl_agent.sinks.journal import Journal, JournalSettings
 from htl_agent.sources.fleet.intake import OtherRecord, Subscriber
 
@@ -33,7 +33,7 @@ class RunningServices:
         state_dir: Path,
         hostname: str,
         journal: Journal,
-        models: ServedModels,
+        models: LatencyModels,
         subscribers: Sequence[Subscriber] = (),
     ) -> None:
         self._state_dir = state_dir
@@ -81,14 +81,19 @@ class RunningServices:
         if not self._thread.is_alive():
             self._thread.start()
 
-    def after_poll(self, row: HostRow | None) -> ServicesStatus:
+    def take(self, row: HostRow | None) -> None:
         """Takes this host's row, if the poll gave one."""
         for service in self._services:
             if row and not service.settings.hosts:
                 service.lineup.add(self._hostname, row)
         if row and self._fleet:
             self._fleet.own_row(row)
-        return ServicesStatus(self._statuses, self._fleet.status() if self._fleet else None)
+
+    def statuses(self) -> tuple[ServiceStatus, ...]:
+        return self._statuses
+
+    def fleet_status(self) -> FleetStatus | None:
+        return self._fleet.status() if self._fleet else None
 
     def host_row(self, host: str, row: HostRow) -> None:
         for service in self._services:
@@ -119,7 +124,7 @@ class RunningServices:
         for service in self._services:
             name, now = service.settings.name, time.time()
             try:
-                if records := service.advance(now, self._models.serving(name)):
+                if records := service.advance(now, self._models.served().get(name)):
                     self._journal.append(records)
                 statuses.append(service.status(now))
             except Exception as error:  # a fault of our own must not stop the other services

@@ -6,11 +6,12 @@ from htl_agent.core.errors import InputError
 from htl_agent.core.records import LabelRecord, PredictionRecord
 from htl_agent.latency.history import ServiceHistory
 from htl_agent.latency.lineup import LineUp
+from htl_agent.latency.model import LatencyModel
 from htl_agent.latency.predictor import MEDIAN_LABELS, Predictor
-from htl_agent.latency.serving import Serving
 from htl_agent.latency.settings import ServiceSettings, host_matcher
 from htl_agent.latency.status import LabelStatus, ServiceStatus, WatcherStatus
 from htl_agent.latency.watch_state import KINDS, WatchState, WatchStateReader
+from htl_agent.models.reloader import Served
 from htl_agent.sources.labels.feed import LabelFeed
 
 _FRESH_SECONDS = 60  # a label, or three periods of its source, is shown for so long
@@ -43,7 +44,9 @@ class Service:
                 settings.labels, settings.grid, settings.name, hostname, state_dir, recorded
             )
 
-    def advance(self, now: float, serving: Serving | None) -> list[LabelRecord | PredictionRecord]:
+    def advance(
+        self, now: float, serving: Served[LatencyModel] | None
+    ) -> list[LabelRecord | PredictionRecord]:
         records: list[LabelRecord | PredictionRecord] = []
         settings = self.settings
         self._predictor.forget_after(now)
@@ -53,7 +56,7 @@ class Service:
             records.append(LabelRecord(time, settings.name, value, settings.unit, settings.measure))
         for slot, rows in self.lineup.due(now):
             watched = self._watcher.read()
-            doubt = watched.degraded if watched else None
+            doubt = watched.degraded if watched and watched.is_alive(now) else None
             self._prediction = self._predictor.predict(
                 settings.grid.time(slot), rows, serving, doubt
             )
@@ -74,7 +77,7 @@ class Service:
             labels=labels,
             unexplained_ratio=unexplained.ratio if unexplained else None,
             slower_than_hosts_explain=unexplained.slower if unexplained else None,
-            watcher=_watcher_status(watched) if watched else None,
+            watcher=_watcher_status(watched, now) if watched else None,
             watcher_error=self._watcher.error,
         )
 
@@ -97,10 +100,10 @@ class Service:
         )
 
 
-def _watcher_status(state: WatchState) -> WatcherStatus:
+def _watcher_status(state: WatchState, now: float) -> WatcherStatus:
     return WatcherStatus(
         heartbeat=state.heartbeat,
-        phase=state.phase,
+        phase=state.phase if state.is_alive(now) else "stopped",
         decisions={kind: state.decisions.get(kind, 0) for kind in KINDS},
         last_decision=f"{state.last.decision}: {state.last.reason}" if state.last else None,
         last_decision_time=state.last.time if state.last else None,

@@ -1,10 +1,11 @@
-"""What the agent shows of its services and of the fleet."""
+"""What the latency pipeline shows after a poll."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import msgspec
 
 from htl_agent.core.records import PredictionRecord
+from htl_agent.models.reloader import ModelStatus
 from htl_agent.sinks.journal import JournalHealth
 
 
@@ -19,7 +20,7 @@ class LabelStatus(msgspec.Struct, frozen=True):
 
 class WatcherStatus(msgspec.Struct, frozen=True):
     heartbeat: float
-    phase: str
+    phase: str  # "stopped" once the heartbeat is stale
     decisions: dict[str, int]  # every kind is always there
     last_decision: str | None
     last_decision_time: float | None
@@ -47,6 +48,9 @@ class FleetStatus(msgspec.Struct, frozen=True):
     journal: JournalHealth
 
 
-class ServicesStatus(NamedTuple):
-    services: tuple[ServiceStatus, ...] = ()
-    fleet: FleetStatus | None = None
+@dataclass(frozen=True, slots=True)
+class LatencyStatus:
+    predictions: list[PredictionRecord]  # the latest of each model, with or without a service
+    models: list[ModelStatus]
+    services: tuple[ServiceStatus, ...]
+    fleet: FleetStatus | None

@@ -9,7 +9,7 @@ from htl_agent.core.settings import Section
 _Labels = Annotated[int, Meta(ge=5, le=100_000)]
 _Seconds = Annotated[float, Meta(ge=1, le=30 * 86_400)]
 
-FEWEST_TRAINING_LABELS = 10
+MIN_TRAINING_LABELS = 10
 
 
 class WatchSettings(Section, frozen=True):
@@ -28,10 +28,10 @@ class WatchSettings(Section, frozen=True):
     keep_versions: Annotated[int, Meta(ge=3, le=1000)] = 20
 
     def __post_init__(self) -> None:
-        least = self.validation_labels + FEWEST_TRAINING_LABELS
+        least = self.validation_labels + MIN_TRAINING_LABELS
         for key in "first_labels", "transfer_labels":
             if getattr(self, key) < least:
                 raise ValueError(
                     f"{key} must be at least {least}: "
-                    f"validation_labels, and {FEWEST_TRAINING_LABELS} to train on"
+                    f"validation_labels, and {MIN_TRAINING_LABELS} to train on"
                 )

@@ -13,6 +13,7 @@ from htl_agent.latency.registry import LatencyRegistry
 FORMAT = 1
 STATE_FILE = "watch.json"
 HEARTBEAT_SECONDS = 10.0
+_MISSED_HEARTBEATS = 6
 
 Phase = Literal["settling", "collecting", "training", "validating", "probation", "steady", "held"]
 Cause = Literal["first", "features", "labels", "drift", "trigger", "refinement"]
@@ -56,6 +57,10 @@ class WatchState(msgspec.Struct, frozen=True, kw_only=True):
     decisions: dict[str, int] = {}  # counts by kind, which outlive restarts
     last: WatchDecision | None = None
     promoted: float | None = None  # when the serving model began to serve
+
+    def is_alive(self, now: float) -> bool:
+        """A heartbeat from the future is stale too: the clock was set back after it."""
+        return abs(now - self.heartbeat) <= _MISSED_HEARTBEATS * HEARTBEAT_SECONDS
 
 
 def watch_folder(state_dir: Path, service: str) -> Path:

@@ -140,7 +140,7 @@ class Registry(ABC):
                 index.versions.append(describe(number, model, time.time()))
                 index.history.append(Decision(time.time(), "add", number, reason))
                 folder.put_model(_file_name(number), model)
-            elif self._damage(name, index, number):
+            elif self.damage(name, index, number):
                 folder.put_model(_file_name(number), model)
             if promote:
                 _promote(index, number, reason)
@@ -149,7 +149,7 @@ class Registry(ABC):
     def promote(self, name: str, number: int, reason: str) -> None:
         self.index(name)
         with self._editing(name) as (index, _):
-            if damage := self._damage(name, index, number):
+            if damage := self.damage(name, index, number):
                 raise damage
             _promote(index, number, reason)
 
@@ -169,7 +169,7 @@ class Registry(ABC):
             damage = None
             while index.previous:
                 number = index.previous.pop()
-                if not (damage := self._damage(name, index, number)):
+                if not (damage := self.damage(name, index, number)):
                     index.serving = number
                     index.history.append(Decision(time.time(), "rollback", number, reason))
                     return number
@@ -216,7 +216,8 @@ class Registry(ABC):
             raise InputError(f"{path}: damaged: it is not the model that was stored here")
         return model
 
-    def _damage(self, name: str, index: Index, number: int) -> InputError | None:
+    def damage(self, name: str, index: Index, number: int) -> InputError | None:
+        """Why a stored version could not serve, or None if it is intact."""
         try:
             self.check(self._load(name, index, number, attachments=True), f"{name}@{number}")
         except InputError as error:

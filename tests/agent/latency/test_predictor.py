@@ -4,8 +4,8 @@ import pytest
 from htl_agent.core.rows import HostRow
 from htl_agent.latency.model import LatencyModel
 from htl_agent.latency.predictor import Predictor
-from htl_agent.latency.serving import Serving
 from htl_agent.latency.settings import ServiceSettings
+from htl_agent.models.reloader import Served
 from htl_agent.sources.labels.settings import LabelSettings
 from tests.support.linear_model import linear_model
 
@@ -19,7 +19,7 @@ class Scored:
         labels = LabelSettings(push=True, unit=unit)
         self.predictor = Predictor(ServiceSettings("kv", ("kv*",), labels), "scorer")
         formula = LatencyModel(linear_model({"kv1:tps": 0.5, "kv2:tps": 0.5}))
-        self.serving = Serving(3, formula) if model else None
+        self.serving = Served(3, formula) if model else None
         self.time = 0
 
     def step(self, tps, measured=None, hosts=("kv1", "kv2"), doubt=None):
@@ -78,7 +78,7 @@ def test_a_degraded_model_gives_way_only_to_a_median_that_does_better():
 
 def test_a_model_without_a_unit_is_never_served_as_seconds():
     scored = Scored("s")
-    scored.serving = Serving(3, LatencyModel(linear_model({"kv1:tps": 1}, unit=None)))
+    scored.serving = Served(3, LatencyModel(linear_model({"kv1:tps": 1}, unit=None)))
     assert scored.step(10).withheld == "unit_differs"
     scored.alarms([0.01] * 10)
     record = scored.step(10)

@@ -11,7 +11,10 @@ class FailingModels:
     def __init__(self):
         self.asked = Counter()
 
-    def serving(self, name):
+    def served(self):
+        return self
+
+    def get(self, name):
         self.asked[name] += 1
         raise RuntimeError(name)
 

@@ -53,11 +53,16 @@ def test_one_host_from_the_median_to_a_model_and_through_reloads(tmp_path):
         reads("htl_predicted_latency_seconds", 0.005, model="kv")
         reads("htl_predicted_latency_seconds", 0.007, model="own")
         reads("htl_model_degraded", 0)
-        state = WatchState(heartbeat=9, phase="training", degraded="drift", decisions={"failed": 2})
+        state = WatchState(
+            heartbeat=time.time() + 30, phase="training", degraded="drift", decisions={"failed": 2}
+        )
         (watch_folder(agent.state_dir, "kv") / STATE_FILE).write_bytes(msgspec.json.encode(state))
         reads("htl_watcher_decisions_total", 2, decision="failed")
         reads("htl_model_degraded", 1)
         assert "degraded (drift)" in run("htl-agent", "top", "--listen", agent.address).stdout
+        killed = msgspec.structs.replace(state, heartbeat=time.time() - 61)
+        (watch_folder(agent.state_dir, "kv") / STATE_FILE).write_bytes(msgspec.json.encode(killed))
+        reads("htl_model_degraded", 0)
         history = ServiceHistory(agent.state_dir, load_config(agent.config_path).services[0])
         wait_for(lambda: "file-nr" in history.rows().names, "this host's rows in the journal")
 
@@ -111,6 +116,8 @@ def test_an_agent_without_services_loads_none_of_their_code():
     parts = (
         "kafka",
         "htl_agent.latency.fleet",
+        "htl_agent.latency.predictor",
+        "htl_agent.latency.service",
         "htl_agent.sources.fleet",
         "htl_agent.sources.labels.",
     )
@@ -127,6 +134,7 @@ def test_an_agent_without_services_loads_none_of_their_code():
         (service("kv", 'probe = "tcp://db"'), "tcp://HOST:PORT"),
         (service("kv", 'probe = "http://db:hunter2"'), "must be a URL"),
         (service("kv", 'probe = "http://db", unit = "ms"'), "seconds"),
+        (service("kv", 'probe = "redis://db/first"'), "database number"),
         (service("../kv", "push = true"), "name must be"),
         (PUSHED + PUSHED, "two are named kv"),
         (PUSHED + 'hosts = ["kv*"]', "kafka.brokers"),

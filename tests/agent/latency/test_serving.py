@@ -1,6 +1,7 @@
 import shutil
 import threading
 from contextlib import ExitStack
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,8 +9,11 @@ import pytest
 from htl_agent.core.records import Driver, PredictionRecord
 from htl_agent.core.rows import HostRow
 from htl_agent.latency.registry import LatencyRegistry
-from htl_agent.latency.serving import ModelStatus, ServedModels
+from htl_agent.latency.serving import LatencyModels
+from htl_agent.latency.settings import ServiceSettings
+from htl_agent.latency.standalone import StandaloneModels
 from htl_agent.models.registry import Registry
+from htl_agent.models.reloader import ModelStatus
 from tests.support.linear_model import linear_model
 from tests.support.programs import wait_for
 
@@ -26,7 +30,7 @@ def serve(tmp_path):
     with ExitStack() as stack:
 
         def start():
-            served = ServedModels(tmp_path, "here", check_seconds=0.02)
+            served = LatencyModels(tmp_path, check_seconds=0.02)
             stack.callback(served.close)
             return served
 
@@ -37,31 +41,60 @@ def promote(registry, offset):
     return registry.add("kv", linear_model({"tps": 3}, offset), "", promote=True)
 
 
+def score(served, row=ROW):
+    return StandaloneModels(Path("/nonexistent"), "here").score(row, served.served())
+
+
 def predictions(served):
-    return [record.prediction for record in served.score(ROW)]
+    return [record.prediction for record in score(served)]
 
 
 def test_an_empty_registry_scores_nothing_and_writes_nothing(serve, tmp_path):
     served = serve()
-    assert (served.score(ROW), served.status(), list(tmp_path.iterdir())) == ([], [], [])
+    assert (score(served), served.status(), list(tmp_path.iterdir())) == ([], [], [])
 
 
 def test_a_record_holds_the_prediction_its_interval_and_its_drivers(registry, serve):
     promote(registry, 10)
-    assert serve().score(ROW) == [
+    assert score(serve()) == [
         PredictionRecord(1000.0, "kv", 1, "latency", "ms", 16, 15, 17, None, [Driver("tps", 6)])
     ]
 
 
 def test_a_row_without_the_inputs_is_withheld(registry, serve):
     promote(registry, 10)
-    (record,) = serve().score(HostRow(1.0, ("cswch/s",), np.ones(1)))
+    (record,) = score(serve(), HostRow(1.0, ("cswch/s",), np.ones(1)))
     assert (record.prediction, record.withheld) == (None, "inputs_missing")
 
 
 def test_a_model_of_one_named_host_takes_bare_names(registry, serve):
     registry.add("kv", linear_model({"web1:tps": 3}), "", promote=True)
     assert predictions(serve()) == [6]
+
+
+@pytest.mark.parametrize("counter", ["tps", "kv1:tps"])
+def test_a_removed_service_of_other_hosts_is_not_scored_here(registry, serve, tmp_path, counter):
+    def scored_after(*configs):
+        standalone = StandaloneModels(tmp_path, "here")
+        for services in configs:
+            standalone.configure(services)
+        return [record.model for record in standalone.score(ROW, models)]
+
+    registry.add("kv", linear_model({counter: 3}), "", promote=True)
+    models = serve().served()
+    assert scored_after([ServiceSettings("kv", ("kv1",))], []) == []
+    assert scored_after([]) == []  # a restart
+    assert scored_after([ServiceSettings("kv")], []) == ["kv"]
+
+
+@pytest.mark.parametrize(("host", "expected"), [("kv1", []), ("HERE", [6])])
+def test_what_the_watcher_learned_of_other_hosts_is_not_scored_here(
+    registry, serve, host, expected
+):
+    model = linear_model({f"{host}:tps": 3})
+    model.manifest.details["trigger"] = "first"
+    registry.add("kv", model, "", promote=True)
+    assert predictions(serve()) == expected
 
 
 def test_promotions_rollbacks_and_removals_are_followed(registry, serve):

@@ -112,6 +112,19 @@ def test_a_model_that_does_worse_after_its_promotion_is_rolled_back(world):
     assert not world.all("adopted")
 
 
+def test_with_nothing_intact_to_roll_back_to_it_keeps_the_model_and_tries_again(world):
+    world.slope = 3
+    leave_trigger(world.state_dir, "kv", "deploy", world.now)
+    promoted = world.run_until("promoted").version
+    for earlier in world.registry.index("kv").previous:
+        world.registry.model_path("kv", earlier).write_bytes(b"torn")
+    world.base, world.slope = 32, 0.1  # so that even the median does better
+    kept = world.run_until("kept")
+    assert (kept.version, world.serving) == (promoted, promoted)
+    assert "damaged" in kept.reason
+    assert "training" in world.run(300)
+
+
 def test_lasting_drift_is_learned_from_the_rows_since_it_began(world):
     began, world.base = world.now, 20
     change = world.run_until("change", 1000)
@@ -266,7 +279,7 @@ def test_a_kill_at_any_write_loses_and_repeats_no_decision(new_world, tmp_path, 
                 world.run(5)
             except Killed:
                 world.restart_watcher()
-            if world.watch.ledger.memory.counts.get(done):
+            if world.watch.state.memory.counts.get(done):
                 return
 
     monkeypatch.setattr(LockedFolder, "_publish", publish_and_die)
@@ -280,7 +293,7 @@ def test_a_kill_at_any_write_loses_and_repeats_no_decision(new_world, tmp_path, 
         world.slope = 1
         run_until(world, "rolled_back")
 
-        counts = world.watch.ledger.memory.counts
+        counts = world.watch.state.memory.counts
         assert [counts[kind] for kind in ("adopted", "promoted", "rolled_back")] == [1, 1, 1]
         history = world.registry.index("kv").history[2:]
         assert [each.action for each in history] == ["add", "promote", "rollback"]

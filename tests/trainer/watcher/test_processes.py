@@ -16,7 +16,7 @@ import pytest
 
 from htl_agent.latency.registry import LatencyRegistry
 from htl_agent.sinks.journal import read_host_rows
-from htl_trainer.watcher.jobs import Job, Trainers
+from htl_trainer.watcher.jobs import Job, TrainerPool
 from htl_trainer.watcher.memory import read_memory
 from tests.support.agent import RunningAgent
 from tests.support.programs import assert_refused, run, wait_for
@@ -194,7 +194,7 @@ serve(lambda: sys.exit(f"lowered: {os.nice(0) == min(before + 10, 19)}"))
         ("import time; time.sleep(600)", 0.1, "longer than training_seconds"),
         ("import os; os.kill(os.getpid(), 9)", 240, "killed by signal 9"),
     ):
-        trainers = Trainers((sys.executable, "-c", code))
+        trainers = TrainerPool((sys.executable, "-c", code))
         assert trainers.start(job, seconds)
         assert words in wait_for(lambda trainers=trainers: trainers.result("kv"), "its end", 240)
 

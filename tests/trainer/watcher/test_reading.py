@@ -8,7 +8,7 @@ from htl_agent.core.records import LabelRecord
 from htl_agent.latency.history import ServiceHistory
 from htl_agent.latency.settings import ServiceSettings
 from htl_trainer.watcher import learning
-from htl_trainer.watcher.feed import Feed
+from htl_trainer.watcher.history_reader import HistoryReader
 from htl_trainer.watcher.jobs import Job
 from htl_trainer.watcher.layouts import THIS_HOST, LayoutTracker, Stretch, grouped, ungrouped
 from tests.support.journals import host_rows, opened
@@ -37,15 +37,15 @@ def write(state_dir, times, labelled):
 
 def test_labels_count_only_where_there_are_rows_and_may_come_late(tmp_path):
     history = write(tmp_path, [*range(100, 110), *range(140, 150)], [101, 125, 145])
-    feed = Feed(history, SERVICE)
-    assert [it[:2] for it in feed.stretches(0, 200)] == [(100, 113), (140, 150)]
-    assert feed.labels(0, 200, 10).times.tolist() == [101, 145]
+    reader = HistoryReader(history, SERVICE)
+    assert [it[:2] for it in reader.stretches(0, 200)] == [(100, 113), (140, 150)]
+    assert reader.labels(0, 200, 10).times.tolist() == [101, 145]
     write(tmp_path, [], [105, 147])
-    assert feed.labels(0, 200, 10).measured.tolist() == [50.5, 52.5, 72.5, 73.5]
+    assert reader.labels(0, 200, 10).measured.tolist() == [50.5, 52.5, 72.5, 73.5]
 
 
 def test_a_long_history_is_thinned_to_fit_and_starts_after_the_change(tmp_path, monkeypatch):
-    monkeypatch.setattr(learning, "MOST_VALUES", 200)
+    monkeypatch.setattr(learning, "MAX_VALUES", 200)
     history = write(tmp_path, range(1000, 1500), range(1000, 1500))
     layout = grouped({THIS_HOST: frozenset({"feature0", "feature3"})})
     facts = {"state_dir": "", "service": "kv", "hosts": (), "step_seconds": 1, "unit": "s"}

@@ -9,7 +9,6 @@ from htl_agent.cli.options import chosen_config, config_option, state_dir_option
 from htl_agent.cli.output import json_option, print_json
 from htl_agent.core.errors import InputError
 from htl_agent.latency.watch_state import (
-    HEARTBEAT_SECONDS,
     STATE_FILE,
     WatchDecision,
     WatchState,
@@ -53,7 +52,7 @@ def trigger(service: str | None, reason: str | None, wait: float | None, as_json
 
     state = read_watch_file(watch_folder(state_dir, service) / STATE_FILE, WatchState)
     request = leave_trigger(state_dir, service, reason or "asked for by a trigger", time.time())
-    if state is None or request.time - state.heartbeat > 6 * HEARTBEAT_SECONDS:
+    if state is None or not state.is_alive(request.time):
         click.echo(f"{service}: no watcher seems to run; the request waits for one", err=True)
     if wait is not None:
         print_decision(_outcome(state_dir, service, request, wait), as_json)

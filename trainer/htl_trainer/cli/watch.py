@@ -43,7 +43,7 @@ def watch(context: click.Context, as_json: bool) -> None:
     if not any(it.labels for it in config.services) and "NOTIFY_SOCKET" not in os.environ:
         raise InputError(loop.NOTHING_TO_WATCH)
     report = partial(print_decision, as_json=as_json)
-    loop.run(loop.Watcher(config, jobs.Trainers(jobs.CHILD), report), read_config, signals)
+    loop.run(loop.Watcher(config, jobs.TrainerPool(jobs.CHILD), report), read_config, signals)
 
 
 def print_decision(decision: "WatchDecision", as_json: bool) -> None:

@@ -4,14 +4,16 @@ from collections.abc import Collection
 
 import numpy as np
 
-from htl_trainer.watcher.feed import Feed
-from htl_trainer.watcher.layouts import Step, qualified
+from htl_trainer.watcher.history_reader import HistoryReader
+from htl_trainer.watcher.layouts import LayoutChange, qualified
 
 _ONLY_DISKS_HAVE = "_await"
 _BUSY_SHARE = 0.25  # of the rows
 
 
-def is_only_idle_disks(step: Step, inputs: Collection[str], feed: Feed, seconds: float) -> bool:
+def is_only_idle_disks(
+    step: LayoutChange, inputs: Collection[str], reader: HistoryReader, seconds: float
+) -> bool:
     """Whether all that came is disks at rest, and all that went is disks that no input needs."""
     came, went = {}, {}
     for host, names in step.changed().items():
@@ -24,6 +26,6 @@ def is_only_idle_disks(step: Step, inputs: Collection[str], feed: Feed, seconds:
         return False
     if not (counters := qualified(came)):
         return True
-    times = np.arange(step.time, step.time + seconds, feed.step)
-    busy = [(rows.values > 0).any(axis=1) for rows in feed.batches(times, counters)]
+    times = np.arange(step.time, step.time + seconds, reader.step)
+    busy = [(rows.values > 0).any(axis=1) for rows in reader.batches(times, counters)]
     return bool(np.concatenate(busy).sum() < _BUSY_SHARE * len(times))

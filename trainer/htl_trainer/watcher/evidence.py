@@ -75,7 +75,7 @@ def drift_began(labels: Labels, limit: float, seconds: float) -> float | None:
 
 
 @dataclass(frozen=True)
-class Duel:
+class Comparison:
     """Two models' answers for labels that neither has seen.
 
     Where one withholds its answer the median stands in, as it would in the agent.

@@ -15,7 +15,7 @@ from htl_trainer.watcher.memory import Candidate
 
 CANDIDATE_FILE = "candidate.htl"
 CHILD = (sys.executable, "-P", "-m", "htl_trainer.watcher.child")
-MOST_CHILDREN = 2  # each holds TensorFlow
+MAX_CHILDREN = 2  # each holds TensorFlow
 _LINGER_SECONDS = 60.0
 _ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 
@@ -81,7 +81,7 @@ class Child:
             self._process.kill()
 
 
-class Trainers:
+class TrainerPool:
     """The children of all services: those at work, and one that is warming up."""
 
     def __init__(self, command: tuple[str, ...] = CHILD) -> None:
@@ -92,12 +92,12 @@ class Trainers:
 
     def warm_up(self) -> None:
         self._spare_until = time.monotonic() + _LINGER_SECONDS
-        if self._spare is None and len(self._working) < MOST_CHILDREN:
+        if self._spare is None and len(self._working) < MAX_CHILDREN:
             self._spare = Child(self._command)
 
     def start(self, job: Job, seconds: float) -> bool:
         """False if it must wait its turn. A refinement leaves room for what is urgent."""
-        if len(self._working) >= (1 if job.cause == "refinement" else MOST_CHILDREN):
+        if len(self._working) >= (1 if job.cause == "refinement" else MAX_CHILDREN):
             return False
         child, self._spare = self._spare or Child(self._command), None
         self._working[job.service] = child, time.monotonic() + seconds

@@ -31,7 +31,7 @@ class Group(msgspec.Struct, frozen=True):
 
 
 @dataclass(frozen=True)
-class Step:
+class LayoutChange:
     time: float  # of the first row that has it
     before: Layout
     after: Layout
@@ -85,7 +85,7 @@ class LayoutTracker:
         self._watched = 0.0
         self._differences: dict[str, dict[str, _Since]] = {}
 
-    def observe(self, stretch: Stretch, settle_seconds: float) -> Step | None:
+    def observe(self, stretch: Stretch, settle_seconds: float) -> LayoutChange | None:
         now = _Since(stretch.start, self._watched)
         earlier, self._differences = self._differences, {}
         for host in {*self.settled, *stretch.layout}:
@@ -112,7 +112,7 @@ class LayoutTracker:
         times = (since.time for names in self._differences.values() for since in names.values())
         return min(times, default=self.cursor)
 
-    def _settle(self, due: float) -> Step | None:
+    def _settle(self, due: float) -> LayoutChange | None:
         after, times = dict(self.settled), []
         shared = {names: names for names in after.values()}
         for host, names in self._differences.items():
@@ -122,7 +122,7 @@ class LayoutTracker:
                     after[host] = shared.setdefault(left, left)
         if not times:
             return None
-        step, self.settled = Step(max(times), self.settled, after), after
+        step, self.settled = LayoutChange(max(times), self.settled, after), after
         return step
 
 

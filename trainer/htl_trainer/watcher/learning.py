@@ -16,14 +16,14 @@ from htl_agent.models.registry_folder import locked_folder
 from htl_trainer.datasets.dataset import Dataset
 from htl_trainer.latency.statistics import evenly
 from htl_trainer.latency.types import MAX_FEATURES
-from htl_trainer.watcher.feed import Feed
+from htl_trainer.watcher.history_reader import HistoryReader
 from htl_trainer.watcher.jobs import CANDIDATE_FILE, Job, Result
 from htl_trainer.watcher.layouts import qualified, ungrouped
 from htl_trainer.watcher.memory import Candidate
 
 Learner = Callable[[ModelFile | None, Dataset], ModelFile]  # from a source, if there is one
 
-MOST_ROWS, MOST_VALUES = 10_000, 30_000_000
+MAX_ROWS, MAX_VALUES = 10_000, 30_000_000
 _MEDIAN_LABELS = 60
 _ONE_CPU = re.compile(r"(^|:)cpu\d+_")
 
@@ -56,7 +56,7 @@ def read_dataset(job: Job, history: ServiceHistory, service: ServiceSettings) ->
     names = qualified(ungrouped(job.layout))
     if len(names) > MAX_FEATURES:
         names = [name for name in names if not _ONE_CPU.search(name)]
-    room = min(MOST_ROWS, MOST_VALUES // len(names))
+    room = min(MAX_ROWS, MAX_VALUES // len(names))
     grid = service.grid
     first, last = grid.slot(job.since) + 1, grid.slot(job.until)
     labelled = np.array([*history.labels(grid.time(first), grid.time(last + 1))])
@@ -68,7 +68,7 @@ def read_dataset(job: Job, history: ServiceHistory, service: ServiceSettings) ->
     columns = {name: at for at, name in enumerate(names)}
     values = np.full((len(times), len(names)), np.nan, np.float32)
     labels = np.full(len(times), np.nan)
-    for rows in Feed(history, service).batches(times, columns):
+    for rows in HistoryReader(history, service).batches(times, columns):
         places = times.searchsorted(rows.times - grid.step / 2)
         values[places[:, np.newaxis], [columns[name] for name in rows.names]] = rows.values
         labels[places] = rows.labels

@@ -21,7 +21,7 @@ from htl_agent.latency.history import ServiceHistory
 from htl_agent.latency.settings import ServiceSettings
 from htl_agent.latency.watch_state import WatchDecision
 from htl_agent.models.registry_folder import locked_folder
-from htl_trainer.watcher.jobs import Trainers
+from htl_trainer.watcher.jobs import TrainerPool
 from htl_trainer.watcher.memory import read_memory
 from htl_trainer.watcher.service import ServiceWatch
 
@@ -33,7 +33,7 @@ _TICK_SECONDS = 1.0
 _STOP_SECONDS = 1.0
 
 
-class _Post:
+class _LockedService:
     """One service, watched while this process holds its lock. The kernel frees it if we die."""
 
     def __init__(self, state_dir: Path, service: ServiceSettings) -> None:
@@ -44,20 +44,20 @@ class _Post:
             self._lock: BinaryIO = (folder.path / _LOCK_FILE).open("rb")
         self.name = service.name
         self.watch: ServiceWatch | None = None
-        self._said: str | None = None
+        self._logged: str | None = None
 
     def acquire(self) -> bool:
         try:
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            self.say(logging.WARNING, "another watcher has it; standing by")
+            self.log_once(logging.WARNING, "another watcher has it; standing by")
             return False
         return True
 
-    def say(self, level: int, message: str) -> None:
-        if message != self._said:
+    def log_once(self, level: int, message: str) -> None:
+        if message != self._logged:
             log.log(level, "%s: %s", self.name, message)
-        self._said = message
+        self._logged = message
 
     def close(self) -> None:
         self._lock.close()
@@ -65,12 +65,12 @@ class _Post:
 
 class Watcher:
     def __init__(
-        self, config: Config, trainers: Trainers, report: Callable[[WatchDecision], None]
+        self, config: Config, trainers: TrainerPool, report: Callable[[WatchDecision], None]
     ) -> None:
         self._trainers = trainers
         self._report = report
         self._watchdog = Watchdog()
-        self._posts: dict[ServiceSettings, _Post] = {}
+        self._services: dict[ServiceSettings, _LockedService] = {}
         self._config = config
         self.reconfigure(config)
 
@@ -79,21 +79,21 @@ class Watcher:
         services = [service for service in config.services if service.labels]
         if not services:
             log.warning("%s; waiting for a reload", NOTHING_TO_WATCH)
-        same = self._posts if config.state_dir == self._config.state_dir else {}
-        posts = {it: same.get(it) or _Post(config.state_dir, it) for it in services}
-        for post in set(self._posts.values()) - set(posts.values()):
-            self._trainers.cancel(post.name)
-            post.close()
-        self._posts, self._config = posts, config
+        same = self._services if config.state_dir == self._config.state_dir else {}
+        locked = {it: same.get(it) or _LockedService(config.state_dir, it) for it in services}
+        for entry in set(self._services.values()) - set(locked.values()):
+            self._trainers.cancel(entry.name)
+            entry.close()
+        self._services, self._config = locked, config
 
     def tick(self) -> None:
         self._watchdog.feed()
-        for service, post in self._posts.items():
+        for service, entry in self._services.items():
             self._watchdog.feed()
             try:
-                decisions = self._tick(service, post)
+                decisions = self._tick(service, entry)
             except (InputError, OSError) as error:
-                post.say(logging.ERROR, str(error))
+                entry.log_once(logging.ERROR, str(error))
             else:
                 for decision in decisions:
                     self._report(decision)
@@ -101,21 +101,21 @@ class Watcher:
 
     def close(self) -> None:
         self._trainers.close()
-        for post in self._posts.values():
-            post.close()
+        for entry in self._services.values():
+            entry.close()
 
-    def _tick(self, service: ServiceSettings, post: _Post) -> list[WatchDecision]:
+    def _tick(self, service: ServiceSettings, entry: _LockedService) -> list[WatchDecision]:
         state_dir, settings = self._config.state_dir, self._config.watch
-        if post.watch is None:
-            if not post.acquire():
+        if entry.watch is None:
+            if not entry.acquire():
                 return []
             history = ServiceHistory(state_dir, service)
-            post.watch = ServiceWatch(
+            entry.watch = ServiceWatch(
                 state_dir, service, settings, history, self._trainers, time.time
             )
-        post.watch.ledger.settings = settings
-        decisions = post.watch.tick()
-        post.say(logging.INFO, "watching")
+        entry.watch.state.settings = settings
+        decisions = entry.watch.tick()
+        entry.log_once(logging.INFO, "watching")
         return decisions
 
 

@@ -1,4 +1,4 @@
-"""All that the watcher must know of a service to carry on after it was killed."""
+"""The watcher's saved state for a service, from which it resumes after a kill."""
 
 from pathlib import Path
 
@@ -73,7 +73,7 @@ class Memory(msgspec.Struct, kw_only=True):
     candidate: Candidate | None = None
     probation: Probation | None = None
     # A promotion or rollback, stored before the registry is touched and cleared after.
-    order: WatchDecision | None = None
+    pending: WatchDecision | None = msgspec.field(default=None, name="order")
     own_versions: list[int] = []  # only these are ever deleted
     last_trigger: str | None = None
     counts: dict[str, int] = {}

@@ -90,7 +90,7 @@ class LabelFeed:
             self.error = str(error)
             if time.monotonic() >= self._quiet_until:
                 self._quiet_until = time.monotonic() + _LOG_SECONDS
-                log.warning("service %s: no label: %s", self._service, error)
+                log.warning("the latency of %s cannot be measured: %s", self._service, error)
 
 
 def attempt(source: Source) -> list[Reading]:

@@ -84,6 +84,9 @@ class RedisProbe(Probe):
                     user = [settings.username] if settings.username else []
                     password = read_secret(settings.password_file, "password_file")
                     self._ask(self._connection, "AUTH", *user, password)
+                # Database 0 is the default, and a cluster proxy or an ACL may refuse SELECT.
+                if database := int(settings.url.path.strip("/") or 0):
+                    self._ask(self._connection, "SELECT", str(database))
             return self._ask(self._connection, *self._command)
         except Exception:
             self.close()  # or a late reply would pass for a fast one to the next request

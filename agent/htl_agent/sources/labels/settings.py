@@ -1,5 +1,6 @@
 """A service's `labels` table."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Literal
 from urllib.parse import SplitResult, urlsplit
@@ -61,7 +62,9 @@ class LabelSettings(Section, frozen=True):
             raise ValueError(f"{key} must be a URL in ASCII without spaces: {forms}")
         if "@" in url.netloc:
             raise ValueError(f"{key} must hold no login; use username and password_file")
-        if url.scheme not in _WEB and (url.path.strip("/") or url.query):
+        if url.scheme in _REDIS and (url.query or not re.fullmatch(r"/?|/\d{1,9}/?", url.path)):
+            raise ValueError(f"{key} must end after the port, or after a database number")
+        if url.scheme == "tcp" and (url.path.strip("/") or url.query):
             raise ValueError(f"{key} must end after the port")
         return url.scheme
 

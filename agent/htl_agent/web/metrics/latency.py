@@ -48,7 +48,7 @@ def samples(status: Status) -> Iterator[Sample]:
 
 
 def _predictions(status: Status) -> Iterator[Sample]:
-    for record in status.predictions:
+    for record in status.latency.predictions:
         if record.withheld:
             yield "prediction_withheld", 1, record.model, record.withheld
         for end, value in (
@@ -62,14 +62,14 @@ def _predictions(status: Status) -> Iterator[Sample]:
                 yield f"predicted_value{end}", value, record.model
             else:
                 yield f"predicted_latency{end}_seconds", seconds, record.model
-    for model in status.models:
+    for model in status.latency.models:
         yield "model_load_success", model.error is None, model.name
         if model.version is not None:
             yield "model_version", model.version, model.name
 
 
 def _services(status: Status) -> Iterator[Sample]:
-    for service in status.services:
+    for service in status.latency.services:
         name = service.name
         yield "service_hosts", service.hosts_reporting, name, "reporting"
         yield "service_hosts", len(service.hosts_silent), name, "silent"
@@ -106,7 +106,7 @@ def _watcher(name: str, watcher: WatcherStatus) -> Iterator[Sample]:
 
 
 def _fleet(status: Status) -> Iterator[Sample]:
-    if (fleet := status.fleet) is None:
+    if (fleet := status.latency.fleet) is None:
         return
     yield "fleet_connected", fleet.connected
     yield "fleet_skewed_hosts", len(fleet.clock_corrections)

@@ -152,6 +152,10 @@ def test_redis_probes(tmp_path, secret):
         (wrong,) = read(probe=url, username="nobody", password_file=secret)
         assert str(wrong).endswith("AUTH got WRONGPASS")
         assert reasons(read(probe=url, password_file=secret)) == ["label"]
+        for database, outcome in (0, "label"), (3, "label"), (99, "error_reply"):
+            assert reasons(read(probe=f"{url}/{database}", password_file=secret)) == [outcome]
+        read(probe=f"{url}/3", password_file=secret, operation="write")
+        assert cli("-n", "3", "KEYS", "*") == ["htl-agent:probe:web1:kv"]
         assert cli("KEYS", "*") == []
 
         write = {"probe": url, "password_file": secret, "operation": "write"}

@@ -4,10 +4,10 @@ from msgspec.structs import replace
 
 from htl_agent.latency.watch_state import Cause
 from htl_trainer.watcher.evidence import Labels, drift_began
-from htl_trainer.watcher.layouts import Step, digest
+from htl_trainer.watcher.layouts import LayoutChange, digest
 from htl_trainer.watcher.memory import Episode, Serving
-from htl_trainer.watcher.policy.ledger import Ledger
 from htl_trainer.watcher.policy.schedule import WARM_UP_SECONDS
+from htl_trainer.watcher.policy.state import PolicyState
 
 _DEPLOY_GAP = 600.0  # steps further apart than this are separate changes
 _DEPLOY_SHARE = 0.25  # of the hosts, at most, in one step of a slow rolling deploy
@@ -15,10 +15,10 @@ _SLIGHT_SHARE = 0.1  # of the hosts; a model that has lost no more can wait for 
 _DEPLOY_PATIENCE = 1.5  # in gaps between steps
 
 
-def layout_changed(ledger: Ledger, step: Step) -> None:
-    memory, episode = ledger.memory, ledger.memory.episode
+def layout_changed(state: PolicyState, step: LayoutChange) -> None:
+    memory, episode = state.memory, state.memory.episode
     if memory.serving is None:
-        _begin(ledger, "first", "there is no model yet", step.time)
+        _begin(state, "first", "there is no model yet", step.time)
         return
     gap = None if memory.last_step is None else max(step.time - memory.last_step, 0)
     small = step.share <= _DEPLOY_SHARE
@@ -26,12 +26,12 @@ def layout_changed(ledger: Ledger, step: Step) -> None:
     rolling = interrupts or (small and memory.last_step_was_small)
     memory.last_step, memory.last_step_was_small = step.time, small
     if episode and episode.open and episode.undone_by == digest(step.after):
-        ledger.drop_work()
-        ledger.decide("cancelled", f"the features are as they were: {step.describe()}")
+        state.drop_work()
+        state.decide("cancelled", f"the features are as they were: {step.describe()}")
         memory.episode = None
         return
     if episode and interrupts and episode.cause != "drift":
-        ledger.drop_work()
+        state.drop_work()
         if step.time <= episode.start:
             return  # a trigger has said that the deploy is over
         episode.start = step.time
@@ -39,8 +39,8 @@ def layout_changed(ledger: Ledger, step: Step) -> None:
             episode.reason = f"{episode.reason.partition('; last, ')[0]}; last, {step.describe()}"
     else:
         # A model that was in doubt before this step is not cleared by undoing it.
-        undone_by = None if ledger.degraded else digest(step.before)
-        episode = _begin(ledger, "features", step.describe(), step.time)
+        undone_by = None if state.degraded else digest(step.before)
+        episode = _begin(state, "features", step.describe(), step.time)
         episode.undone_by = undone_by
     if rolling and gap is not None and gap <= _DEPLOY_GAP:
         episode.pace = max(episode.pace, gap)
@@ -50,52 +50,52 @@ def layout_changed(ledger: Ledger, step: Step) -> None:
     episode.wait_until = step.time + max(patience, _DEPLOY_PATIENCE * episode.pace)
 
 
-def triggered(ledger: Ledger, reason: str, time: float) -> None:
-    ledger.memory.last_step = None
-    _begin(ledger, "trigger", reason, time)
+def triggered(state: PolicyState, reason: str, time: float) -> None:
+    state.memory.last_step = None
+    _begin(state, "trigger", reason, time)
 
 
-def does_not_fit(ledger: Ledger, reason: str, time: float) -> None:
-    _begin(ledger, "features", reason, time)
+def does_not_fit(state: PolicyState, reason: str, time: float) -> None:
+    _begin(state, "features", reason, time)
 
 
-def follow_measure(ledger: Ledger, measure: str) -> None:
-    memory = ledger.memory
+def follow_measure(state: PolicyState, measure: str) -> None:
+    memory = state.memory
     known, memory.measure = memory.measure, measure
     if known in (None, measure):
         return
     if memory.serving:
-        _begin(ledger, "labels", "the labels' source or unit has changed", ledger.clock())
+        _begin(state, "labels", "the labels' source or unit has changed", state.clock())
     elif memory.episode:  # a back-fill may label the rows that it has
-        _begin(ledger, "first", memory.episode.reason, memory.episode.start)
+        _begin(state, "first", memory.episode.reason, memory.episode.start)
 
 
-def check_drift(ledger: Ledger, labels: Labels) -> None:
-    memory, settings = ledger.memory, ledger.settings
-    if not memory.serving or ledger.degraded or ledger.clock() < memory.held_until:
+def check_drift(state: PolicyState, labels: Labels) -> None:
+    memory, settings = state.memory, state.settings
+    if not memory.serving or state.degraded or state.clock() < memory.held_until:
         return
-    limit = ledger.error_limit()
+    limit = state.error_limit()
     began = drift_began(labels.after(memory.serving.since), limit, settings.drift_seconds)
     if began is not None:
         lasted = f"{settings.drift_seconds:g} s"
-        _begin(ledger, "drift", f"the error has been over {limit:.0%} for {lasted}", began)
+        _begin(state, "drift", f"the error has been over {limit:.0%} for {lasted}", began)
 
 
-def adopt(ledger: Ledger, serving: Serving | None, reason: str, *, hold: bool) -> None:
+def adopt(state: PolicyState, serving: Serving | None, reason: str, *, hold: bool) -> None:
     """Someone else has changed what serves."""
-    ledger.drop_work()
-    ledger.memory.serving, ledger.memory.episode = serving, None
-    ledger.memory.held_until = ledger.clock() + ledger.settings.hold_seconds if hold else 0.0
+    state.drop_work()
+    state.memory.serving, state.memory.episode = serving, None
+    state.memory.held_until = state.clock() + state.settings.hold_seconds if hold else 0.0
     if serving:
-        ledger.decide("adopted", reason, version=serving.version)
+        state.decide("adopted", reason, version=serving.version)
     else:
-        _begin(ledger, "first", reason, ledger.clock())
+        _begin(state, "first", reason, state.clock())
 
 
-def clock_stepped_back(ledger: Ledger, seconds: float) -> None:
+def clock_stepped_back(state: PolicyState, seconds: float) -> None:
     """Older rows now look as if they were still to come, so whatever is open starts anew."""
-    memory, now = ledger.memory, ledger.clock()
-    ledger.drop_work()
+    memory, now = state.memory, state.clock()
+    state.drop_work()
     memory.last_step = None
     memory.held_until -= seconds
     if memory.serving:
@@ -105,17 +105,17 @@ def clock_stepped_back(ledger: Ledger, seconds: float) -> None:
         episode.tried_until = None if episode.open else now + WARM_UP_SECONDS
 
 
-def _begin(ledger: Ledger, cause: Cause, reason: str, start: float) -> Episode:
-    memory = ledger.memory
-    ledger.drop_work()
+def _begin(state: PolicyState, cause: Cause, reason: str, start: float) -> Episode:
+    memory = state.memory
+    state.drop_work()
     memory.held_until = 0.0
     memory.episode = Episode(
         cause=cause if memory.serving else "first",
         reason=reason,
-        began=ledger.clock(),
+        began=state.clock(),
         start=start,
         source=memory.serving.version if memory.serving else None,
     )
     if cause != "first":
-        ledger.decide("change", reason)
+        state.decide("change", reason)
     return memory.episode

@@ -5,13 +5,13 @@ from typing import Any
 from msgspec.structs import replace
 
 from htl_agent.latency.watch_state import WatchDecision
-from htl_trainer.watcher.evidence import Duel, Labels, is_far_off
+from htl_trainer.watcher.evidence import Comparison, Labels, is_far_off
 from htl_trainer.watcher.memory import Candidate, Probation, Serving
-from htl_trainer.watcher.policy.ledger import Ledger
+from htl_trainer.watcher.policy.state import PolicyState
 
 
-def validation_labels(ledger: Ledger, labels: Labels) -> Labels | None:
-    candidate, settings = ledger.memory.candidate, ledger.settings
+def validation_labels(state: PolicyState, labels: Labels) -> Labels | None:
+    candidate, settings = state.memory.candidate, state.settings
     if candidate is None:
         return None
     wanted = settings.validation_labels
@@ -20,102 +20,114 @@ def validation_labels(ledger: Ledger, labels: Labels) -> Labels | None:
     return _first(labels.after(candidate.last), wanted)
 
 
-def validated(ledger: Ledger, candidate: Candidate, duel: Duel) -> None:
-    memory, episode = ledger.memory, ledger.episode
-    reason = _score(duel, memory.serving)
+def validated(state: PolicyState, candidate: Candidate, comparison: Comparison) -> None:
+    memory, episode = state.memory, state.episode
+    reason = _score(comparison, memory.serving)
     facts: dict[str, Any] = {
         "trigger": candidate.cause,
-        "labels_used": candidate.labels + len(duel.labels),
+        "labels_used": candidate.labels + len(comparison.labels),
         "labels_from": candidate.first,
-        "labels_to": float(duel.labels.times[-1]),
-        "error": duel.error,
-        "rival_error": duel.rival_error,
+        "labels_to": float(comparison.labels.times[-1]),
+        "error": comparison.error,
+        "rival_error": comparison.rival_error,
     }
-    far_off = memory.serving and is_far_off(duel.labels.measured, duel.rival, ledger.error_limit())
+    far_off = memory.serving and is_far_off(
+        comparison.labels.measured, comparison.rival, state.error_limit()
+    )
     if candidate.cause == "refinement" and far_off:
         reason = f"put off, since this may be an incident: {reason}"
-    elif duel.won:
+    elif comparison.won:
         why = episode.reason if episode.open else "refined with more labels"
-        memory.order = ledger.decision("promoted", f"{why}: {reason}", **facts)
+        memory.pending = state.decision("promoted", f"{why}: {reason}", **facts)
         return
     memory.candidate = None
     episode.attempts += 1
-    ledger.decide("rejected", reason, **facts)
-    if not episode.open or not memory.serving or duel.against_median:
+    state.decide("rejected", reason, **facts)
+    if not episode.open or not memory.serving or comparison.against_median:
         return
     if episode.cause == "drift" and not far_off:
-        ledger.decide("cancelled", "the error is back to normal")
+        state.decide("cancelled", "the error is back to normal")
         memory.episode = None
-    elif episode.attempts >= ledger.settings.keep_after_attempts:
+    elif episode.attempts >= state.settings.keep_after_attempts:
         version = memory.serving.version
-        ledger.decide("kept", f"none of {episode.attempts} attempts did better", version=version)
-        usual = max(memory.serving.usual_error, duel.rival_error)
+        state.decide("kept", f"none of {episode.attempts} attempts did better", version=version)
+        usual = max(memory.serving.usual_error, comparison.rival_error)
         memory.serving, episode.open = replace(memory.serving, usual_error=usual), False
 
 
-def probation_labels(ledger: Ledger, labels: Labels) -> Labels | None:
-    if (probation := ledger.memory.probation) is None:
+def probation_labels(state: PolicyState, labels: Labels) -> Labels | None:
+    if (probation := state.memory.probation) is None:
         return None
-    return _first(labels.after(probation.after), ledger.settings.probation_labels)
+    return _first(labels.after(probation.after), state.settings.probation_labels)
 
 
-def probation_ended(ledger: Ledger, probation: Probation, duel: Duel) -> None:
-    reason = _score(duel, probation.previous)
+def probation_ended(state: PolicyState, probation: Probation, comparison: Comparison) -> None:
+    reason = _score(comparison, probation.previous)
     facts: dict[str, Any] = {
         "trigger": probation.cause,
-        "version": ledger.memory.serving and ledger.memory.serving.version,
-        "error": duel.error,
-        "rival_error": duel.rival_error,
+        "version": state.memory.serving and state.memory.serving.version,
+        "error": comparison.error,
+        "rival_error": comparison.rival_error,
     }
-    if probation.previous and duel.clearly_lost:
+    if probation.previous and comparison.clearly_lost:
         reason = f"it did worse after its promotion: {reason}"
-        ledger.memory.order = ledger.decision("rolled_back", reason, **facts)
+        state.memory.pending = state.decision("rolled_back", reason, **facts)
     else:
-        ledger.memory.probation = None
-        ledger.decide("confirmed", reason, **facts)
+        state.memory.probation = None
+        state.decide("confirmed", reason, **facts)
 
 
 def promoted(
-    ledger: Ledger, order: WatchDecision, candidate: Candidate, version: int, id: str
+    state: PolicyState, decision: WatchDecision, candidate: Candidate, version: int, id: str
 ) -> None:
-    memory = ledger.memory
+    memory = state.memory
     memory.probation = Probation(
         previous=memory.serving,
         cause=candidate.cause,
-        after=order.labels_to or candidate.last,
+        after=decision.labels_to or candidate.last,
         median=candidate.median,
     )
-    memory.serving = Serving(version, id, ledger.clock(), max(candidate.error, order.error or 0))
+    memory.serving = Serving(version, id, state.clock(), max(candidate.error, decision.error or 0))
     memory.own_versions.append(version)
-    memory.order = memory.candidate = None
-    ledger.episode.open = False
-    ledger.record(replace(order, time=ledger.clock(), version=version))
+    memory.pending = memory.candidate = None
+    state.episode.open = False
+    state.record(replace(decision, time=state.clock(), version=version))
 
 
-def rolled_back(ledger: Ledger, order: WatchDecision, probation: Probation) -> None:
-    memory = ledger.memory
-    memory.serving = probation.previous and replace(probation.previous, since=ledger.clock())
-    memory.order = memory.probation = None
-    ledger.episode.open = probation.cause != "refinement"
-    ledger.episode.attempts += 1
-    ledger.record(replace(order, time=ledger.clock()))
+def rolled_back(state: PolicyState, decision: WatchDecision, probation: Probation) -> None:
+    state.memory.serving = probation.previous and replace(probation.previous, since=state.clock())
+    _probation_failed(state, decision, probation)
 
 
-def spare_versions(ledger: Ledger) -> list[int]:
+def rollback_impossible(
+    state: PolicyState, decision: WatchDecision, probation: Probation, damage: str
+) -> None:
+    reason = f"it cannot be rolled back ({damage}), though {decision.reason}"
+    _probation_failed(state, replace(decision, decision="kept", reason=reason), probation)
+
+
+def _probation_failed(state: PolicyState, decision: WatchDecision, probation: Probation) -> None:
+    state.memory.pending = state.memory.probation = None
+    state.episode.open = probation.cause != "refinement"
+    state.episode.attempts += 1
+    state.record(replace(decision, time=state.clock()))
+
+
+def spare_versions(state: PolicyState) -> list[int]:
     """The watcher's older versions, but for those that a rollback or a refinement needs."""
-    memory, probation = ledger.memory, ledger.memory.probation
+    memory, probation = state.memory, state.memory.probation
     needed = {
         memory.serving and memory.serving.version,
         memory.episode and memory.episode.source,
         probation and probation.previous and probation.previous.version,
     }
-    return [it for it in memory.own_versions[: -ledger.settings.keep_versions] if it not in needed]
+    return [it for it in memory.own_versions[: -state.settings.keep_versions] if it not in needed]
 
 
-def _score(duel: Duel, rival: Serving | None) -> str:
-    name = f"version {rival.version}" if rival and not duel.against_median else "the median"
-    errors = f"NMAE {duel.error:.3f} against {duel.rival_error:.3f}"
-    return f"{errors} for {name}, on {len(duel.labels)} unseen labels"
+def _score(comparison: Comparison, rival: Serving | None) -> str:
+    name = f"version {rival.version}" if rival and not comparison.against_median else "the median"
+    errors = f"NMAE {comparison.error:.3f} against {comparison.rival_error:.3f}"
+    return f"{errors} for {name}, on {len(comparison.labels)} unseen labels"
 
 
 def _first(labels: Labels, count: int) -> Labels | None:

@@ -1,4 +1,4 @@
-"""Where a service stands, and the record of how it came there."""
+"""A service's state as the policy sees it, and the log of its decisions."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -8,7 +8,7 @@ from htl_agent.latency.watch_state import Cause, Kind, Phase, WatchDecision
 from htl_trainer.watcher.memory import Episode, Memory
 
 KEPT_DECISIONS = 200
-_LEAST_USUAL_ERROR = 0.025
+_MIN_USUAL_ERROR = 0.025
 
 
 class Plan(NamedTuple):
@@ -20,13 +20,13 @@ class Plan(NamedTuple):
     until: float
 
 
-class Ledger:
+class PolicyState:
     def __init__(
         self, service: str, memory: Memory, settings: WatchSettings, clock: Callable[[], float]
     ) -> None:
         self.memory = memory
         self.settings = settings
-        self.news: list[WatchDecision] = []  # for the caller to take
+        self.unreported: list[WatchDecision] = []  # for the caller to take
         self.training: Plan | None = None  # None again once its result is no longer wanted
         self._service = service
         self.clock = clock
@@ -55,13 +55,13 @@ class Ledger:
 
     def error_limit(self) -> float:
         usual = self.memory.serving.usual_error if self.memory.serving else 0.0
-        return self.settings.drift_ratio * max(usual, _LEAST_USUAL_ERROR)
+        return self.settings.drift_ratio * max(usual, _MIN_USUAL_ERROR)
 
     def drop_work(self) -> None:
         memory = self.memory
         if self.training or memory.candidate:
             self.decide("cancelled", "the candidate was overtaken by a newer change")
-        self.training = memory.candidate = memory.probation = memory.order = None
+        self.training = memory.candidate = memory.probation = memory.pending = None
         if memory.episode and memory.episode.open and not memory.episode.attempts:
             memory.episode.tried_until = None
 
@@ -79,4 +79,4 @@ class Ledger:
         memory = self.memory
         memory.counts[decision.decision] = memory.counts.get(decision.decision, 0) + 1
         memory.decisions = [*memory.decisions[1 - KEPT_DECISIONS :], decision]
-        self.news.append(decision)
+        self.unreported.append(decision)

@@ -18,7 +18,7 @@ _BATCH_ROWS = 32
 _DISORDER_SECONDS = 60.0  # a label counts if it comes after labels up to this much newer
 
 
-class Feed:
+class HistoryReader:
     def __init__(self, history: ServiceHistory, service: ServiceSettings) -> None:
         self.step = service.step_seconds
         self._history = history

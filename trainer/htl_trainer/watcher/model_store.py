@@ -15,13 +15,13 @@ from htl_agent.latency.settings import ServiceSettings
 from htl_agent.latency.watch_state import WatchDecision, watch_folder
 from htl_agent.models.file import ModelFile, read_model
 from htl_agent.models.registry import Index, Version
-from htl_trainer.watcher.evidence import Duel, Labels
-from htl_trainer.watcher.feed import Feed
+from htl_trainer.watcher.evidence import Comparison, Labels
+from htl_trainer.watcher.history_reader import HistoryReader
 from htl_trainer.watcher.jobs import CANDIDATE_FILE
 from htl_trainer.watcher.memory import Candidate, Serving
 
 
-class Shelf:
+class ModelStore:
     def __init__(self, state_dir: Path, service: ServiceSettings) -> None:
         self.registry = LatencyRegistry(state_dir)
         self._service = service
@@ -44,6 +44,9 @@ class Shelf:
         except InputError:
             return None
 
+    def damage(self, version: int) -> InputError | None:
+        return self.registry.damage(self._service.name, self.index(), version)
+
     def candidate(self, candidate: Candidate, *, attachments: bool = False) -> ModelFile:
         model = read_model(self._candidate, "latency", attachments=attachments)
         if model.id != candidate.id:
@@ -53,27 +56,31 @@ class Shelf:
     def drop_candidate(self) -> None:
         self._candidate.unlink(missing_ok=True)
 
-    def duel(
+    def compare(
         self,
         own: LatencyModel | None,
         rival: LatencyModel | None,
         labels: Labels,
         median: float,
-        feed: Feed,
-    ) -> Duel:
+        reader: HistoryReader,
+    ) -> Comparison:
         answers = np.full((2, len(labels)), np.nan)
-        for rows in feed.batches(labels.times):
-            places = labels.times.searchsorted(rows.times - feed.step / 2)
+        for rows in reader.batches(labels.times):
+            places = labels.times.searchsorted(rows.times - reader.step / 2)
             for side, model in enumerate((own, rival)):
                 factor = model and conversion(model.manifest.unit, self._service.unit)
                 if model and factor and rows.names:
                     names = names_for_model(model.manifest.inputs, rows.names)
                     answers[side, places] = model.predict(names, rows.values).value * factor
-        return Duel(labels, answers[0], answers[1], median)
+        return Comparison(labels, answers[0], answers[1], median)
 
 
-def with_provenance(model: ModelFile, order: WatchDecision) -> ModelFile:
-    """The model as it enters the registry. The same order always gives the same id."""
-    labels = {"since": order.labels_from, "until": order.labels_to, "count": order.labels_used}
-    details = {**model.manifest.details, "trigger": order.trigger, "labels": labels}
+def with_provenance(model: ModelFile, decision: WatchDecision) -> ModelFile:
+    """The model as it enters the registry. The same decision always gives the same id."""
+    labels = {
+        "since": decision.labels_from,
+        "until": decision.labels_to,
+        "count": decision.labels_used,
+    }
+    details = {**model.manifest.details, "trigger": decision.trigger, "labels": labels}
     return replace(model, manifest=msgspec.structs.replace(model.manifest, details=details))

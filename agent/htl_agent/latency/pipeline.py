@@ -1,0 +1,88 @@
+"""The agent's work on latency: the registry's models, the services, and their findings."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, NamedTuple
+
+from htl_agent.core.findings import Observation
+from htl_agent.core.records import PredictionRecord
+from htl_agent.core.rows import HostRow
+from htl_agent.latency.serving import LatencyModels
+from htl_agent.latency.settings import LatencySettings
+from htl_agent.latency.standalone import StandaloneModels
+from htl_agent.latency.status import LatencyStatus
+from htl_agent.sinks.journal import Journal
+
+if TYPE_CHECKING:
+    from htl_agent.latency.running import RunningServices
+    from htl_agent.sources.fleet.intake import Subscriber
+
+
+class LatencyPoll(NamedTuple):
+    records: list[PredictionRecord]  # the services' thread journals its own
+    observations: list[Observation]
+
+
+class LatencyPipeline:
+    """`subscribers` get every accepted row of the services' hosts, and their other records."""
+
+    def __init__(
+        self, settings: LatencySettings, journal: Journal, subscribers: Sequence["Subscriber"] = ()
+    ) -> None:
+        self._journal = journal
+        self._subscribers = subscribers
+        self._models = LatencyModels(settings.state_dir)
+        self._standalone = StandaloneModels(settings.state_dir, settings.hostname)
+        self._services: RunningServices | None = None
+        self._predictions: list[PredictionRecord] = []
+        try:
+            self.reconfigure(settings)
+        except BaseException:
+            self.close()
+            raise
+
+    def reconfigure(self, settings: LatencySettings) -> None:
+        """After an InputError nothing has been replaced."""
+        if settings.services:
+            from htl_agent.latency.running import RunningServices  # most agents have none
+
+            services = self._services or RunningServices(
+                settings.state_dir,
+                settings.hostname,
+                self._journal,
+                self._models,
+                self._subscribers,
+            )
+            services.configure(settings.services, settings.fleet_kafka, settings.journal)
+            self._services = services
+        else:
+            self._stop_services()
+        self._standalone.configure(settings.services)
+
+    def poll(self, row: HostRow | None) -> LatencyPoll:
+        self._predictions = self._standalone.score(row, self._models.served()) if row else []
+        if self._services:
+            self._services.take(row)
+        return LatencyPoll(self._predictions, [])
+
+    def status(self) -> LatencyStatus:
+        services = self._services.statuses() if self._services else ()
+        predictions = self._predictions + [it.prediction for it in services if it.prediction]
+        failing = {record.model for record in predictions if record.degraded == "model_failed"}
+        models = [
+            replace(it, error=f"version {it.version} fails on the latest row")
+            if it.name in failing and not it.error
+            else it
+            for it in self._models.status()
+        ]
+        fleet = self._services.fleet_status() if self._services else None
+        return LatencyStatus(predictions, models, services, fleet)
+
+    def close(self) -> None:
+        self._stop_services()
+        self._models.close()
+
+    def _stop_services(self) -> None:
+        if self._services:
+            self._services.close()
+            self._services = None
