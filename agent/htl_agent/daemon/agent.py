@@ -4,16 +4,13 @@ import logging
 import math
 import time
 from contextlib import ExitStack
-from typing import TYPE_CHECKING
 
 from htl_agent.core.errors import InputError
 from htl_agent.daemon.config import Config
 from htl_agent.daemon.findings import Findings
 from htl_agent.daemon.health import after_poll
 from htl_agent.flows.pipeline import FlowPipeline
-from htl_agent.flows.serving import ServedClassifier
-from htl_agent.latency.serving import ServedModels
-from htl_agent.latency.status import ServicesStatus
+from htl_agent.latency.pipeline import LatencyPipeline
 from htl_agent.sinks.journal import Appendable, Journal
 from htl_agent.sinks.kafka import KafkaSink
 from htl_agent.sources.host import HostSampler
@@ -22,9 +19,6 @@ from htl_agent.web.history import History
 from htl_agent.web.pages import pages
 from htl_agent.web.server import WebServer
 from htl_agent.web.status import CollectorHealth, Status
-
-if TYPE_CHECKING:
-    from htl_agent.latency.running import RunningServices
 
 log = logging.getLogger(__name__)
 
@@ -49,18 +43,16 @@ class Agent:
         self._gate = Gate(config.web_config_file)
         self._history = History()
         self._kafka: KafkaSink | None = None
-        self._services: RunningServices | None = None
         with ExitStack() as opened:
             opened.callback(self._flows.close)
             self._journal = Journal(config.state_dir, config.hostname, config.journal)
             opened.callback(self._journal.close)
-            self._models = ServedModels(config.state_dir, config.hostname)
             self._host = HostSampler(config.host)
             self._replace_kafka(self._new_kafka(config))
             opened.callback(self._replace_kafka, None)
             opened.callback(self._end_faults)
-            opened.callback(self._stop_services)
-            self._configure_services(config)
+            self._latency = LatencyPipeline(config.latency, self._journal, [self._flows.two_ends])
+            opened.callback(self._latency.close)
             self.poll()
             self._listen(config, self._gate)
             opened.callback(lambda: self.web.close())
@@ -69,16 +61,13 @@ class Agent:
     def poll(self) -> None:
         started, wall = time.monotonic(), time.time()
         row = self._host.sample(started, wall)
-        predictions = self._models.score(row, self._service_names) if row else []
-        records: list[Appendable] = [row, *predictions] if row else []
+        records: list[Appendable] = [row] if row else []
         tcp = self._flows.poll(row, started, wall)
-        records += tcp.records
-        observed = {"flows": tcp.observations}
+        latency = self._latency.poll(row)
+        records += [*latency.records, *tcp.records]
+        observed = {"flows": tcp.observations, "latency": latency.observations}
         records += self._findings.update(observed, self.config.mute, started, wall)
         self._journal.append(records)
-
-        services, fleet = self._services.after_poll(row) if self._services else ServicesStatus()
-        predictions += [service.prediction for service in services if service.prediction]
 
         self._collectors = after_poll(self._collectors, self._host.status | tcp.errors, tcp.skipped)
         self.status = Status(
@@ -92,12 +81,9 @@ class Agent:
             findings=self._findings.open(),
             tcp=self._flows.status(),
             receive_errors=self._host.receive_errors,
-            predictions=predictions,
-            models=self._models.status(),
+            latency=self._latency.status(),
             journal=self._journal.health(),
             kafka=self._kafka.health() if self._kafka else None,
-            services=services,
-            fleet=fleet,
         )
         self._history.add(self.status)
 
@@ -107,11 +93,11 @@ class Agent:
         for key in _FIXED_UNTIL_RESTART:
             if getattr(config, key) != getattr(old, key):
                 raise InputError(f"{key} changes only with a restart")
-        classifier = ServedClassifier(config.state_dir, config.diagnosis.model)
+        classifier = self._flows.model_for(config.flows)
         gate = Gate(config.web_config_file)
         try:
             self._move_web(config, gate)
-            self._configure_services(config)
+            self._latency.reconfigure(config.latency)
         except InputError:
             self._move_web(old, self._gate)
             raise
@@ -132,29 +118,6 @@ class Agent:
         if records := [*self._flows.last_records(wall), *self._findings.end_all(wall)]:
             self._journal.append(records)
             self._journal.flush(_LAST_WRITE_SECONDS)  # in time for Kafka's last batch
-
-    def _configure_services(self, config: Config) -> None:
-        if config.services:
-            from htl_agent.latency.running import RunningServices  # most agents have none
-
-            services = self._services or RunningServices(
-                config.state_dir,
-                config.hostname,
-                self._journal,
-                self._models,
-                [self._flows.two_ends],
-            )
-            kafka = config.kafka if any(map(config.needs_kafka, config.services)) else None
-            services.configure(config.services, kafka, config.journal)
-            self._services = services
-        else:
-            self._stop_services()
-        self._service_names = {service.name for service in config.services}
-
-    def _stop_services(self) -> None:
-        if self._services:
-            self._services.close()
-            self._services = None
 
     def _listen(self, config: Config, gate: Gate) -> None:
         self.web = WebServer(config.address, pages(lambda: self.status, self._history), gate)

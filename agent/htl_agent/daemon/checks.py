@@ -16,8 +16,9 @@ from htl_agent.core.tcp_stats import Stat
 from htl_agent.daemon.config import Config
 from htl_agent.flows.serving import ServedClassifier
 from htl_agent.latency.fleet import bookmark_path
-from htl_agent.latency.serving import ServedModels
+from htl_agent.latency.serving import LatencyModels
 from htl_agent.latency.settings import ServiceSettings
+from htl_agent.latency.standalone import StandaloneModels
 from htl_agent.sinks.journal import journal_path, read_host_rows
 from htl_agent.sinks.kafka import probe
 from htl_agent.sources.fleet.bookmark import load_bookmark
@@ -93,9 +94,11 @@ def _sockets(config: Config) -> Check:
 
 def _models(config: Config, row: HostRow) -> Iterator[Check]:
     yield _diagnosis_model(config)
-    with closing(ServedModels(config.state_dir, config.hostname)) as models:
+    with closing(LatencyModels(config.state_dir)) as models:
         fleets = {service.name for service in config.services if service.hosts}
-        withheld = {record.model: record.withheld for record in models.score(row, fleets)}
+        local = {name: it for name, it in models.served().items() if name not in fleets}
+        records = StandaloneModels(config.state_dir, config.hostname).score(row, local)
+        withheld = {record.model: record.withheld for record in records}
         for model in models.status():
             check = f"model {model.name}"
             if model.error:
@@ -103,6 +106,8 @@ def _models(config: Config, row: HostRow) -> Iterator[Check]:
             elif reason := withheld.get(model.name):
                 mend = "`htl-trainer transfer` fits it to this host"
                 yield Check(check, "note", f"no prediction: {reason.replace('_', ' ')}; {mend}")
+            elif model.name in local.keys() - withheld.keys():
+                yield Check(check, "note", "not scored: it belongs to a service of other hosts")
             elif model.version:
                 scored = "its service's hosts" if model.name in fleets else "this host"
                 yield Check(check, "ok", f"version {model.version} scores {scored}")

@@ -17,7 +17,7 @@ from htl_agent.core.finding_tracker import Mute
 from htl_agent.core.settings import Section, paths_beside, read_settings
 from htl_agent.core.state import default_state_dir
 from htl_agent.flows.settings import DiagnosisSettings, FlowSettings
-from htl_agent.latency.settings import MAX_SERVICES, ServiceSettings
+from htl_agent.latency.settings import MAX_SERVICES, LatencySettings, ServiceSettings
 from htl_agent.latency.watch_settings import WatchSettings
 from htl_agent.models.registry import DIAGNOSIS
 from htl_agent.sinks.journal import JournalSettings
@@ -72,11 +72,17 @@ class Config(Section, frozen=True):
                 )
 
     def needs_kafka(self, service: ServiceSettings) -> bool:
-        return any(host.casefold() != self.hostname.casefold() for host in service.hosts)
+        return service.has_other_hosts(self.hostname)
 
     @property
     def flows(self) -> FlowSettings:
         return FlowSettings(self.state_dir, self.poll_seconds, self.tcp, self.diagnosis)
+
+    @property
+    def latency(self) -> LatencySettings:
+        return LatencySettings(
+            self.state_dir, self.hostname, self.services, self.kafka, self.journal
+        )
 
     @property
     def address(self) -> Address:

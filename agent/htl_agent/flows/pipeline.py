@@ -44,6 +44,10 @@ class FlowPipeline:
         self._namespaces: set[int] | None = None
         self._census_at = -np.inf
 
+    def model_for(self, settings: FlowSettings) -> ServedClassifier:
+        """The part of a reload that can fail, with InputError."""
+        return self._model.for_config(settings.diagnosis.model)
+
     def reconfigure(self, settings: FlowSettings, model: ServedClassifier) -> None:
         self._settings, self._model = settings, model
         self._watch.sockets = SocketFilter(settings.tcp)

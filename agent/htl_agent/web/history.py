@@ -18,11 +18,11 @@ class Point(NamedTuple):
 
 
 def points_of(status: Status) -> dict[str, Point]:
-    labels = {it.name: it.labels.value if it.labels else None for it in status.services}
+    labels = {it.name: it.labels.value if it.labels else None for it in status.latency.services}
     points = {
         name: Point(status.polled_at, None, None, None, it, None) for name, it in labels.items()
     }
-    for record in status.predictions:
+    for record in status.latency.predictions:
         bounds = record.prediction, record.lower, record.upper
         measured = labels.get(record.model)
         points[record.model] = Point(status.polled_at, *bounds, measured, record.model_version)

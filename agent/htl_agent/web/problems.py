@@ -18,7 +18,7 @@ def problems(status: Status) -> Iterator[str]:
             yield f"The {name} collector is down: {health.error}"
     if status.tcp.model_error:
         yield f"Model diagnosis: {status.tcp.model_error}"
-    for model in status.models:
+    for model in status.latency.models:
         if model.error:
             yield f"Model {model.name}: {model.error}"
     if status.config_error:
@@ -31,15 +31,15 @@ def problems(status: Status) -> Iterator[str]:
 
 
 def _of_services(status: Status) -> Iterator[str]:
-    if (fleet := status.fleet) and not fleet.connected:
+    if (fleet := status.latency.fleet) and not fleet.connected:
         yield f"The fleet's rows are not arriving: {fleet.error or 'connecting'}"
     if fleet and not fleet.journal.writable:
         yield f"The fleet's journal cannot be written: {fleet.journal.last_error}"
     for (sender, receiver), count in status.tcp.corrupt_flows.most_common(_HOSTS_NAMED):
         yield f"Packets from {sender} reach {receiver} corrupt, in {count} of their flows"
-    for service in status.services:
+    for service in status.latency.services:
         if service.labels and service.labels.error:
-            yield f"No label for {service.name}: {service.labels.error}"
+            yield f"The latency of {service.name} cannot be measured: {service.labels.error}"
         if silent := service.hosts_silent:
             more = " ..." * (len(silent) > _HOSTS_NAMED)
             yield f"Silent hosts of {service.name}: {', '.join(silent[:_HOSTS_NAMED])}{more}"

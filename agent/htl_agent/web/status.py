@@ -3,10 +3,8 @@
 from dataclasses import dataclass
 
 from htl_agent.core.findings import Finding
-from htl_agent.core.records import PredictionRecord
 from htl_agent.flows.status import FlowsStatus
-from htl_agent.latency.serving import ModelStatus
-from htl_agent.latency.status import FleetStatus, ServiceStatus
+from htl_agent.latency.status import LatencyStatus
 from htl_agent.sinks.journal import JournalHealth
 from htl_agent.sinks.kafka import KafkaHealth
 from htl_agent.sources.host import ReceiveErrors
@@ -31,9 +29,6 @@ class Status:
     findings: list[Finding]  # the worst first
     tcp: FlowsStatus
     receive_errors: ReceiveErrors
-    predictions: list[PredictionRecord]
-    models: list[ModelStatus]
+    latency: LatencyStatus
     journal: JournalHealth
     kafka: KafkaHealth | None
-    services: tuple[ServiceStatus, ...]
-    fleet: FleetStatus | None

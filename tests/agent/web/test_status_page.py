@@ -68,9 +68,8 @@ def make_eventful(agent, monkeypatch):
         )
         labels = LabelStatus("ms", second, {}, None, time, value + math.sin(second * second))
         service = ServiceStatus("kv", record, 4, [], labels, 1.0, False, watcher, None)
-        agent.status = replace(
-            agent.status, polled_at=time, predictions=[record], services=(service,)
-        )
+        latency = replace(agent.status.latency, predictions=[record], services=(service,))
+        agent.status = replace(agent.status, polled_at=time, latency=latency)
         agent._history.add(agent.status)
     fault = NetworkFault(
         "2001:db8:1:2::/64", "loss", "network", None, "2 of 2 sending flows show loss"
