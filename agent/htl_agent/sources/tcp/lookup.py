@@ -1,0 +1,68 @@
+"""Reading known sockets by their id, which costs the same however many others the host has."""
+
+import errno
+import socket
+
+import numpy as np
+
+from htl_agent.sources.tcp.decode import decode
+from htl_agent.sources.tcp.netlink import EXTENSIONS
+from htl_agent.sources.tcp.sockets import MAPPED_PREFIX, Ends, Sockets
+
+_SOCK_DIAG_BY_FAMILY = 20
+_NLM_F_REQUEST = 1
+_PER_SEND = 50  # their replies must fit the netlink socket's receive buffer
+_REPLY_BYTES = 1024  # a reply takes about half of this
+# struct nlmsghdr, then struct inet_diag_req_v2
+_REQUEST = np.dtype(
+    [
+        ("length", "u4"),
+        ("type", "u2"),
+        ("flags", "u2"),
+        ("sequence_and_port", "u8"),
+        ("family", "u1"),
+        ("protocol", "u1"),
+        ("extensions", "u2"),
+        ("states", "u4"),
+        ("local_port", ">u2"),
+        ("peer_port", ">u2"),
+        ("local", "u1", 16),
+        ("peer", "u1", 16),
+        ("interface", "u4"),
+        ("cookie", "u8"),
+    ]
+)
+
+
+def look_up(kernel: socket.socket, ends: Ends) -> Sockets:
+    """Those of these sockets that still exist, in the same order and in whatever state.
+
+    `kernel` is a sock_diag socket in their namespace; after an OSError, open a new one. A socket
+    that is bound to an interface, as in a VRF or on a link-local address, is not found.
+    """
+    requests = _requests(ends)
+    replies = memoryview(np.empty((len(ends) + 1) * _REPLY_BYTES, np.uint8).data)
+    filled = 0
+    for start in range(0, len(requests), _PER_SEND):
+        batch = requests[start : start + _PER_SEND]
+        kernel.send(batch.tobytes())
+        # The kernel answers within `send`: a datagram for each, with the socket or an error.
+        for _ in range(len(batch)):
+            filled += kernel.recv_into(replies[filled:], 0, socket.MSG_DONTWAIT)
+    try:
+        return decode(replies[:filled])
+    except ValueError as error:
+        raise OSError(errno.EBADMSG, str(error)) from error
+
+
+def _requests(ends: Ends) -> Ends:
+    requests = np.zeros(len(ends), _REQUEST)
+    requests["length"], requests["type"] = _REQUEST.itemsize, _SOCK_DIAG_BY_FAMILY
+    requests["flags"], requests["protocol"] = _NLM_F_REQUEST, socket.IPPROTO_TCP
+    requests["extensions"], requests["family"] = EXTENSIONS, ends["family"]
+    for field in "local_port", "peer_port", "local", "peer", "cookie":
+        requests[field] = ends[field]
+    ipv4 = ends["family"] == socket.AF_INET
+    for field in "local", "peer":
+        requests[field][ipv4, :4] = ends[field][ipv4, len(MAPPED_PREFIX) :]
+    return requests
