@@ -1,9 +1,6 @@
 """A decision tree, a random forest and XGBoost. Each split has a side for missing values."""
 
 import json
-from collections import defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
@@ -13,19 +10,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 from htl_agent.core.rows import Floats
 from htl_trainer.diagnosis.learners.base import Learner, Rows, Settings, Span
-from htl_trainer.onnx_export import GraphBuilder
-
-
-@dataclass(frozen=True)
-class _Nodes:
-    """One tree, with an entry for each node. A leaf's `left` is negative."""
-
-    left: NDArray[np.intp]
-    right: NDArray[np.intp]
-    feature: NDArray[np.intp]
-    threshold: NDArray[np.float32]
-    missing_left: NDArray[np.intp]
-    values: Floats  # node, class
+from htl_trainer.onnx_export import GraphBuilder, TreeNodes
 
 
 class Tree(Learner):
@@ -40,7 +25,7 @@ class Tree(Learner):
         return np.asarray(self.model.predict_proba(rows))
 
     def write(self, graph: GraphBuilder) -> str:
-        return _sum_of(graph, [_scikit_nodes(self.model.tree_, 1)], "BRANCH_LEQ")
+        return graph.sum_of_trees(graph.rows, [_scikit_nodes(self.model.tree_, 1)])
 
 
 class Forest(Learner):
@@ -57,7 +42,7 @@ class Forest(Learner):
     def write(self, graph: GraphBuilder) -> str:
         trees = self.model.estimators_
         nodes = (_scikit_nodes(tree.tree_, 1 / len(trees)) for tree in trees)
-        return _sum_of(graph, nodes, "BRANCH_LEQ")
+        return graph.sum_of_trees(graph.rows, nodes)
 
 
 class XGBoost(Learner):
@@ -94,53 +79,20 @@ class XGBoost(Learner):
         model = json.loads(self._booster.save_raw("json"))["learner"]["gradient_booster"]["model"]
         columns = np.eye(len(self.classes_))[model["tree_info"]]
         nodes = map(_xgboost_nodes, model["trees"], columns)
-        return graph.node("Softmax", _sum_of(graph, nodes, "BRANCH_LT"))
+        return graph.node("Softmax", graph.sum_of_trees(graph.rows, nodes, "BRANCH_LT"))
 
 
-def _scikit_nodes(tree: Any, share: float) -> _Nodes:
-    # Rounding a threshold up to a float32 would move the rows of that value to the other side.
-    threshold = tree.threshold.astype(np.float32)
-    threshold = np.where(threshold > tree.threshold, np.nextafter(threshold, -np.inf), threshold)
-    children = tree.children_left, tree.children_right
-    values = tree.value[:, 0] * share
-    return _Nodes(*children, tree.feature, threshold, tree.missing_go_to_left, values)
+def _scikit_nodes(tree: Any, share: float) -> TreeNodes:
+    return TreeNodes.from_scikit(tree, tree.value[:, 0] * share)
 
 
-def _xgboost_nodes(tree: dict[str, Any], column: Floats) -> _Nodes:
+def _xgboost_nodes(tree: dict[str, Any], column: Floats) -> TreeNodes:
     threshold = np.array(tree["split_conditions"], np.float32)  # a leaf keeps its value there
-    return _Nodes(
+    return TreeNodes(
         np.array(tree["left_children"]),
         np.array(tree["right_children"]),
         np.array(tree["split_indices"]),
         threshold,
         np.array(tree["default_left"]),
         np.outer(threshold, column),
-    )
-
-
-def _sum_of(graph: GraphBuilder, trees: Iterable[_Nodes], mode: str) -> str:
-    lists: dict[str, list[Any]] = defaultdict(list)
-    for number, tree in enumerate(trees):
-        leaf = tree.left < 0
-        weighed = leaf[:, None] & (tree.values != 0)
-        weighed[:, 0] |= leaf & ~weighed.any(axis=1)  # ONNX takes no empty list of weights
-        nodes, classes = weighed.nonzero()
-        for name, values in {
-            "nodes_treeids": np.full(len(leaf), number),
-            "nodes_nodeids": np.arange(len(leaf)),
-            "nodes_modes": np.where(leaf, "LEAF", mode),
-            "nodes_featureids": tree.feature.clip(0),
-            "nodes_values": tree.threshold,
-            "nodes_truenodeids": tree.left.clip(0),
-            "nodes_falsenodeids": tree.right.clip(0),
-            "nodes_missing_value_tracks_true": tree.missing_left,
-            "target_treeids": np.full(len(nodes), number),
-            "target_nodeids": nodes,
-            "target_ids": classes,
-            "target_weights": tree.values[weighed],
-        }.items():
-            lists[name] += values.tolist()
-    width = tree.values.shape[1]
-    return graph.node(
-        "TreeEnsembleRegressor", graph.rows, domain="ai.onnx.ml", n_targets=width, **lists
     )
