@@ -9,7 +9,8 @@ import psutil
 from confluent_kafka import Consumer, KafkaError, TopicPartition
 
 from htl_agent.sinks.journal.database import connect, journal_path
-from htl_agent.sinks.journal.entries import LANE_SHARES, verified
+from htl_agent.sinks.journal.entries import verified
+from htl_agent.sinks.journal.kinds import LANE_SHARES
 from tests.support.programs import wait_for
 
 FULL = os.environ.get("HTL_FAULTS") == "full"

@@ -7,7 +7,7 @@ import time
 import pytest
 
 from htl_agent.latency.registry import LatencyRegistry
-from htl_agent.sinks.journal.entries import HOST
+from htl_agent.sinks.journal.kinds import HOST
 from tests.faults.harness import FAST, await_delivery, health, journal_records, scaled, stop
 from tests.support.agent import RunningAgent
 from tests.support.linear_model import linear_model

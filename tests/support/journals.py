@@ -5,10 +5,11 @@ from unittest.mock import patch
 
 import numpy as np
 
-from htl_agent.core.records import Driver, FlowRecord, PredictionRecord
+from htl_agent.core.records import Driver, FindingRecord, FlowRecord, PredictionRecord
 from htl_agent.core.rows import HostRow
 from htl_agent.sinks.journal import Journal, JournalSettings, read_host_rows
 from htl_agent.sinks.journal.outbox import Outbox
+from htl_agent.sinks.journal.retention import summarise_backlog
 from htl_agent.sinks.journal.store import Store
 
 
@@ -20,7 +21,7 @@ def opened(state_dir, host="web1", **settings):
 def repeatable(state_dir):
     """A journal whose bytes are the same in every run, so that seeded damage is too."""
     with (
-        patch.object(Store, "_clock", return_value=1000),
+        patch.object(Store, "clock", return_value=1000),
         patch("secrets.randbits", return_value=2**62),
         opened(state_dir) as journal,
     ):
@@ -31,6 +32,12 @@ class PatientJournal(Journal):
     def write(self, records):
         self.append(records)
         assert self.flush(60), self.health()
+
+    def summarise(self):
+        """All that is due, now rather than within the next half minute."""
+        with self.borrow() as store:
+            while not summarise_backlog(store, self.settings, self.has_kafka, 60):
+                pass
 
     def close(self, timeout=60):
         super().close(timeout)
@@ -53,6 +60,11 @@ def intact_times(state_dir, **span):
 def flow(time, evidence="1.9% of 45,000 segments retransmitted in 6 s", **measures):
     ends = ("192.0.2.1:443", "[2001:db8::7]:50412")
     return FlowRecord(time, "start", *ends, "loss", 0.9, "network", evidence, "normal", measures)
+
+
+def finding(time, event, start, cause="loss", severity="warning", subject="db:5432", **fields):
+    words = {"title": "Packets are lost", "evidence": f"seen at {time}", "next_step": "run `mtr`"}
+    return FindingRecord(time, event, cause, severity, subject, start=start, **words | fields)
 
 
 def prediction(time, drivers=1):

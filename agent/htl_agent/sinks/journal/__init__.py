@@ -1,19 +1,27 @@
-"""The journal: one bounded SQLite file that is the trainer's history and Kafka's outbox."""
+"""The journal: one bounded SQLite file that is the host's history and Kafka's outbox."""
 
 from htl_agent.sinks.journal.database import journal_path
 from htl_agent.sinks.journal.entries import Appendable
+from htl_agent.sinks.journal.history import History, open_history
+from htl_agent.sinks.journal.past_findings import PastFinding
 from htl_agent.sinks.journal.reader import HostBlock, Label, read_host_rows, read_labels
 from htl_agent.sinks.journal.settings import JournalSettings
+from htl_agent.sinks.journal.timeline import Series, Span
 from htl_agent.sinks.journal.writer import Journal, JournalHealth
 
 __all__ = [
     "Appendable",
+    "History",
     "HostBlock",
     "Journal",
     "JournalHealth",
     "JournalSettings",
     "Label",
+    "PastFinding",
+    "Series",
+    "Span",
     "journal_path",
+    "open_history",
     "read_host_rows",
     "read_labels",
 ]

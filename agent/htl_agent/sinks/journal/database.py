@@ -9,34 +9,43 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from htl_agent.core.errors import InputError
-from htl_agent.sinks.journal.entries import LANE_SHARES, Stored, unpack_names, verified
+from htl_agent.sinks.journal.entries import Stored, unpack_names, verified
+from htl_agent.sinks.journal.kinds import ALL_SHARES, STEPS
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 APPLICATION_ID = int.from_bytes(b"HTLj")
 PAGE_BYTES = 2048  # a commit rewrites whole pages, so small ones spare the disk
 LAST_SEQ = 2**63 - 1
 
 AnyPath = str | os.PathLike[str]
 
-_LANE_TABLES = "".join(
-    f"""CREATE TABLE {lane} (seq INTEGER PRIMARY KEY, run INTEGER, stamp INTEGER, kind INTEGER,
-        time REAL, layout INTEGER, host BLOB, body BLOB, checksum INTEGER);"""
-    for lane in LANE_SHARES
+# The lanes whose rows share their names, and the tables that hold those.
+LAYOUT_TABLES = {"history": "layouts", "minutes": "minutes_layouts", "quarters": "quarters_layouts"}
+# A mark is a number kept beside the lanes' state. A lane's own says how far it is summarised.
+FINDINGS_SINCE = "findings_since"
+MARKS = (*STEPS, FINDINGS_SINCE)
+
+# Format 2 only adds tables and indexes to format 1, so this makes a new file or upgrades an old.
+_SCHEMA = "".join(
+    [
+        f"""PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {FORMAT_VERSION};
+        CREATE TABLE IF NOT EXISTS lanes (name TEXT PRIMARY KEY, pages INTEGER, evicted INTEGER,
+            cursor INTEGER, last INTEGER, salvaged INTEGER, checksum INTEGER) WITHOUT ROWID;""",
+        *(
+            f"""CREATE TABLE IF NOT EXISTS {table} (
+                digest INTEGER PRIMARY KEY, lease INTEGER, names BLOB);
+            CREATE INDEX IF NOT EXISTS {table}_by_lease ON {table} (lease);"""
+            for table in LAYOUT_TABLES.values()
+        ),
+        *(
+            f"""CREATE TABLE IF NOT EXISTS {lane} (seq INTEGER PRIMARY KEY, run INTEGER,
+                stamp INTEGER, kind INTEGER, time REAL, layout INTEGER, host BLOB, body BLOB,
+                checksum INTEGER);
+            CREATE INDEX IF NOT EXISTS {lane}_by_time ON {lane} (kind, time);"""
+            for lane in ALL_SHARES
+        ),
+    ]
 )
-_SCHEMA = f"""
-    PRAGMA page_size = {PAGE_BYTES};
-    PRAGMA auto_vacuum = INCREMENTAL;
-    BEGIN;
-    PRAGMA application_id = {APPLICATION_ID};
-    PRAGMA user_version = {FORMAT_VERSION};
-    CREATE TABLE lanes (name TEXT PRIMARY KEY, pages INTEGER, evicted INTEGER, cursor INTEGER,
-        last INTEGER, salvaged INTEGER, checksum INTEGER) WITHOUT ROWID;
-    CREATE TABLE layouts (digest INTEGER PRIMARY KEY, lease INTEGER, names BLOB);
-    CREATE INDEX layouts_by_lease ON layouts (lease);
-    {_LANE_TABLES}
-    CREATE INDEX history_by_time ON history (kind, time);
-    COMMIT;
-"""
 _DAMAGE_CODES = {
     sqlite3.SQLITE_CONSTRAINT,
     sqlite3.SQLITE_CORRUPT,
@@ -76,8 +85,10 @@ def is_damage(error: Exception) -> bool:
 
 
 def connect(path: Path, mode: str) -> sqlite3.Connection:
+    # To read a file without its log SQLite makes one, which a read-only copy has no room for.
+    is_frozen = not (os.access(path.parent, os.W_OK) or Path(f"{path}-wal").exists())
     database = sqlite3.connect(
-        f"{path.absolute().as_uri()}?mode={mode}",
+        f"{path.absolute().as_uri()}?mode={mode}&immutable={int(is_frozen and mode == 'ro')}",
         uri=True,
         timeout=0.5 if mode == "rw" else 10,
         isolation_level=None,
@@ -87,14 +98,14 @@ def connect(path: Path, mode: str) -> sqlite3.Connection:
     return database
 
 
-def check_format(database: sqlite3.Connection, path: Path) -> bool:
-    """Whether the file has been set up yet. Refuses a format that is not this one."""
+def check_format(database: sqlite3.Connection, path: Path) -> int:
+    """The file's format, or 0 if it has not been set up yet. Refuses a newer one."""
     application, version, tables = database.execute(
         "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master)"
         " FROM pragma_application_id, pragma_user_version"
     ).fetchone()
     if application == version == tables == 0:
-        return False
+        return 0
     if application != APPLICATION_ID:
         raise DamageError("not an htl-agent journal")
     if version > FORMAT_VERSION:
@@ -102,7 +113,12 @@ def check_format(database: sqlite3.Connection, path: Path) -> bool:
             f"{path}: journal format {version} is newer than this htl-agent knows"
             f" ({FORMAT_VERSION}); upgrade, or use another state directory"
         )
-    return True
+    return int(version)
+
+
+def has_lane(database: sqlite3.Connection, lane: str) -> bool:
+    """A file of format 1 lacks some, and one that is not set up yet lacks all."""
+    return bool(database.execute("SELECT 1 FROM sqlite_master WHERE name = ?", (lane,)).fetchone())
 
 
 def open_for_writing(path: Path) -> sqlite3.Connection:
@@ -111,8 +127,12 @@ def open_for_writing(path: Path) -> sqlite3.Connection:
         os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o600))
     database = connect(path, "rw")
     try:
-        if not check_format(database, path):
-            database.executescript(_SCHEMA)
+        if not (version := check_format(database, path)):
+            database.executescript(
+                f"PRAGMA page_size = {PAGE_BYTES}; PRAGMA auto_vacuum = INCREMENTAL"
+            )
+        if version < FORMAT_VERSION:
+            _upgrade(database)
         database.executescript(
             """PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;
             PRAGMA wal_autocheckpoint = 0; PRAGMA secure_delete = OFF;
@@ -122,6 +142,39 @@ def open_for_writing(path: Path) -> sqlite3.Connection:
         database.close()
         raise
     return database
+
+
+def _upgrade(database: sqlite3.Connection) -> None:
+    """One transaction, so a kill leaves the old format or the new one."""
+    # Sorting for an index must not need a temporary folder, which a sandbox may lack.
+    database.executescript(f"PRAGMA temp_store = MEMORY; BEGIN IMMEDIATE; {_SCHEMA}")
+    newest = database.execute("SELECT time FROM history ORDER BY seq DESC LIMIT 1").fetchone()
+    if newest and isinstance(newest[0], float):
+        save_mark(database, FINDINGS_SINCE, whole_seconds(newest[0]))
+    database.execute("COMMIT")
+
+
+def whole_seconds(moment: float) -> int:
+    return int(min(max(moment, 0), 2**62))
+
+
+def save_mark(database: sqlite3.Connection, name: str, value: int) -> None:
+    save_lane(database, f"mark:{name}", Lane(last=value))
+
+
+def load_mark(database: sqlite3.Connection, name: str) -> int:
+    """0 if it is missing or damaged, which at worst has some records summarised twice."""
+    return load_intact_lane(database, f"mark:{name}").last
+
+
+def load_intact_lane(database: sqlite3.Connection, name: str) -> Lane:
+    """An empty state if it is damaged."""
+    try:
+        return load_lane(database, name)
+    except (sqlite3.Error, DamageError, UnicodeDecodeError) as error:
+        if not is_damage(error):
+            raise
+        return Lane()
 
 
 def save_lane(database: sqlite3.Connection, name: str, lane: Lane) -> None:
@@ -140,15 +193,36 @@ def load_lane(database: sqlite3.Connection, name: str) -> Lane:
     return Lane(*row[:-1])
 
 
-def load_names(database: sqlite3.Connection, digest: int) -> tuple[str, ...] | None:
+def load_names(
+    database: sqlite3.Connection, digest: int, lane: str = "history"
+) -> tuple[str, ...] | None:
     """None if they are damaged or gone."""
     try:
-        row = database.execute("SELECT names FROM layouts WHERE digest = ?", (digest,)).fetchone()
+        query = f"SELECT names FROM {LAYOUT_TABLES[lane]} WHERE digest = ?"
+        row = database.execute(query, (digest,)).fetchone()
     except sqlite3.Error as error:
         if not is_damage(error):
             raise
         return None
     return unpack_names(row[0]) if row else None
+
+
+class LayoutCache(dict[int, tuple[str, ...] | None]):
+    """A lane's names by a row's `layout`: empty for a row without, and None if they are damaged."""
+
+    _MAX_NAMES = 1_000_000
+
+    def __init__(self, database: sqlite3.Connection, lane: str) -> None:
+        self._database, self._lane = database, lane
+        self._names = 0
+
+    def __missing__(self, key: int) -> tuple[str, ...] | None:
+        if self._names > self._MAX_NAMES:
+            self.clear()
+            self._names = 0
+        names = self[key] = load_names(self._database, key, self._lane) if key else ()
+        self._names += len(names or ())
+        return names
 
 
 def read_rows(
@@ -160,9 +234,9 @@ def read_rows(
 ) -> list[Stored]:
     """The next rows in a closed range. The read ends here, so it never holds up a checkpoint."""
     rows: list[Stored] = []
-    # With the range's end in the query, one damaged number would end the scan unnoticed.
-    query = f"SELECT * FROM {lane} NOT INDEXED WHERE seq >= ? AND {where} ORDER BY seq"
-    with closing(database.execute(query, seqs[:1])) as cursor:
+    # The first row past the range is fetched and checked: its number may be a damaged one.
+    query = f"SELECT * FROM {lane} NOT INDEXED WHERE seq >= ? AND ({where} OR seq > ?) ORDER BY seq"
+    with closing(database.execute(query, seqs)) as cursor:
         for row in cursor:
             stored = verified(row)
             if stored is None or stored.seq < (rows[-1].seq + 1 if rows else seqs[0]):

@@ -10,28 +10,9 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
-from htl_agent.core.records import (
-    DamageRecord,
-    FindingRecord,
-    FlowRecord,
-    LabelRecord,
-    NetworkRecord,
-    PredictionRecord,
-)
+from htl_agent.core.records import Record
 from htl_agent.core.rows import Floats, HostRow
-
-# A lane is a table with its own numbering and its own share of the bytes.
-LANE_SHARES = {"history": 0.75, "flows": 0.15, "predictions": 0.10}
-HOST, LABEL, FLOW, PREDICTION = range(4)
-LANE_OF = {HOST: "history", LABEL: "history", FLOW: "flows", PREDICTION: "predictions"}
-_KIND_OF = {
-    LabelRecord: LABEL,
-    FlowRecord: FLOW,
-    NetworkRecord: FLOW,
-    DamageRecord: FLOW,
-    FindingRecord: FLOW,
-    PredictionRecord: PREDICTION,
-}
+from htl_agent.sinks.journal.kinds import CODE_OF_TYPE, HOST, ID_LETTERS, KIND_OF_CODE
 
 
 class Layout(NamedTuple):
@@ -53,16 +34,16 @@ class ForeignRow(NamedTuple):
         return self.row.time
 
 
-Appendable = (
-    HostRow
-    | ForeignRow
-    | FlowRecord
-    | NetworkRecord
-    | DamageRecord
-    | FindingRecord
-    | PredictionRecord
-    | LabelRecord
-)
+class ForeignRecord(NamedTuple):
+    host: str
+    record: Record
+
+    @property
+    def time(self) -> float:
+        return self.record.time
+
+
+Appendable = HostRow | ForeignRow | Record | ForeignRecord
 
 
 class Entry(NamedTuple):
@@ -93,7 +74,7 @@ class Stored(NamedTuple):
 
     @property
     def id(self) -> str:
-        return f"{self.run:016x}-{LANE_OF[self.kind][0]}{self.seq}"
+        return f"{self.run:016x}-{ID_LETTERS[KIND_OF_CODE[self.kind].lane]}{self.seq}"
 
     def checksum(self) -> int:
         """SQLite notices broken structure, but not changed content."""
@@ -125,9 +106,13 @@ def make_entry(record: Appendable) -> Entry:
         if record.values.shape != (len(record.names),):
             raise ValueError(f"{len(record.names)} names for {record.values.size} values")
         return Entry(HOST, float(time), _pack_values(record.values), pack_names(record.names))
+    if isinstance(record, ForeignRecord):
+        return make_entry(record.record)._replace(host=record.host.encode())
+    if CODE_OF_TYPE.get(type(record), HOST) == HOST:
+        raise TypeError("the journal has no lane for it")
     body = _encoder.encode(record)
     msgspec.json.decode(body, type=type(record))
-    return Entry(_KIND_OF[type(record)], float(time), body, None)
+    return Entry(CODE_OF_TYPE[type(record)], float(time), body, None)
 
 
 def _pack_values(values: Floats) -> bytes:

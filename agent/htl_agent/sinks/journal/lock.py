@@ -3,11 +3,14 @@
 import fcntl
 import os
 import sqlite3
+import struct
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 from htl_agent.core.errors import InputError
 from htl_agent.sinks.journal.database import connect, error_code
+
+_FLOCK = struct.Struct("hhqqi0q")  # struct flock: type, whence, start, length and pid
 
 
 def lock_directory(journal: Path, is_replaced: bool = False) -> ExitStack:
@@ -21,7 +24,9 @@ def lock_directory(journal: Path, is_replaced: bool = False) -> ExitStack:
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     with ExitStack() as held:
         try:
-            _lock(held, folder, os.O_RDONLY | os.O_DIRECTORY)
+            descriptor = _lock(held, folder, os.O_RDONLY | os.O_DIRECTORY)
+            # Unlike flock, this kind of lock can be seen without being taken.
+            fcntl.fcntl(descriptor, fcntl.F_OFD_SETLK, _FLOCK.pack(fcntl.F_RDLCK, 0, 0, 0, 0))
             if not (is_replaced or lock_file.exists()) and _is_open_elsewhere(journal):
                 raise BlockingIOError
             _lock(held, lock_file, os.O_RDWR | os.O_CREAT)
@@ -33,10 +38,21 @@ def lock_directory(journal: Path, is_replaced: bool = False) -> ExitStack:
         return held.pop_all()
 
 
-def _lock(held: ExitStack, path: Path, flags: int) -> None:
+def is_in_use(journal: Path) -> bool:
+    """Whether an agent is writing it."""
+    with suppress(OSError), ExitStack() as opened:
+        descriptor = os.open(journal.parent, os.O_RDONLY | os.O_DIRECTORY)
+        opened.callback(os.close, descriptor)
+        found = fcntl.fcntl(descriptor, fcntl.F_OFD_GETLK, _FLOCK.pack(fcntl.F_WRLCK, 0, 0, 0, 0))
+        return bool(_FLOCK.unpack(found)[0] != fcntl.F_UNLCK)
+    return False
+
+
+def _lock(held: ExitStack, path: Path, flags: int) -> int:
     descriptor = os.open(path, flags, 0o600)
     held.callback(os.close, descriptor)
     fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    return descriptor
 
 
 def _is_open_elsewhere(journal: Path) -> bool:

@@ -6,11 +6,9 @@ from typing import NamedTuple
 import msgspec
 
 from htl_agent.core.records import DamageRecord, PredictionRecord
-from htl_agent.sinks.journal.database import LAST_SEQ, AnyPath, load_names, scan_intact
-from htl_agent.sinks.journal.entries import HOST
-from htl_agent.sinks.journal.reader import READ_BYTES, reading
-
-_DISORDER_SECONDS = 30  # predictions are written in order of time, give or take this
+from htl_agent.sinks.journal.database import AnyPath, has_lane, load_names
+from htl_agent.sinks.journal.kinds import HOST, KINDS
+from htl_agent.sinks.journal.reader import Selection, reading, select
 
 
 class RowMark(NamedTuple):
@@ -32,10 +30,10 @@ def read_last_row_marks(path: AnyPath, count: int) -> list[RowMark]:
 
 def _marks(path: AnyPath, query: str, arguments: tuple[float, ...]) -> list[RowMark]:
     with reading(path) as database:
-        if database is None:
+        if not has_lane(database, "history"):
             return []
-        select = "SELECT CAST(host AS BLOB), layout, time FROM history"
-        rows = database.execute(f"{select} {query}", arguments).fetchall()
+        columns = "SELECT CAST(host AS BLOB), layout, time FROM history"
+        rows = database.execute(f"{columns} {query}", arguments).fetchall()
         layouts = {digest: load_names(database, digest) for digest in {row[1] for row in rows}}
     alike = {names: names for names in layouts.values()}  # the journal keeps several copies
     layouts = {digest: alike[names] for digest, names in layouts.items()}
@@ -48,21 +46,13 @@ def _marks(path: AnyPath, query: str, arguments: tuple[float, ...]) -> list[RowM
 
 def read_predictions(path: AnyPath, since: float, until: float) -> Iterator[PredictionRecord]:
     """Predictions with `since <= time < until`, in the order written."""
+    where = Selection(since, until).sql(KINDS["prediction"])
     with reading(path) as database:
-        if database is None:
-            return
-        query = "SELECT seq FROM predictions WHERE time < ? ORDER BY seq DESC LIMIT 1"
-        (first,) = database.execute(query, (since - _DISORDER_SECONDS,)).fetchone() or (1,)
-        for rows in scan_intact(database, "predictions", (first, LAST_SEQ), READ_BYTES):
-            for row in rows:
-                if since <= row.time < until:
-                    yield msgspec.json.decode(row.body, type=PredictionRecord)
+        for row in select(database, "predictions", where):
+            yield msgspec.json.decode(row.body, type=PredictionRecord)
 
 
 def read_damage_records(path: AnyPath) -> Iterator[DamageRecord]:
-    where = """instr(CAST(body AS TEXT), '{"kind":"damage"') = 1"""
     with reading(path) as database:
-        if database is None:
-            return
-        for rows in scan_intact(database, "flows", (1, LAST_SEQ), READ_BYTES, where):
-            yield from (msgspec.json.decode(row.body, type=DamageRecord) for row in rows)
+        for row in select(database, "flows", Selection().sql(KINDS["damage"], by_tag=True)):
+            yield msgspec.json.decode(row.body, type=DamageRecord)

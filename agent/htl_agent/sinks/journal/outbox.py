@@ -8,7 +8,8 @@ import numpy as np
 from htl_agent.core.records import HostRecord, wire_json
 from htl_agent.core.rows import HostRow
 from htl_agent.sinks.journal.database import DamageError, Lane, load_names, read_rows
-from htl_agent.sinks.journal.entries import HOST, Stored, unpack_values
+from htl_agent.sinks.journal.entries import Stored, unpack_values
+from htl_agent.sinks.journal.kinds import HOST, LANE_SHARES
 from htl_agent.sinks.journal.store import STORE_ERRORS, Store
 from htl_agent.sinks.journal.writer import Journal
 
@@ -49,12 +50,12 @@ class Outbox:
             with self._journal.borrow() as store:
                 self.skip_evicted()
                 found = (
-                    [(store.lanes[n], self._read(store, n)) for n in store.lanes] if store else []
+                    [(store.lanes[n], self._read(store, n)) for n in LANE_SHARES] if store else []
                 )
         except STORE_ERRORS:
             return []
         return [
-            Message(row.host, _to_json(row, names), lane, row.seq)
+            Message(row.host, to_json(row, names), lane, row.seq)
             for lane, rows in found
             for row, names in rows
         ]
@@ -94,7 +95,7 @@ class Outbox:
         return is_next
 
 
-def _to_json(row: Stored, names: tuple[str, ...]) -> bytes:
+def to_json(row: Stored, names: tuple[str, ...]) -> bytes:
     body = row.body
     if row.kind == HOST:
         values = unpack_values(body, len(names))

@@ -1,9 +1,12 @@
-"""Reading the training history, also while an agent writes it."""
+"""Reading rows from the journal, also while an agent writes it."""
 
+import errno
+import os
 import sqlite3
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from math import inf
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,14 +19,17 @@ from htl_agent.core.rows import Floats
 from htl_agent.sinks.journal.database import (
     LAST_SEQ,
     AnyPath,
+    LayoutCache,
     check_format,
     connect,
+    has_lane,
     is_damage,
     journal_path,
-    load_names,
+    load_intact_lane,
     scan_intact,
 )
-from htl_agent.sinks.journal.entries import HOST, LABEL, Stored, unpack_values
+from htl_agent.sinks.journal.entries import Stored, unpack_values
+from htl_agent.sinks.journal.kinds import KINDS, Kind
 from htl_agent.sinks.journal.store import STORE_ERRORS
 
 READ_BYTES = 1_000_000
@@ -47,14 +53,33 @@ class Label(NamedTuple):
     measure: str  # changes with the unit, query or probe
 
 
+class Selection(NamedTuple):
+    """The rows with `since <= time < until`, of one host or of all."""
+
+    since: float = -inf
+    until: float = inf
+    host: str | None = None
+
+    def sql(self, kind: Kind, by_tag: bool = False) -> str:
+        """Some kinds share a code, and are told apart only `by_tag`, which no index holds."""
+        since, until = (float(np.clip(it, -1e308, 1e308)) for it in (self.since, self.until))
+        where = f"kind = {kind.code} AND time >= {since!r} AND time < {until!r}"
+        if self.host is not None:
+            where += f" AND host = x'{self.host.encode(errors='backslashreplace').hex()}'"
+        if by_tag and sum(it.code == kind.code for it in KINDS.values()) > 1:
+            start = f'{{"kind":"{kind.record.__struct_config__.tag}"'.encode()
+            where += f" AND substr(body, 1, {len(start)}) = x'{start.hex()}'"
+        return where
+
+
 def read_host_rows(
     path: AnyPath, since: float | None = None, until: float | None = None
 ) -> Iterator[HostBlock]:
     """Rows with `since <= time < until`, each host's in the order written, in blocks of up to 8 MB.
 
-    `path` is the journal or its state directory. Damaged rows are passed over.
+    `path` is the journal or its state directory. Damaged and folded rows are passed over.
     """
-    for rows, layouts in _read(path, HOST, since, until):
+    for rows, layouts in _read(path, "host", since, until):
         runs: dict[bytes, list[list[Stored]]] = defaultdict(list)
         for row in rows:
             if names := layouts[row.layout]:
@@ -77,7 +102,7 @@ def read_labels(
     path: AnyPath, since: float | None = None, until: float | None = None
 ) -> Iterator[Label]:
     """Labels with `since <= time < until`, in the order written."""
-    for rows, _ in _read(path, LABEL, since, until):
+    for rows, _ in _read(path, "label", since, until):
         for row in rows:
             record = msgspec.json.decode(row.body, type=LabelRecord)
             yield Label(
@@ -86,42 +111,55 @@ def read_labels(
 
 
 def _read(
-    path: AnyPath, kind: int, since: float | None, until: float | None
-) -> Iterator[tuple[list[Stored], dict[int, tuple[str, ...] | None]]]:
-    where = f"kind = {kind} AND time >= {_literal(since, -1)} AND time < {_literal(until, 1)}"
+    path: AnyPath, kind: str, since: float | None, until: float | None
+) -> Iterator[tuple[list[Stored], LayoutCache]]:
+    wanted = Selection(-inf if since is None else since, inf if until is None else until)
     with reading(path) as database:
-        if database is None:
-            return
-        for rows in scan_intact(database, "history", _span(database, where), READ_BYTES, where):
-            digests = {row.layout for row in rows}
-            yield rows, {digest: load_names(database, digest) for digest in digests}
+        for rows in _batches(database, "history", wanted.sql(KINDS[kind]), 0):
+            yield rows, LayoutCache(database, "history")
+
+
+def journal_file(path: AnyPath) -> Path:
+    return journal_path(path) if Path(path).is_dir() else Path(path)
 
 
 @contextmanager
-def reading(path: AnyPath) -> Iterator[sqlite3.Connection | None]:
-    """The journal, or None if it has not been set up yet. Its errors become InputError."""
-    path = Path(path)
+def reading(path: AnyPath) -> Iterator[sqlite3.Connection]:
+    """The journal, read-only. Its errors become InputError."""
     try:
-        path = journal_path(path) if path.is_dir() else path
+        path = journal_file(path)
         path.stat()
+        if not os.access(path, os.R_OK):  # SQLite would not say why; opening it would drop locks
+            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
         with closing(connect(path, "ro")) as database:
-            yield database if check_format(database, path) else None
+            check_format(database, path)
+            yield database
     except STORE_ERRORS as error:
         cause = error.strerror if isinstance(error, OSError) else error
         raise InputError(f"{path}: cannot read the journal: {cause}") from None
 
 
-def _literal(moment: float | None, side: int) -> str:
-    return repr(side * 1e308 if moment is None else float(np.clip(moment, -1e308, 1e308)))
+def evicted_through(database: sqlite3.Connection, lane: str) -> int:
+    return load_intact_lane(database, lane).evicted
 
 
-def _span(database: sqlite3.Connection, where: str) -> tuple[int, int]:
-    """The first and last numbers that can match, by the index if that is intact."""
-    query = f"SELECT ifnull(min(seq), 1), ifnull(max(seq), 0) FROM history WHERE {where}"
+def select(database: sqlite3.Connection, lane: str, where: str, after: int = 0) -> Iterator[Stored]:
+    """The lane's intact rows that match and are numbered above `after`, in the order written."""
+    for rows in _batches(database, lane, where, after):
+        yield from rows
+
+
+def _batches(
+    database: sqlite3.Connection, lane: str, where: str, after: int
+) -> Iterator[list[Stored]]:
+    if not has_lane(database, lane):
+        return
+    # The index gives the range to scan.
+    query = f"SELECT ifnull(min(seq), 1), ifnull(max(seq), 0) FROM {lane} WHERE {where}"
     try:
-        first, last = database.execute(query).fetchone()
+        first, last = database.execute(f"{query} AND seq > {after}").fetchone()
     except sqlite3.Error as error:
         if not is_damage(error):
             raise
-        return 1, LAST_SEQ
-    return first, last
+        first, last = after + 1, LAST_SEQ
+    yield from scan_intact(database, lane, (first, last), READ_BYTES, where)

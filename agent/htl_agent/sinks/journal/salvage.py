@@ -9,16 +9,22 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from htl_agent.sinks.journal.database import (
+    FINDINGS_SINCE,
     LAST_SEQ,
-    Lane,
+    LAYOUT_TABLES,
+    MARKS,
+    LayoutCache,
     connect,
+    has_lane,
     is_damage,
-    load_lane,
-    load_names,
+    load_intact_lane,
+    load_mark,
     save_lane,
+    save_mark,
     scan_intact,
 )
-from htl_agent.sinks.journal.entries import HOST, LANE_SHARES, pack_names
+from htl_agent.sinks.journal.entries import pack_names
+from htl_agent.sinks.journal.kinds import ALL_SHARES, LANE_SHARES
 from htl_agent.sinks.journal.store import STORE_ERRORS, TRANSACTION_BYTES, Store
 
 SIDE_FILES = ("-wal", "-shm", "-journal")
@@ -36,7 +42,8 @@ def salvage(path: Path) -> tuple[int, int]:
         with closing(connect(path, "ro")) as source, closing(Store(draft)) as target:
             # Without this SQLite refuses a truncated file outright.
             source.execute("PRAGMA writable_schema = ON")
-            counts = [_copy_lane(source, target, name) for name in LANE_SHARES]
+            lanes = {name: _copy_lane(source, target, name) for name in ALL_SHARES}
+            _copy_marks(source, target)
             target.checkpoint()
     except BaseException:
         _remove(draft)
@@ -44,6 +51,7 @@ def salvage(path: Path) -> tuple[int, int]:
     _remove(damaged_path(path))
     path.replace(damaged_path(path))
     finish_salvage(path)
+    counts = [lanes[name] for name in LANE_SHARES]  # a summary is no record
     return sum(kept for kept, _ in counts), sum(lost for _, lost in counts)
 
 
@@ -68,18 +76,18 @@ def remove_side_files(path: Path) -> None:
 
 
 def _copy_lane(source: sqlite3.Connection, target: Store, name: str) -> tuple[int, int]:
-    old = Lane()
     with _passing_damage():
-        old = load_lane(source, name)
+        if not has_lane(source, name) and not load_intact_lane(source, name).last:
+            return 0, 0
+    old = load_intact_lane(source, name)
+    names = LayoutCache(source, name)
     lane = target.lanes[name]
     lane.evicted, lane.cursor = old.evicted, old.cursor
     kept = 0
     for rows in scan_intact(source, name, (old.evicted + 1, LAST_SEQ), TRANSACTION_BYTES):
-        digests = {row.layout for row in rows if row.kind == HOST}
-        layouts = {
-            key: pack_names(names).packed for key in digests if (names := load_names(source, key))
-        }
-        if intact := [row for row in rows if row.kind != HOST or row.layout in layouts]:
+        keys = {row.layout for row in rows if row.layout and name in LAYOUT_TABLES}
+        layouts = {key: pack_names(it).packed for key in keys if (it := names[key]) is not None}
+        if intact := [row for row in rows if row.layout in layouts or row.layout not in keys]:
             if not kept and not old.last:  # the lane's state was lost too
                 lane.evicted = intact[0].seq - 1
             target.insert(name, intact, layouts)
@@ -87,6 +95,14 @@ def _copy_lane(source: sqlite3.Connection, target: Store, name: str) -> tuple[in
     lane.last = lane.salvaged = max(lane.last, old.last)
     save_lane(target.database, name, lane)
     return kept, lane.last - lane.evicted - kept
+
+
+def _copy_marks(source: sqlite3.Connection, target: Store) -> None:
+    for name in MARKS:
+        mark = load_mark(source, name)
+        if name != FINDINGS_SINCE:
+            mark = min(mark, target.lanes[name].last)
+        save_mark(target.database, name, mark)
 
 
 @contextmanager

@@ -1,31 +1,41 @@
-"""Writing to the journal's file while keeping it within its bounds.
+"""Adding rows to the journal's file, and evicting them.
 
-Each lane is charged the pages that its own transactions take and free, so a quota is real
+Each lane is charged the pages that its own transactions take and free, so a share is real
 bytes. Every transaction is small, and none starts on a long write-ahead log.
 """
 
 import secrets
 import sqlite3
 import time
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
+from math import inf
 from pathlib import Path
 
 from htl_agent.sinks.journal.database import (
+    FINDINGS_SINCE,
+    LAYOUT_TABLES,
+    MARKS,
     PAGE_BYTES,
     DamageError,
     Lane,
     load_lane,
+    load_mark,
     open_for_writing,
+    read_rows,
     save_lane,
+    save_mark,
+    whole_seconds,
 )
-from htl_agent.sinks.journal.entries import LANE_SHARES, Entry, Stored, verified
+from htl_agent.sinks.journal.entries import Entry, Layout, Stored, verified
+from htl_agent.sinks.journal.kinds import ALL_SHARES
 from htl_agent.sinks.journal.settings import JournalSettings
 
 TRANSACTION_BYTES = 256_000
 _CHECKPOINT_BYTES = 2_000_000
 _LOG_BYTES = 4_000_000  # the checkpoint's threshold, one more transaction, and the log's index
-_OVERSHOOT_BYTES = 2_000_000  # a lane is trimmed after the write that takes it over its quota
+_OVERSHOOT_BYTES = 2_000_000  # room is made after the write that fills the file
 _LEASE_ROWS = 64
 _ROWS_PER_COPY = 4096  # of the feature names, so that one bad byte cannot cost the whole history
 
@@ -46,11 +56,12 @@ class Store:
         self.database = open_for_writing(path)
         self.run = secrets.randbits(63)
         self.lanes: dict[str, Lane] = {}
-        self._leases: dict[int, int] = {}
+        self._leases: dict[str, dict[int, int]] = defaultdict(dict)
         try:
             self._inode = path.stat().st_ino
             self._used_pages = self._count_used_pages()
-            latest = max(self._load(name) for name in LANE_SHARES)
+            latest = max(self._load(name) for name in ALL_SHARES)
+            self.marks = {name: load_mark(self.database, name) for name in MARKS}
         except BaseException:
             self.database.close()
             raise
@@ -69,7 +80,7 @@ class Store:
             raise DamageError(f"the state of {name} is older than its records")
         return newest.stamp
 
-    def _clock(self) -> int:
+    def clock(self) -> int:
         """Runs only while an agent does: after a restart, a clock step looks just like downtime."""
         return time.monotonic_ns() // 1_000_000 + self._clock_offset
 
@@ -81,35 +92,57 @@ class Store:
             return True
 
     def append(self, name: str, host: bytes, entries: Sequence[Entry]) -> None:
-        stamp = self._clock()
-        rows = []
+        stamp = self.clock()
+        rows = [
+            (Stored(0, self.run, stamp, kind, moment, 0, other or host, body), layout)
+            for kind, moment, body, layout, other in entries
+        ]
+        self.add(name, rows)
+
+    def add(
+        self,
+        name: str,
+        rows: Sequence[tuple[Stored, Layout | None]],
+        marks: Mapping[str, int] | None = None,
+    ) -> None:
+        """Number the rows and write them, in one transaction with the marks."""
+        numbered = []
         layouts = {}
-        for seq, (kind, moment, body, layout, other) in enumerate(
-            entries, self.lanes[name].last + 1
-        ):
-            key = 0
+        for seq, (row, layout) in enumerate(rows, self.lanes[name].last + 1):
+            key = row.layout
             if layout:
                 key = layout.digest ^ (seq // _ROWS_PER_COPY)
                 layouts[key] = layout.packed
-            rows.append(Stored(seq, self.run, stamp, kind, moment, key, other or host, body))
-        self.insert(name, rows, layouts)
+            numbered.append(row._replace(seq=seq, layout=key))
+        self.insert(name, numbered, layouts, marks)
 
-    def insert(self, name: str, rows: Sequence[Stored], layouts: dict[int, bytes]) -> None:
-        last = rows[-1].seq
-        with self._transaction(name) as lane:
+    def insert(
+        self,
+        name: str,
+        rows: Sequence[Stored],
+        layouts: dict[int, bytes],
+        marks: Mapping[str, int] | None = None,
+    ) -> None:
+        last = rows[-1].seq if rows else self.lanes[name].last
+        leases = self._leases[name]
+        with self._transaction(name, marks) as lane:
             lane.last = last
             for key, packed in layouts.items():
-                # Names outlive their last row by a lease, so that most writes need not touch them.
-                if self._leases.get(key, 0) < last:
-                    lease = self._leases[key] = last + _LEASE_ROWS
-                    values = (key, lease, packed)
-                    self.database.execute("REPLACE INTO layouts VALUES (?, ?, ?)", values)
+                # Names that recur outlive their last row, so that most writes need not touch them.
+                if leases.get(key, 0) < last:
+                    leases[key] = last + _LEASE_ROWS * (key in leases)
+                    query = f"REPLACE INTO {LAYOUT_TABLES[name]} VALUES (?, ?, ?)"
+                    self.database.execute(query, (key, leases[key], packed))
             self.database.executemany(
                 f"INSERT INTO {name} VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
                 [(*row, row.checksum()) for row in rows],
             )
-        if len(self._leases) > 2 * _LEASE_ROWS:
-            self._leases = {key: lease for key, lease in self._leases.items() if lease > last}
+        if len(leases) > 2 * _LEASE_ROWS:
+            self._leases[name] = {key: lease for key, lease in leases.items() if lease > last}
+
+    def first_after(self, name: str, seq: int) -> Stored | None:
+        rows = read_rows(self.database, name, (seq + 1, self.lanes[name].last), 1)
+        return rows[0] if rows else None
 
     def save_cursors(self) -> None:
         for name, lane in self.lanes.items():
@@ -117,19 +150,13 @@ class Store:
                 with self._transaction(name):
                     pass
 
-    def trim(self, name: str, settings: JournalSettings) -> None:
-        """Evict the lane's oldest records until it is within its quota."""
-        quota = (_file_pages(settings) - _OVERSHOOT_BYTES // PAGE_BYTES) * LANE_SHARES[name]
-        while self.lanes[name].pages > quota and self._evict(name, older_than=float("inf")):
-            pass
+    def is_full(self, settings: JournalSettings) -> bool:
+        pages = _file_pages(settings)
+        # A fleet's summaries come all at once, so a large file keeps more in hand.
+        return self._used_pages > pages - max(_OVERSHOOT_BYTES // PAGE_BYTES, pages // 100)
 
-    def tidy(self, settings: JournalSettings) -> None:
-        """Evict by age, and give space back after the bound has been lowered."""
-        oldest = self._clock() - settings.max_age_days * 86_400_000
-        for name in self.lanes:
-            self.trim(name, settings)
-            while self._evict(name, older_than=oldest):
-                pass
+    def shrink(self, settings: JournalSettings) -> None:
+        """Give space back after the bound has been lowered."""
         excess = min(
             self._pragma("page_count") - _file_pages(settings), self._pragma("freelist_count")
         )
@@ -141,28 +168,31 @@ class Store:
             self._used_pages = self._count_used_pages()
             self.checkpoint()
 
-    def _evict(self, name: str, older_than: float) -> bool:
-        """One transaction's worth. Returns whether there was anything to evict."""
-        through = size = 0
-        query = f"SELECT seq, stamp >= ?, ifnull(length(body), 0) FROM {name} ORDER BY seq"
+    def evict(self, name: str, through: int, older_than: float = inf) -> bool:
+        """One transaction's worth, up to a number and an age. Returns whether there was any."""
+        last = size = 0
+        marks = {}
+        query = f"SELECT seq, stamp >= ?, ifnull(length(body), 0), time FROM {name} ORDER BY seq"
         with closing(self.database.execute(query, (older_than,))) as cursor:
-            for seq, is_young, length in cursor:
-                if is_young or size > TRANSACTION_BYTES // 4:
+            for seq, is_young, length, moment in cursor:
+                if is_young or seq > through or size > TRANSACTION_BYTES // 4:
                     break
-                through, size = seq, size + length + 200
+                last, size = seq, size + length + 200
+                if name == "past_findings" and older_than == inf and isinstance(moment, float):
+                    marks[FINDINGS_SINCE] = whole_seconds(moment)
         if not size:
             return False
-        if not self.lanes[name].evicted < through <= self.lanes[name].last:
-            raise DamageError(f"record {through} of {name} is out of order")
-        with self._transaction(name) as lane:
-            self.database.execute(f"DELETE FROM {name} WHERE seq <= ?", (through,))
-            if name == "history":
-                self.database.execute("DELETE FROM layouts WHERE lease <= ?", (through,))
-            lane.evicted = through
+        if last <= self.lanes[name].evicted:
+            raise DamageError(f"record {last} of {name} is out of order")
+        with self._transaction(name, marks) as lane:
+            self.database.execute(f"DELETE FROM {name} WHERE seq <= ?", (last,))
+            if table := LAYOUT_TABLES.get(name):
+                self.database.execute(f"DELETE FROM {table} WHERE lease <= ?", (last,))
+            lane.evicted = last
         return True
 
     @contextmanager
-    def _transaction(self, name: str) -> Iterator[Lane]:
+    def _transaction(self, name: str, marks: Mapping[str, int] | None = None) -> Iterator[Lane]:
         """Yields a draft of the lane's state, which takes effect with the commit."""
         self._limit_log()
         lane = self.lanes[name]
@@ -170,6 +200,8 @@ class Store:
         try:
             self.database.execute("BEGIN IMMEDIATE")
             yield draft
+            for mark, value in (marks or {}).items():
+                save_mark(self.database, mark, value)
             used = self._count_used_pages()
             draft.pages += used - self._used_pages
             save_lane(self.database, name, draft)
@@ -180,6 +212,7 @@ class Store:
             raise
         lane.pages, lane.evicted, lane.last = draft.pages, draft.evicted, draft.last
         self._saved_cursors[name], self._used_pages = draft.cursor, used
+        self.marks |= marks or {}
 
     def _limit_log(self) -> None:
         if self._log.stat().st_size > _CHECKPOINT_BYTES:

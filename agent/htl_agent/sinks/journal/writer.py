@@ -20,8 +20,10 @@ from htl_agent.sinks.journal.database import (
     is_damage,
     journal_path,
 )
-from htl_agent.sinks.journal.entries import LANE_OF, LANE_SHARES, Appendable, Entry, make_entry
+from htl_agent.sinks.journal.entries import Appendable, Entry, make_entry
+from htl_agent.sinks.journal.kinds import FINDING, FLOW, KIND_OF_CODE, LANE_SHARES
 from htl_agent.sinks.journal.lock import lock_directory
+from htl_agent.sinks.journal.retention import expire, make_room, summarise_backlog
 from htl_agent.sinks.journal.salvage import (
     SIDE_FILES,
     damaged_path,
@@ -37,7 +39,12 @@ log = logging.getLogger(__name__)
 MAX_RECORD_BYTES = 256_000
 QUEUE_BYTES = 8_000_000  # for each lane
 DROP_REASONS = ("damaged", "disk_error", "disk_full", "invalid", "queue_full", "too_large")
+# A commit rewrites several pages however little it adds, so rows that nobody waits for share one.
+BATCH_SECONDS = 10.0
+_BATCH_ROWS = 10
 _TIDY_SECONDS = 5.0
+_SUMMARISE_SECONDS = 30.0
+_CATCH_UP_SECONDS = 0.1  # of summarising in each second, while it is behind
 _RETRY_SECONDS = (0.25, 30.0)
 
 
@@ -63,6 +70,7 @@ class Journal:
     def __init__(self, state_dir: Path, host: str, settings: JournalSettings) -> None:
         self.path = journal_path(state_dir)
         self.settings = settings  # may be replaced at any time, as on a reload
+        self.has_kafka = False  # if so, rows that it has not taken are kept the longest
         self.grown = threading.Event()  # set after every write, for the outbox's reader to clear
         self._host = host.encode(errors="backslashreplace")
         self._lock: ExitStack | None = None
@@ -70,8 +78,8 @@ class Journal:
         self._store: Store | None = None
         self._store_lock = threading.Lock()  # held across disk access, so a poll never takes it
         self._damage: Exception | None = None
-        self._tidy_at = 0.0
-
+        self._tidy_at = self._summarise_at = 0.0
+        self._write_at = 0.0  # when the queued records are due
         self._changed = threading.Condition()  # guards the queues and the counts
         self._queues: dict[str, deque[Entry]] = {name: deque() for name in LANE_SHARES}
         self._queued_bytes = dict.fromkeys(LANE_SHARES, 0)
@@ -91,18 +99,29 @@ class Journal:
         self._thread = threading.Thread(target=self._run, name="journal", daemon=True)
         self._thread.start()
 
-    def append(self, records: Iterable[Appendable]) -> None:
-        """Never raises, and never touches the disk."""
+    def _write_soon(self) -> None:
+        self._write_at = 0.0
+        self._changed.notify_all()
+
+    def append(self, records: Iterable[Appendable], may_wait: bool = False) -> None:
+        """Never raises, and never touches the disk.
+
+        Records that `may_wait` are written within BATCH_SECONDS, unless they report a fault.
+        """
         with self._changed:
+            if not may_wait:
+                self._write_at = 0.0
             for record in records:
                 try:
                     self._enqueue(make_entry(record))
                 except (ValueError, TypeError) as error:
                     self._drop("invalid", f"{type(record).__name__}: {error}")
-            self._changed.notify_all()
+            is_due = self._pending >= _BATCH_ROWS or time.monotonic() >= self._write_at
+            if self._pending and is_due:
+                self._write_soon()
 
     def _enqueue(self, entry: Entry) -> None:
-        lane = LANE_OF[entry.kind]
+        lane = KIND_OF_CODE[entry.kind].lane
         if max(entry.size, len(entry.layout.packed) if entry.layout else 0) > MAX_RECORD_BYTES:
             self._drop("too_large", f"a record is over {MAX_RECORD_BYTES} bytes")
         elif self._queued_bytes[lane] + entry.size > QUEUE_BYTES or self._closing.is_set():
@@ -111,6 +130,8 @@ class Journal:
             self._queues[lane].append(entry)
             self._queued_bytes[lane] += entry.size
             self._pending += 1
+            if entry.kind in (FINDING, FLOW):
+                self._write_at = 0.0
 
     def _drop(self, reason: str, cause: str) -> None:
         if not self._trouble:
@@ -122,6 +143,7 @@ class Journal:
     def flush(self, timeout: float) -> bool:
         """Wait until all that was appended is safe from `kill -9`. Returns whether it is."""
         with self._changed:
+            self._write_soon()
             return self._changed.wait_for(lambda: not self._pending, timeout)
 
     def close(self, timeout: float = 0.8) -> None:
@@ -148,7 +170,7 @@ class Journal:
     def lanes(self) -> dict[str, Lane]:
         """The lanes' live positions, without waiting for the disk."""
         store = self._store
-        return store.lanes if store else {}
+        return {name: store.lanes[name] for name in LANE_SHARES} if store else {}
 
     @contextmanager
     def borrow(self) -> Iterator[Store | None]:
@@ -184,22 +206,32 @@ class Journal:
             self._close_store()
         self._release()
 
+    def _is_due(self) -> bool:
+        return bool(self._pending) and time.monotonic() >= self._write_at
+
     def _wait_for_work(self) -> None:
         with self._changed:
-            if not (self._pending or self._damage or self._closing.is_set()):
-                self._changed.wait(_TIDY_SECONDS)
+            if not (self._is_due() or self._damage or self._closing.is_set()):
+                pause = min(self._summarise_at - time.monotonic(), _TIDY_SECONDS)
+                self._changed.wait(max(pause, 1))
 
     def _work(self) -> None:
         with self._store_lock:
             store = self._ready_store()
-            for name, queue in self._queues.items():
-                if queue:
-                    self._write(store, name)
+            if self._is_due():
+                for name, queue in self._queues.items():
+                    if queue:
+                        self._write(store, name)
+            while self._closing.is_set() and self._pending:
+                self._write(store, next(name for name in self._queues if self._queues[name]))
+            if time.monotonic() >= self._summarise_at and not self._closing.is_set():
+                is_done = summarise_backlog(store, self.settings, self.has_kafka, _CATCH_UP_SECONDS)
+                self._summarise_at = time.monotonic() + (_SUMMARISE_SECONDS if is_done else 1)
             if time.monotonic() >= self._tidy_at or self._closing.is_set():
-                while self._closing.is_set() and self._pending:
-                    self._write(store, next(name for name in self._queues if self._queues[name]))
                 store.save_cursors()
-                store.tidy(self.settings)
+                make_room(store, self.settings, self.has_kafka)
+                expire(store, self.settings)
+                store.shrink(self.settings)
                 self._bytes = self._measure()
                 self._tidy_at = time.monotonic() + _TIDY_SECONDS
 
@@ -222,12 +254,14 @@ class Journal:
                 self._queued_bytes[name] -= queue.popleft().size
             self._pending -= len(entries)
             self._written += len(entries)
+            if not self._pending:
+                self._write_at = time.monotonic() + BATCH_SECONDS
             if self._trouble:
                 log.info("%s: writing again", self.path)
                 self._trouble = None
             self._changed.notify_all()
         self.grown.set()
-        store.trim(name, self.settings)
+        make_room(store, self.settings, self.has_kafka)
 
     def _ready_store(self) -> Store:
         if self._store and self._store.is_unlinked():

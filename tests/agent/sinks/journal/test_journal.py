@@ -13,7 +13,9 @@ import pytest
 from htl_agent.core.errors import InputError
 from htl_agent.core.records import LabelRecord
 from htl_agent.core.rows import HostRow
-from htl_agent.sinks.journal import JournalSettings, read_host_rows, read_labels
+from htl_agent.sinks.journal import JournalSettings, open_history, read_host_rows, read_labels
+from htl_agent.sinks.journal.database import PAGE_BYTES
+from htl_agent.sinks.journal.kinds import LANE_SHARES
 from htl_agent.sinks.journal.outbox import Outbox
 from htl_agent.sinks.journal.store import Store
 from tests.support.journals import drain, flow, host_rows, intact_times, opened, prediction
@@ -90,10 +92,10 @@ def test_a_newer_format_is_refused_and_left_untouched(tmp_path):
     with opened(tmp_path) as journal:
         journal.write(host_rows([1]))
     with closing(sqlite3.connect(journal.path)) as database:
-        database.execute("PRAGMA user_version = 2")
+        database.execute("PRAGMA user_version = 3")
     before = journal.path.read_bytes()
     for attempt in (opened, intact_times, opened):
-        with pytest.raises(InputError, match="format 2 is newer"):
+        with pytest.raises(InputError, match="format 3 is newer"):
             attempt(tmp_path)
     assert journal.path.read_bytes() == before
 
@@ -149,8 +151,11 @@ def test_storms_stay_within_the_bound_and_spare_the_history(tmp_path, monkeypatc
         for _ in range(4):
             journal.write([flow(1, "x" * 700)] * 4000 + [prediction(1, drivers=20)] * 3000)
     assert 12e6 < max(sizes) <= 16e6
-    assert history == list(range(int(history[0]), 12_000)) == intact_times(tmp_path)
-    assert 3000 < len(history) < 12_000
+    kept = intact_times(tmp_path)
+    assert kept == list(range(int(kept[0]), 12_000))
+    assert LANE_SHARES["history"] * 10e6 / PAGE_BYTES < len(kept) < len(history) < 12_000
+    with open_history(tmp_path) as past:
+        assert past.coverage() == [(0, 11_999)]
     assert len(list(read_labels(tmp_path))) == 1
 
 

@@ -1,0 +1,194 @@
+"""Questions about the past, answered from one journal whether or not an agent is writing it."""
+
+import sqlite3
+import time
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from itertools import islice
+from math import inf
+from pathlib import Path
+
+import msgspec
+
+from htl_agent.core.records import FlowRecord, Record
+from htl_agent.sinks.journal.database import FINDINGS_SINCE, AnyPath, has_lane, load_mark
+from htl_agent.sinks.journal.entries import Stored
+from htl_agent.sinks.journal.kinds import KINDS
+from htl_agent.sinks.journal.lock import is_in_use
+from htl_agent.sinks.journal.past_findings import (
+    SILENCE_SECONDS,
+    PastFinding,
+    Trail,
+    finding_rows,
+    read_trails,
+)
+from htl_agent.sinks.journal.reader import Selection, journal_file, reading, select
+from htl_agent.sinks.journal.summaries import MAX_POLL_SECONDS, Sample, longest_pause
+from htl_agent.sinks.journal.timeline import (
+    MAX_ROWS,
+    QUARTERS,
+    Series,
+    Span,
+    by_time,
+    level_for,
+    make_series,
+    read_samples,
+    stretches,
+)
+from htl_agent.sinks.journal.writer import BATCH_SECONDS
+
+MAX_POINTS = 2000
+MAX_SERIES = 500
+_HOST = KINDS["host"]
+_CUT_SHORT = "the agent stopped without warning, and it may go on"
+
+
+@contextmanager
+def open_history(path: AnyPath) -> Iterator["History"]:
+    """`path` is a journal or its state directory. Raises InputError if it cannot be read."""
+    with reading(path) as database:
+        yield History(database, journal_file(path))
+
+
+class History:
+    """A read-only connection, for one thread. No read is long enough to hold up the writer.
+
+    Times are seconds since the epoch. `host` chooses one host of a fleet's journal.
+    """
+
+    def __init__(self, database: sqlite3.Connection, path: Path) -> None:
+        self.database = database
+        self._is_live = is_in_use(path)
+        self._is_fleet = path.parent.name == "fleet"
+
+    def extent(self) -> Span | None:
+        """From the oldest host row to the newest, or to the present while an agent runs."""
+        times = []
+        for lane in _HOST.lane, "minutes", "quarters":
+            if has_lane(self.database, lane):
+                for end in "min", "max":
+                    query = f"SELECT {end}(time) FROM {lane} WHERE kind = {_HOST.code}"
+                    times.append(self.database.execute(query).fetchone()[0])
+        times = [it for it in times if isinstance(it, float)]
+        return Span(min(times), self._up_to_now(max(times))) if times else None
+
+    def coverage(
+        self, since: float = -inf, until: float = inf, host: str | None = None
+    ) -> list[Span]:
+        """The stretches in which the agent polled, cut to the span. The rest has no data."""
+        margin = longest_pause(MAX_POLL_SECONDS)  # to see the polls on both sides
+        samples = self._host_samples(Selection(since - margin, until + margin, host))
+        spans = stretches(samples) if samples else []
+        if spans:
+            spans[-1] = Span(spans[-1].start, self._up_to_now(spans[-1].end))
+        cut = (Span(max(start, since), min(end, until)) for start, end in spans)
+        return [it for it in cut if it.start <= it.end]
+
+    def hosts(self, since: float = -inf, until: float = inf) -> list[str]:
+        """Those with rows in the span, to within a quarter of an hour."""
+        samples = read_samples(self.database, _HOST, Selection(since, until), QUARTERS)
+        return sorted({sample.row.host.decode() for sample, _ in samples})
+
+    def findings_since(self) -> float:
+        """Before this time there may be rows, but findings were not recorded or are not kept."""
+        if not has_lane(self.database, "findings"):
+            return inf
+        return load_mark(self.database, FINDINGS_SINCE) or -inf
+
+    def findings(
+        self, since: float, until: float, host: str | None = None, limit: int = MAX_ROWS
+    ) -> list[PastFinding]:
+        """Those that were open at some time in the span, by start. Give a moment as both ends.
+
+        Past `limit`, the worst and latest are kept. They name processes: see `Finding.public`.
+        """
+        trails = read_trails(self.database, Selection(since, until, host))
+        found = [self._with_its_end(trail) for trail in trails]
+        found = [it for it in found if it.end is None or it.end >= since]
+        found.sort(key=lambda it: (it.rank, -(it.end or inf)))
+        return sorted(found[:limit], key=lambda it: (it.start, it.rank, it.cause, it.subject))
+
+    def series(
+        self,
+        kind: str,
+        since: float,
+        until: float,
+        names: Collection[str] | Callable[[str], object] | None = None,
+        points: int = 600,
+        host: str | None = None,
+    ) -> Series:
+        """The numbers of one kind of record as at most `points` points, and a row for each gap.
+
+        `names` lists or filters them: a `host` counter, a `label`'s SERVICE, or a `prediction`'s
+        MODEL/prediction, MODEL/lower and MODEL/upper. Latencies are in seconds.
+        """
+        wanted = Selection(since, until, host)
+        level = level_for(self.database, KINDS[kind], wanted)
+        samples = read_samples(self.database, KINDS[kind], wanted, level)
+        is_wanted = names if callable(names) else bool if names is None else set(names).__contains__
+        span = Span(since, max(until, since + 1))
+        return make_series(samples, is_wanted, span, min(max(points, 1), MAX_POINTS), MAX_SERIES)
+
+    def records(
+        self, kind: str, since: float, until: float, host: str | None = None, limit: int = MAX_ROWS
+    ) -> list[Record]:
+        """The first records with `since <= time < until`, of any kind but `host`."""
+        rows = islice(self.rows(kind, Selection(since, until, host)), limit)
+        return [msgspec.json.decode(row.body, type=KINDS[kind].record) for row in rows]
+
+    def flows_at(self, moment: float, limit: int = MAX_ROWS) -> list[FlowRecord]:
+        """The last record of each flow that had a fault then. Healthy flows leave no record."""
+        if not has_lane(self.database, "flows"):
+            return []
+        wanted = Selection(moment - SILENCE_SECONDS / 2, moment + 0.001)
+        query = f"SELECT seq FROM flows WHERE {wanted.sql(KINDS['flow'])} ORDER BY seq DESC"
+        (before,) = self.database.execute(f"{query} LIMIT 1 OFFSET {4 * limit}").fetchone() or (0,)
+        latest = {}
+        for row in select(self.database, "flows", wanted.sql(KINDS["flow"], by_tag=True), before):
+            record = msgspec.json.decode(row.body, type=FlowRecord)
+            latest[record.container, record.local, record.peer] = record
+        return [it for it in latest.values() if it.event != "end"][-limit:]
+
+    def rows(self, kind: str, wanted: Selection) -> Iterator[Stored]:
+        if kind == "finding":
+            return finding_rows(self.database, wanted)
+        return select(self.database, KINDS[kind].lane, wanted.sql(KINDS[kind], by_tag=True))
+
+    def _host_samples(self, wanted: Selection) -> list[Sample]:
+        """Summaries never bridge a gap, so the coarsest tell as much as the rows do."""
+        return by_time(it for it, _ in read_samples(self.database, _HOST, wanted, QUARTERS))
+
+    def _up_to_now(self, last: float) -> float:
+        """A running agent's newest rows wait in memory for a moment."""
+        now = time.time()
+        is_recent = 0 < now - last < BATCH_SECONDS + 3
+        return now if self._is_live and is_recent else last
+
+    def _with_its_end(self, trail: Trail) -> PastFinding:
+        last, row = trail.last, trail.last_row
+        if last.event == "end":
+            return trail.finding(last.time, last.reason)
+        if (end := self._last_heard(row) if self._is_fleet else self._last_poll(row)) is None:
+            return trail.finding(None, None)
+        return trail.finding(max(end, last.time), _CUT_SHORT)
+
+    def _last_poll(self, row: Stored) -> float | None:
+        """Of the agent that wrote the row, or None if it still runs."""
+        if self._is_live:
+            query = f"SELECT run FROM {_HOST.lane} ORDER BY seq DESC LIMIT 1"
+            if self.database.execute(query).fetchone() in (None, (row.run,)):
+                return None
+        return self._last_polls.get(row.run, -inf)
+
+    @cached_property
+    def _last_polls(self) -> dict[int, float]:
+        samples = read_samples(self.database, _HOST, Selection(), QUARTERS)
+        return {sample.row.run: sample.last for sample, _ in samples}
+
+    def _last_heard(self, row: Stored) -> float | None:
+        """Another host's restart does not show, but its reminders stop."""
+        if self._is_live and time.time() - row.time < SILENCE_SECONDS:
+            return None
+        spans = self.coverage(row.time, row.time + SILENCE_SECONDS / 3, row.host.decode())
+        return spans[0].end if spans else -inf
