@@ -8,11 +8,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from htl_agent.core.errors import InputError
+from htl_agent.core.resources import resource_of
 from htl_agent.core.rows import HostRow
 from htl_agent.latency.model import LatencyModel
 from htl_trainer.onnx_export import GraphBuilder
 from htl_trainer.scores import nmae
 from tests.support.latency_models import trained
+from tests.support.linear_model import linear_model
 from tests.support.services import service
 
 FRESH = service(400, seed=1)
@@ -55,13 +57,25 @@ def test_the_callers_values_are_left_alone():
     np.testing.assert_array_equal(values, FRESH.values[:, 5:])
 
 
-def test_drivers_are_counters_of_load_and_have_its_sign():
+def test_drivers_name_each_resource_once_and_have_the_loads_sign():
     load = FRESH.values[:, FRESH.names.index("kv1:all_rxpck/s")]
     busy, quiet = score(FRESH.values[load.argmax()]), score(FRESH.values[load.argmin()])
-    following = {FRESH.names[at] for at in columns("eth0", "all_", "cswch")}
-    assert len(busy.drivers) == 3
-    assert {driver.name for driver in busy.drivers} <= following
-    assert busy.drivers[0].effect >= busy.drivers[2].effect > 0 > quiet.drivers[0].effect
+    named = [resource_of(driver.name) for driver in busy.drivers]
+    assert named in (["network traffic"], ["network traffic", "CPU"])
+    assert busy.drivers[0].effect > 0 > quiet.drivers[0].effect
+
+
+def test_the_effects_of_one_resource_add_up_under_its_largest_counter():
+    weights = {
+        "a:all_rxpck/s": 2,
+        "b:all_txkB/s": 3,
+        "a:iseg/s": -1,
+        "a:sda_await": 3.5,
+        "b:x": 0.1,
+    }
+    row = HostRow(0, tuple(weights), np.ones(5))
+    drivers = LatencyModel(linear_model(weights)).score(row).drivers
+    assert drivers == (("b:all_txkB/s", 4), ("a:sda_await", 3.5))
 
 
 def test_peers_stand_in_for_missing_counters():
@@ -105,10 +119,19 @@ def test_wild_inputs_never_give_a_wild_answer(wild):
     values[list(wild)] = list(wild.values())
     answer = score(values)
     if answer.withheld is None:
-        assert 0 <= answer.lower <= answer.value <= answer.upper < 4 * FRESH.labels.max()
+        assert 0 <= answer.lower <= answer.value <= answer.upper < np.inf
+        assert answer.beyond_seen_load or answer.upper < 4 * FRESH.labels.max()
         assert all(np.isfinite(driver.effect) for driver in answer.drivers)
     else:
         assert len(wild) > 1
+
+
+def test_one_hosts_broken_load_counter_is_not_an_overload():
+    values = FRESH.values[3].astype(float)
+    values[FRESH.names.index(next(iter(model().curve.shares)))] = 4e9
+    answer = score(values)
+    assert not answer.beyond_seen_load
+    assert answer.load == pytest.approx(score(FRESH.values[3]).load, rel=0.15)
 
 
 @pytest.mark.parametrize(

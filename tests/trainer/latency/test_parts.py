@@ -1,4 +1,4 @@
-"""The layout, the contest and the intervals, each on its own."""
+"""The layout, cross-validation and the intervals, each on its own."""
 
 import numpy as np
 import pytest
@@ -8,7 +8,7 @@ from hypothesis.extra.numpy import arrays
 
 from htl_agent.models.runtime import Graph
 from htl_trainer.latency.blend import Blend
-from htl_trainer.latency.contest import Entrant, compete, weigh
+from htl_trainer.latency.cross_validation import Candidate, blend_weights, cross_validate
 from htl_trainer.latency.intervals import Errors, Interval, rescaled_to
 from htl_trainer.latency.layout import Layout
 from htl_trainer.latency.learners import Sample, forest, varied
@@ -98,26 +98,22 @@ def test_candidates_are_validated_on_unbroken_blocks_that_they_have_not_seen():
         return Blend(bias=len(fitted_on))
 
     sample = Sample.whole(np.zeros((23, 1), np.float32), np.arange(23.0))
-    result = compete([Entrant("spy", 1, fit)], sample)
+    result = cross_validate([Candidate("spy", 1, fit)], sample)
     assert (np.diff(result.held_out[:, 0]) >= 0).all()
     for row, fit_number in enumerate(result.held_out[:, 0]):
         assert row not in fitted_on[int(fit_number) - 1]
 
 
-def rival_weight(rows, rival_error, **kind):
+def rival_weight(rows, rival_error):
     errors = np.random.default_rng(0).normal(size=(rows, 1)) * [1, rival_error]
-    entrants = [Entrant("source", 0.9, None, **kind), Entrant("rival", 0.1, None, **kind)]
-    return weigh(entrants, errors, np.zeros(rows))[1]
+    candidates = [Candidate("source", 0.9, None), Candidate("rival", 0.1, None)]
+    return blend_weights(candidates, errors, np.zeros(rows))[1]
 
 
 def test_the_prior_holds_until_the_labels_say_otherwise():
     assert rival_weight(25, 0.9) < 0.3
     assert rival_weight(2000, 0.9) > 0.9
     assert rival_weight(25, 0.2) > 0.9
-
-
-def test_a_blend_takes_one_costly_candidate_at_most():
-    assert rival_weight(25, 0.99, costly=True) == 1
 
 
 def errors_growing_with_load(rows, seed, size=1.0):

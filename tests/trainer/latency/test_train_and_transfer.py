@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 from htl_agent.core.errors import InputError
-from htl_agent.latency.model import LatencyModel
+from htl_agent.latency.model import LatencyModel, no_better_than_median
 from htl_agent.models.file import read_model, write_model
-from htl_trainer.latency import export, learners, memory
+from htl_trainer.latency import export, learners, stored_rows
 from htl_trainer.latency.api import Options, train, transfer
-from htl_trainer.latency.memory import Memory
+from htl_trainer.latency.stored_rows import StoredRows
 from htl_trainer.networks.recipe import Recipe
 from htl_trainer.onnx_export import ParityError
 from htl_trainer.scores import nmae
@@ -25,7 +25,8 @@ MIGRATED = service(500, ("a1", "a2", "a3", "a4"), link=520, interface="ens5", se
 def _quick(monkeypatch):
     trained()
     monkeypatch.setattr(learners, "TREES", 8)
-    monkeypatch.setattr("htl_trainer.latency.api.BRIEF", Recipe(max_epochs=3))
+    for module in "api", "neural":
+        monkeypatch.setattr(f"htl_trainer.latency.{module}.BRIEF", Recipe(max_epochs=3))
 
 
 def answers(outcome, dataset):
@@ -65,7 +66,7 @@ def test_scaling_out_takes_25_labels():
     assert outcome.model.manifest.parent == trained().model.id
     assert {name.partition(":")[0] for name in outcome.mapping.added} == {"kv3", "kv4"}
     errors = {candidate.name: candidate.error for candidate in outcome.candidates}
-    assert {"transfer-input", "random-input", "preserving", "pooled", "median"} <= errors.keys()
+    assert {"source", "pooled", "reshaped", "median"} <= errors.keys()
     assert outcome.gain == errors["scratch-forest"] - outcome.error
 
 
@@ -77,7 +78,7 @@ def test_a_seed_repeats_a_run_whatever_the_order_of_columns():
 
 def test_a_transferred_model_is_a_source_and_does_not_grow(tmp_path, monkeypatch):
     write_model(tmp_path / "model", scaled_out().model)  # cached, so made before the patch
-    monkeypatch.setattr(memory, "_MOST_ROWS", 320)
+    monkeypatch.setattr(stored_rows, "_MOST_ROWS", 320)
     source = read_model(tmp_path / "model", attachments=True)
     known = part(MIGRATED, 0, 200)
     known = replace(known, labels=np.where(known.times < 60, known.labels, np.nan))
@@ -85,7 +86,7 @@ def test_a_transferred_model_is_a_source_and_does_not_grow(tmp_path, monkeypatch
     assert error_of(outcome, part(MIGRATED, 200)) < 0.4 * median_error(known, MIGRATED)
     assert sorted(outcome.mapping.hosts.values()) == ["kv1", "kv2", "kv3", "kv4"]
     assert outcome.mapping.devices["a1:ens5"].endswith(":eth0")
-    assert (outcome.model.manifest.rows, len(Memory.of(outcome.model).labels)) == (60, 320)
+    assert (outcome.model.manifest.rows, len(StoredRows.of(outcome.model).labels)) == (60, 320)
 
 
 def test_another_unit_and_a_wild_label_and_counter_do_no_harm():
@@ -142,6 +143,29 @@ def test_each_of_the_papers_strategies_gives_a_network_alone(strategy):
     assert error_of(outcome, part(FOUR, 100)) < 0.7 * median_error(known, FOUR)
 
 
+def test_a_network_that_is_asked_for_joins_auto_and_keeps_its_architecture():
+    known, asked = part(FOUR, 0, 30), Options(network="deep-narrow-6")
+    assert "network" in [each.name for each in train(known, asked).candidates]
+    source = train(known, replace(asked, strategy="scratch")).model
+    assert "transfer-input" in [each.name for each in transfer([source], known, asked).candidates]
+    with pytest.raises(InputError, match="source's network is deep-narrow-6"):
+        transfer([source], known, Options(network="deep-wide-6"))
+
+
+def test_the_verdict_says_whether_the_counters_help():
+    noise = np.random.default_rng(0).lognormal(0, 0.2, 200)
+    useless = train(replace(part(FOUR, 0, 200), labels=noise)).model.manifest
+    assert no_better_than_median(useless)
+    assert useless.scores["nmae"] > 0.95 * useless.scores["median_nmae"]
+    assert trained().model.manifest.details["verdict"] == "better"
+
+
+def test_a_quiet_stretch_does_not_condemn_a_transfer():
+    quiet = np.argsort(FOUR.values[:, 0])[:25]
+    known = replace(part(FOUR, 0, 25), values=FOUR.values[quiet], labels=FOUR.labels[quiet])
+    assert transfer([trained().model], known).model.manifest.details["verdict"] == "untested"
+
+
 @pytest.mark.parametrize("label", [0.0, 24.0, -3.0])
 def test_labels_that_never_change_give_that_value(label):
     steady = replace(part(FOUR, 0, 12), labels=np.full(12, label))
@@ -175,7 +199,6 @@ def test_an_export_that_disagrees_is_refused(monkeypatch):
         (FOUR, Options(network="huge"), "choose one of shallow-4"),
         (FOUR, Options(top=0), "at least one"),
         (FOUR, Options(mapping={"kv3": "kv9"}), "the source has no host kv9"),
-        (part(FOUR, 0, 12), Options(network="deep-wide-6"), "source's network is shallow-4"),
     ],
 )
 def test_bad_input_is_refused_with_its_cause(dataset, options, cause):

@@ -18,7 +18,7 @@ from htl_trainer.onnx_export import GraphBuilder, check_parity
 
 ROWS = np.random.default_rng(0).normal([5, 4e9, 7], [1, 1e6, 0], (50, 3))
 NETWORK = replace(
-    scratch("shallow-4", ["cswch/s", "é:kbmemused", "still"], ROWS, 0).network,
+    scratch("shallow-4", ["cswch/s", "é:kbmemused", "still"], ROWS, 0),
     target_scaling=TargetScaling(50, 3),
 )
 GRAPH = Graph(export_network(NETWORK, ROWS))
@@ -75,7 +75,7 @@ def test_missing_is_the_mean_and_a_constant_input_is_ignored():
 
 
 def test_networks_blend_inside_a_wider_graph():
-    other = scratch("deep-narrow-6", ["cswch/s"], ROWS[:, :1], 1).network
+    other = scratch("deep-narrow-6", ["cswch/s"], ROWS[:, :1], 1)
     table = np.column_stack([ROWS[:, ::-1], np.zeros(len(ROWS))])
     graph = GraphBuilder(4)
     first = add_network(graph, NETWORK, graph.columns(graph.rows, [2, 1, 0]))

@@ -14,7 +14,7 @@ OLD_ROWS, NEW_ROWS = RANDOM.normal(10, 2, (40, 4)), RANDOM.normal(12, 1, (25, 6)
 
 
 def trained_on(rows):
-    fresh = starts.scratch("shallow-4", NAMES, rows, 1).network
+    fresh = starts.scratch("shallow-4", NAMES, rows, 1)
     random = np.random.default_rng(1)
     biases = tuple(random.normal(size=bias.shape).astype(np.float32) for bias in fresh.biases)
     return replace(fresh, biases=biases, target_scaling=TargetScaling(50, 3))
@@ -39,7 +39,7 @@ def has_the_later_layers(network):
 
 
 def test_a_random_input_layer_copies_all_but_the_first_layer():
-    network = starts.random_input_layer(SOURCE, NAMES, NEW_ROWS[:, :4], 2).network
+    network = starts.random_input_layer(SOURCE, NAMES, NEW_ROWS[:, :4], 2)
     assert copied(network) == {}
     assert not network.biases[0].any()
     assert has_the_later_layers(network)
@@ -47,8 +47,8 @@ def test_a_random_input_layer_copies_all_but_the_first_layer():
 
 @given(st.permutations(["X..memused", "File-NR", "cswch/s", "tps", "runq-sz", "kv2:ldavg-1"]))
 def test_exactly_the_shared_features_weights_are_copied(names):
-    network = starts.transfer_input_layer(SOURCE, names, NEW_ROWS, 2).network
-    fresh = starts.random_input_layer(SOURCE, names, NEW_ROWS, 2).network
+    network = starts.transfer_input_layer(SOURCE, names, NEW_ROWS, 2)
+    fresh = starts.random_input_layer(SOURCE, names, NEW_ROWS, 2)
     shared = {"X..memused": "%%memused", "File-NR": "file-nr", "cswch/s": "cswch/s"}
     assert copied(network) == shared
     assert has_the_later_layers(network)
@@ -64,31 +64,18 @@ def test_a_mapping_replaces_the_matching_by_name():
     start = starts.transfer_input_layer(
         SOURCE, ["file-nr", "new", "tps"], NEW_ROWS[:, :3], 2, mapping
     )
-    assert copied(start.network) == {"new": "ldavg-1"}
+    assert copied(start) == {"new": "ldavg-1"}
 
 
 def test_with_nothing_shared_the_two_strategies_are_one():
     arguments = SOURCE, ["tps"], NEW_ROWS[:, :1], 2
-    transferred = starts.transfer_input_layer(*arguments).network
-    assert transferred.to_bytes() == starts.random_input_layer(*arguments).network.to_bytes()
+    transferred = starts.transfer_input_layer(*arguments)
+    assert transferred.to_bytes() == starts.random_input_layer(*arguments).to_bytes()
 
 
-def test_the_preserving_start_answers_as_the_source():
-    names = ["a", "file-nr", "b", "X..memused", "cswch/s", "c"]
-    as_the_source_sees_it = np.column_stack([NEW_ROWS[:, [3, 4, 1]], np.full(25, np.nan)])
-    network = starts.preserve_function(SOURCE, names, NEW_ROWS).network
-    assert network.predict(NEW_ROWS) == pytest.approx(SOURCE.predict(as_the_source_sees_it))
-
-
-def test_two_heirs_of_one_input_preserve_the_function():
+def test_two_inputs_that_inherit_from_one_share_its_weight():
     rows = OLD_ROWS[:, [0, 1, 2, 3, 3]]
     mapping = {name: name for name in NAMES} | {"twin": "ldavg-1"}
-    network = starts.preserve_function(SOURCE, list(mapping), rows, mapping).network
+    network = starts.transfer_input_layer(SOURCE, list(mapping), rows, 0, mapping)
+    network = replace(network, target_scaling=SOURCE.target_scaling)
     assert network.predict(rows) == pytest.approx(SOURCE.predict(OLD_ROWS))
-
-
-def test_an_input_that_the_source_never_saw_move_starts_silent_but_can_be_learned():
-    source, rows = trained_on(OLD_ROWS * [1, 1, 1, 0]), NEW_ROWS[:, :4]
-    network = starts.preserve_function(source, NAMES, rows).network
-    assert network.predict(rows) == pytest.approx(source.predict(rows))
-    assert network.input_scaling.gain[3] > 0

@@ -68,11 +68,11 @@ def test_each_trained_network_scores_in_onnx_as_in_keras(training, architecture)
 def test_the_loop_trains_as_keras_fit_does_with_the_papers_recipe(training):
     keras = training.keras
     rows, labels = ROWS[:25], READS[:25] / 25  # one batch, so that shuffling plays no part
-    model = in_keras(training, START.network)
+    model = in_keras(training, START)
     rate = keras.optimizers.schedules.ExponentialDecay(0.001, 1000, 0.85, staircase=True)
     model.compile(keras.optimizers.Adam(rate), "mae")
     stop = keras.callbacks.EarlyStopping(patience=10, restore_best_weights=True)
-    scaled = START.network.input_scaling.apply(rows)
+    scaled = START.input_scaling.apply(rows)
     model.fit(scaled, labels, 32, epochs=200, validation_split=0.2, callbacks=[stop], verbose=0)
     assert 10 < stop.stopped_epoch < 199
 
@@ -105,13 +105,7 @@ def test_reads_transfer_to_writes_with_every_layer_retrained(training, source):
     network = training.fit(start, rows[300:325], writes[300:325], Recipe(), 1)
     error = nmae(writes[325:], network.predict(rows[325:]))
     assert error < nmae(writes[325:], np.median(writes)) / 2
-    assert not any(map(np.array_equal, network.kernels, start.network.kernels))
-
-
-def test_the_preserving_start_keeps_its_target_scaling(training, source):
-    start = starts.preserve_function(source, NAMES, ROWS)
-    network = training.fit(start, ROWS[:25], READS[:25] + 1, BRIEF, 0)
-    assert network.target_scaling == source.target_scaling
+    assert not any(map(np.array_equal, network.kernels, start.kernels))
 
 
 def test_a_seed_decides_the_fit_whatever_ran_before(training):

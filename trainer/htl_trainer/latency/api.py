@@ -8,17 +8,23 @@ import msgspec
 from htl_agent.core.errors import InputError
 from htl_agent.models.file import ModelFile
 from htl_trainer.datasets.dataset import Dataset
-from htl_trainer.latency.candidates import SCRATCH, first_candidates, scratch_candidates
-from htl_trainer.latency.contest import Entrant, compete
+from htl_trainer.latency.candidates import MEDIAN, SCRATCH, first_candidates, scratch_forest
+from htl_trainer.latency.cross_validation import Candidate, cross_validate
 from htl_trainer.latency.finish import finish
-from htl_trainer.latency.inheritance import Inheritance, Lessons
-from htl_trainer.latency.memory import Memory
-from htl_trainer.latency.neural import BRIEF, DEFAULT_ARCHITECTURE, MOST_INPUTS, Networks
+from htl_trainer.latency.neural import (
+    BRIEF,
+    DEFAULT_ARCHITECTURE,
+    MOST_INPUTS,
+    Networks,
+    source_network,
+)
 from htl_trainer.latency.problem import Problem, checked
+from htl_trainer.latency.source import Source, SourceRows
+from htl_trainer.latency.stored_rows import StoredRows
 from htl_trainer.latency.types import (
     MIN_LABELS,
     STRATEGIES,
-    Candidate,
+    CandidateScore,
     FeatureMapping,
     Options,
     Outcome,
@@ -32,7 +38,7 @@ from htl_trainer.scores import transfer_gain
 __all__ = [
     "MIN_LABELS",
     "STRATEGIES",
-    "Candidate",
+    "CandidateScore",
     "FeatureMapping",
     "Options",
     "Outcome",
@@ -46,18 +52,17 @@ _DEFAULTS = Options()
 
 
 def train(dataset: Dataset, options: Options = _DEFAULTS) -> Outcome:
-    """A first model: the best blend of a network and simpler learners, or a network alone."""
+    """A first model: the best blend of two forests and a linear model, or a network alone."""
     _check(options, ("auto", "scratch"))
     options.progress("preparing", 0.0)
     problem = Problem.of(checked(dataset, options.top))
     networks = _networks(problem, options.network or DEFAULT_ARCHITECTURE, options)
-    if options.strategy == "auto":
-        entrants = [*first_candidates(problem.layout, options.seed), networks.scratch("network", 1)]
-    else:
-        entrants = [networks.scratch("scratch", 1)]
-    return _run(
-        problem, entrants, None, "train" if options.strategy == "auto" else "scratch", options
-    )
+    if options.strategy == "scratch":
+        return _run(problem, [networks.scratch("scratch", 1)], None, "scratch", options)
+    candidates = first_candidates(problem.layout, options.seed)
+    if options.network:
+        candidates.append(networks.scratch("network", 1))
+    return _run(problem, candidates, None, "train", options)
 
 
 def transfer(
@@ -67,26 +72,10 @@ def transfer(
     _check(options, STRATEGIES)
     if not sources:
         raise InputError("a transfer needs a source model")
-    picked, errors, inheritance = _pick(sources, checked(dataset, options.top), options)
-    problem, lessons = inheritance.problem, inheritance.lessons
-    architecture = inheritance.network.architecture
-    if options.strategy == "scratch":
-        architecture, lessons = options.network or architecture, None
-    elif options.network not in (None, architecture):
-        raise InputError(
-            f"the source's network is {architecture}, so its layers do not fit {options.network}"
-        )
-    networks = _networks(problem, architecture, options)
-    transferred = networks.transferred(inheritance.network, inheritance.inherited)
-
-    if options.strategy == "auto":
-        entrants = [*(lessons.entrants if lessons else ()), *transferred.values()]
-        entrants += scratch_candidates(problem.layout, options.seed)
-    elif options.strategy == "scratch":
-        entrants = [networks.scratch("scratch", 1)]
-    else:
-        entrants = [transferred[options.strategy], networks.scratch("scratch", 0)]
-    outcome = _run(problem, entrants, lessons, options.strategy, options)
+    picked, errors, source = _pick(sources, checked(dataset, options.top), options)
+    source_rows = None if options.strategy == "scratch" else source.source_rows
+    candidates = _transfer_candidates(source, options)
+    outcome = _run(source.problem, candidates, source_rows, options.strategy, options)
 
     baseline = SCRATCH if options.strategy == "auto" else "scratch"
     scratch = next(each.error for each in outcome.candidates if each.name == baseline)
@@ -96,7 +85,7 @@ def transfer(
         manifest,
         parent=sources[picked].id,
         scores={**manifest.scores, "scratch_nmae": scratch, "gain": gain},
-        details={**manifest.details, "mapping": _in_brief(inheritance.mapping)},
+        details={**manifest.details, "mapping": _mapping_summary(source.mapping)},
     )
     return replace(
         outcome,
@@ -104,7 +93,7 @@ def transfer(
         gain=gain,
         source=picked,
         source_errors=errors,
-        mapping=inheritance.mapping,
+        mapping=source.mapping,
     )
 
 
@@ -119,27 +108,53 @@ def _check(options: Options, strategies: Sequence[str]) -> None:
 
 def _pick(
     sources: Sequence[ModelFile], dataset: Dataset, options: Options
-) -> tuple[int, tuple[float | None, ...], Inheritance]:
-    """The best source's number, every source's error, and what the best one passes on."""
-    best: tuple[float, int, Inheritance] | None = None
+) -> tuple[int, tuple[float | None, ...], Source]:
+    """The best source's number, every source's error, and the best one itself."""
+    best: tuple[float, int, Source] | None = None
     errors: list[float | None] = []
     refusals: list[InputError] = []
-    for number, source in enumerate(sources):
+    for number, model in enumerate(sources):
         options.progress("reading the source", 0.2 * number / len(sources))
-        memory = Memory.of(source)
+        stored = StoredRows.of(model)
         try:
-            inheritance = Inheritance.of(memory, dataset, options)
+            source = Source.of(stored, dataset, options)
         except InputError as refusal:  # the user's mapping may name hosts of another source
             refusals.append(refusal)
             errors.append(None)
             continue
-        cost, error = inheritance.trial()
+        cost, error = source.trial()
         errors.append(error)
         if best is None or cost < best[0]:
-            best = cost, number, inheritance
+            best = cost, number, source
     if best is None:
         raise refusals[0]
     return best[1], tuple(errors), best[2]
+
+
+def _transfer_candidates(source: Source, options: Options) -> list[Candidate]:
+    layout, strategy = source.problem.layout, options.strategy
+    known = source.stored.network.architecture if source.stored.network else None
+    architecture = options.network or known or DEFAULT_ARCHITECTURE
+    networks = _networks(source.problem, architecture, options)
+    if strategy == "scratch":
+        return [networks.scratch("scratch", 1)]
+    if known not in (None, architecture):
+        raise InputError(
+            f"the source's network is {known}, so its layers do not fit {architecture}"
+        )
+
+    def from_network(start: str) -> Candidate:
+        network = source_network(source.stored, architecture, networks.most_inputs, options.seed)
+        return networks.transferred(network, source.inherited)[start]
+
+    if strategy != "auto":
+        return [from_network(strategy), networks.scratch("scratch", 0)]
+    candidates = [scratch_forest(layout, options.seed)]
+    if source.source_rows:
+        candidates += source.source_rows.candidates
+    if options.network:
+        candidates.append(from_network("transfer-input"))
+    return candidates
 
 
 def _networks(problem: Problem, architecture: str, options: Options) -> Networks:
@@ -150,23 +165,23 @@ def _networks(problem: Problem, architecture: str, options: Options) -> Networks
 
 def _run(
     problem: Problem,
-    entrants: Sequence[Entrant],
-    lessons: Lessons | None,
+    candidates: Sequence[Candidate],
+    source_rows: SourceRows | None,
     method: str,
     options: Options,
 ) -> Outcome:
     def report(name: str, share: float) -> None:
         options.progress(f"validating {name}", 0.2 + 0.7 * share)
 
-    unseen = lessons.unseen if lessons and method == "auto" else 0.0
-    result = compete(entrants, problem.sample, progress=report, unseen=unseen)
+    unseen = source_rows.unseen if source_rows and method == "auto" else 0.0
+    result = cross_validate([*candidates, MEDIAN], problem.sample, progress=report, unseen=unseen)
     options.progress("exporting", 0.9)
-    outcome = finish(problem, result, lessons, method, options.seed)
+    outcome = finish(problem, result, source_rows, method, options.seed)
     options.progress("done", 1.0)
     return outcome
 
 
-def _in_brief(mapping: FeatureMapping) -> dict[str, object]:
+def _mapping_summary(mapping: FeatureMapping) -> dict[str, object]:
     return {
         "hosts": dict(mapping.hosts),
         "devices": dict(mapping.devices),

@@ -68,6 +68,10 @@ class Blend:
         parts = {part: weight * factor for part, weight in self.parts.items() if factor}
         return Blend(parts, self.bias * factor)
 
+    @property
+    def network(self) -> Network | None:
+        return next((part.network for part in self.parts if isinstance(part, Net)), None)
+
     def shifted(self, amount: float) -> "Blend":
         return Blend(self.parts, self.bias + float(amount))
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from htl_agent.core.rows import Floats
 from htl_trainer.latency.blend import Blend
-from htl_trainer.latency.contest import Entrant, compete
+from htl_trainer.latency.cross_validation import Candidate, cross_validate
 from htl_trainer.latency.layout import Layout
 from htl_trainer.latency.learners import (
     Sample,
@@ -19,17 +19,17 @@ from htl_trainer.latency.learners import (
     strongest,
     varied,
 )
-from htl_trainer.latency.reshape import LoadCurve
+from htl_trainer.latency.source_curve import SourceCurve
 from htl_trainer.latency.statistics import Indices, Table, beyond_chance, column_quantiles, windows
 
-SCRATCH, GUIDED = "scratch-forest", "guided"
+SCRATCH, _DETAILED = "scratch-forest", "detailed-forest"
+MEDIAN = Candidate("median", 0, median)  # only to compare with
 _FEW, _MANY = 16, 48  # columns
 _FINE, _MEDIUM, _COARSE = 2, 4, 8  # rows in a leaf
 _SOURCE_FOLDS = 3
-_WHOLE_RANGE = 200  # rows
 
 
-def learners(columns: Indices, seed: int, prefix: str = "") -> list[Entrant]:
+def learners(columns: Indices, seed: int) -> list[Candidate]:
     """A forest for noisy labels, one for clean labels, and a straight line."""
 
     def smooth(sample: Sample) -> Blend:
@@ -41,46 +41,33 @@ def learners(columns: Indices, seed: int, prefix: str = "") -> list[Entrant]:
     def straight(sample: Sample) -> Blend:
         return linear(sample, varied(sample, columns, _MANY))
 
-    fits = {"smooth-forest": smooth, "detailed-forest": detailed, "linear": straight}
-    return [Entrant(prefix + name, 1, fit) for name, fit in fits.items()]
+    fits = {"smooth-forest": smooth, _DETAILED: detailed, "linear": straight}
+    return [Candidate(name, 1, fit) for name, fit in fits.items()]
 
 
-def first_candidates(layout: Layout, seed: int) -> list[Entrant]:
+def first_candidates(layout: Layout, seed: int) -> list[Candidate]:
     """For a model that has no source."""
-    entrants = learners(layout.own_columns, seed)
-    if layout.sizes.max() > 1:
-        entrants += learners(layout.pooled_columns, seed, "pooled-")
-    return [*entrants, Entrant("median", 0.5, median)]
+    pooled = layout.mean_columns[layout.sizes > 1]
+    return learners(np.concatenate([layout.own_columns, pooled]), seed)
 
 
-def scratch_candidates(layout: Layout, seed: int) -> list[Entrant]:
-    """What a transfer falls back on."""
-    columns = np.concatenate([layout.own_columns, layout.mean_columns[layout.sizes > 1]])
-
-    def trees(sample: Sample) -> Blend:
-        return forest(sample, varied(sample, columns, _MANY), _FINE, seed)
-
-    def straight(sample: Sample) -> Blend:
-        return linear(sample, varied(sample, columns, _FEW))
-
-    return [
-        Entrant(SCRATCH, 0.03, trees),
-        Entrant("scratch-linear", 0.01, straight),
-        Entrant("median", 0.02, median),
-    ]
+def scratch_forest(layout: Layout, seed: int) -> Candidate:
+    """What a transfer is measured against, and falls back on."""
+    detailed = next(each for each in first_candidates(layout, seed) if each.name == _DETAILED)
+    return Candidate(SCRATCH, 0.03, detailed.fit)
 
 
 @dataclass(frozen=True, eq=False)
-class Relearned:
-    """The source's knowledge, learned again from its rows over columns that the target has."""
+class Refitted:
+    """The source, fitted again on its stored rows with only the columns that the target has."""
 
     blend: Blend
     residuals: Floats  # on the source's rows, held out
     same_level: bool  # whether the labels may well be on the source's level
 
     @classmethod
-    def of(cls, source: Sample, columns: Indices, seed: int, same_level: bool) -> "Relearned":
-        result = compete(learners(columns, seed), source, _SOURCE_FOLDS)
+    def of(cls, source: Sample, columns: Indices, seed: int, same_level: bool) -> "Refitted":
+        result = cross_validate(learners(columns, seed), source, _SOURCE_FOLDS)
         return cls(result.blend, source.labels - result.blended, same_level)
 
     def rescaled(self, sample: Sample) -> Blend:
@@ -102,8 +89,8 @@ class Relearned:
 
 def source_candidates(
     layout: Layout, source: Sample, known: Indices, table: Table, seed: int, same_level: bool
-) -> tuple[list[Entrant], Relearned]:
-    """The candidates that lean on a source, and the source as they see it.
+) -> tuple[list[Candidate], Refitted]:
+    """The candidates that build on a source, and the refitted source.
 
     `known` are the inputs that both sides have, and `table` holds all of the target's rows.
     """
@@ -112,43 +99,38 @@ def source_candidates(
     pools = np.bincount(layout.pool, present) > 0
     shared = np.flatnonzero(np.concatenate([present, pools, pools]))
     pooled = np.intersect1d(layout.pooled_columns, shared)
-    settled = shared[_within_range(source.values(shared), table[:, shared])]
+    in_range = shared[_within_range(source.values(shared), table[:, shared])]
 
-    relearn = partial(Relearned.of, seed=seed, same_level=same_level)
-    views = {"source": relearn(source, np.intersect1d(known, settled))}
+    refit = partial(Refitted.of, seed=seed, same_level=same_level)
+    views = {"source": refit(source, np.intersect1d(known, in_range))}
     if layout.sizes.max() > 1:
-        views["pooled"] = relearn(source, np.intersect1d(pooled, settled))
+        views["pooled"] = refit(source, np.intersect1d(pooled, in_range))
     share = 1 / len(views)
-    base = Relearned(
+    base = Refitted(
         sum((view.blend * share for view in views.values()), Blend()),
         np.mean([view.residuals for view in views.values()], axis=0),
         same_level,
     )
-    guides = np.union1d(strongest(source, pooled, _FEW // 2), varied(source, pooled, _FEW // 2))
+    key_columns = np.union1d(
+        strongest(source, pooled, _FEW // 2), varied(source, pooled, _FEW // 2)
+    )
 
     def corrected(fit: Callable[[Sample], Blend], sample: Sample) -> Blend:
         blend = fit(sample)
-        return blend + forest(sample.relabelled(sample.residuals(blend)), guides, _MEDIUM, seed)
+        return blend + forest(
+            sample.relabelled(sample.residuals(blend)), key_columns, _MEDIUM, seed
+        )
 
-    entrants = [Entrant(name, 0.55 * share, view.rescaled) for name, view in views.items()]
-    entrants += [
-        Entrant("recalibrated", 0.06, base.recalibrated),
-        Entrant("corrected", 0.08, partial(corrected, base.recalibrated)),
-        Entrant(GUIDED, 0.06, lambda sample: forest(sample, guides, _FINE, seed)),
-    ]
-    # A short stretch of rows shows one phase of the load, not its mean and spread, so aligning on
-    # it is a last resort for counters that now run on another scale.
-    if len(table) >= _WHOLE_RANGE or not np.isin(guides, settled).all():
-        aligned = relearn(_aligned(source, pooled, table), pooled, same_level=False)
-        entrants.append(Entrant("aligned", 0.03, aligned.recalibrated))
-    if curve := LoadCurve.of(source, np.intersect1d(layout.mean_columns, shared)):
+    candidates = [Candidate(name, 0.55 * share, view.rescaled) for name, view in views.items()]
+    candidates.append(Candidate("corrected", 0.08, partial(corrected, base.recalibrated)))
+    if curve := SourceCurve.of(source, np.intersect1d(layout.mean_columns, shared)):
         seen = table[:, curve.columns] @ curve.weights
         reshaped = partial(curve.fit, seen=seen, same_level=same_level)
-        entrants += [
-            Entrant("reshaped", 0.08, reshaped),
-            Entrant("reshaped-corrected", 0.08, partial(corrected, reshaped)),
+        candidates += [
+            Candidate("reshaped", 0.08, reshaped),
+            Candidate("reshaped-corrected", 0.08, partial(corrected, reshaped)),
         ]
-    return entrants, base
+    return candidates, base
 
 
 def _within_range(source: Table, target: Table) -> Indices:
@@ -157,12 +139,3 @@ def _within_range(source: Table, target: Table) -> Indices:
     lower, upper = column_quantiles(target, [0.2, 0.8])
     near = (high - low) / 2
     return np.flatnonzero((upper >= low - near) & (lower <= high + near))
-
-
-def _aligned(source: Sample, columns: Indices, table: Table) -> Sample:
-    """The source's rows, given the mean and spread that each column has on the target."""
-    then, now = source.table[:, columns], table[:, columns]
-    moved = source.table.copy()
-    stretch = now.std(axis=0) / np.maximum(then.std(axis=0), 1e-6)
-    moved[:, columns] = (then - then.mean(axis=0)) * stretch + now.mean(axis=0)
-    return Sample(moved, source.all_labels, source.rows)

@@ -13,7 +13,7 @@ from htl_trainer.latency.statistics import (
 )
 
 _TAIL = 0.05
-_DOUBT = 0.6
+_WIDENING = 0.6
 _SOURCE_ROWS = 100  # how many of the target's rows the source's errors count for
 
 
@@ -51,9 +51,9 @@ class Interval:
         knots, widths = _widths(Errors(predicted, residuals), weights)
         scaled = residuals / np.interp(predicted, knots, widths)
         # The rows to come are further from the fitted ones than any held-out row was.
-        doubt = 1 + _DOUBT / np.sqrt(evidence)
-        below = min(0.0, weighted_quantile(scaled, weights, _TAIL)) * doubt
-        above = max(0.0, weighted_quantile(scaled, weights, 1 - _TAIL)) * doubt
+        widening = 1 + _WIDENING / np.sqrt(evidence)
+        below = min(0.0, weighted_quantile(scaled, weights, _TAIL)) * widening
+        above = max(0.0, weighted_quantile(scaled, weights, 1 - _TAIL)) * widening
         return cls(knots, widths, float(below), float(above))
 
     def bounds(self, predicted: Floats) -> tuple[Floats, Floats]:

@@ -97,10 +97,10 @@ def forest(sample: Sample, columns: Indices, leaf_rows: int, seed: int) -> Blend
     leaf_rows = max(min(leaf_rows, len(labels) // 8), len(labels) // _MOST_LEAVES, 1)
     fitted = ExtraTreesRegressor(
         TREES, min_samples_leaf=leaf_rows, max_features=0.5, random_state=seed % 2**32
-    ).fit(values, _tamed(labels))
+    ).fit(values, _winsorized(labels))
     trees = [estimator.tree_ for estimator in fitted.estimators_]
     leaves = [_medians(tree.apply(values), labels, tree.node_count) for tree in trees]
-    influence = fitted.feature_importances_ * _tamed(labels).std()
+    influence = fitted.feature_importances_ * _winsorized(labels).std()
     return Blend({Forest(columns, influence, trees, leaves): 1.0})
 
 
@@ -125,7 +125,7 @@ def linear(sample: Sample, columns: Indices) -> Blend:
 def robust_slopes(values: Floats, labels: Floats, penalty: float) -> Floats:
     """Ridge regression with a free intercept, reweighted so that large errors count linearly."""
     weights = np.ones(len(labels))
-    labels = _tamed(labels)
+    labels = _winsorized(labels)
     for _ in range(5):
         x = values - np.average(values, axis=0, weights=weights)
         y = labels - np.average(labels, weights=weights)
@@ -138,23 +138,23 @@ def robust_slopes(values: Floats, labels: Floats, penalty: float) -> Floats:
 
 def _standardised(sample: Sample, columns: Indices) -> tuple[Table, Floats]:
     sample = sample.thinned(max(100, _RANKING_CELLS // max(1, len(columns))))
-    labels = _tamed(sample.labels)
+    labels = _winsorized(sample.labels)
     labels = (labels - labels.mean()) / max(labels.std(), _TINY)
     # With its tails cut, a counter cannot rank high on the strength of one burst.
     values = _unit_columns(np.clip(_unit_columns(sample.values(columns)), -3, 3))
-    values[:, _clocks(values, labels)] = 0
+    values[:, _drifting(values, labels)] = 0
     return values, labels
 
 
-def _clocks(values: Table, labels: Floats) -> NDArray[np.bool_]:
+def _drifting(values: Table, labels: Floats) -> NDArray[np.bool_]:
     """Counters that follow time far better than the labels, as a filling cache does.
 
     One will fit any slow error by chance, and then grow far out of its range.
     """
     time = _unit_columns(np.arange(len(values), dtype=np.float32)[:, np.newaxis])[:, 0]
     with_time, with_labels = np.abs(np.array([time, labels], np.float32) @ values) / len(values)
-    clocks: NDArray[np.bool_] = (with_time > 0.7) & (with_time - with_labels > 0.4)
-    return clocks
+    drifting: NDArray[np.bool_] = (with_time > 0.7) & (with_time - with_labels > 0.4)
+    return drifting
 
 
 def _unit_columns(values: Table) -> Table:
@@ -164,8 +164,8 @@ def _unit_columns(values: Table) -> Table:
     return unit
 
 
-def _tamed(labels: Floats) -> Floats:
-    """The most extreme labels drawn in, so that one time-out does not steer a fit."""
+def _winsorized(labels: Floats) -> Floats:
+    """The most extreme labels clipped, so that one time-out does not steer a fit."""
     low = np.quantile(labels, 0.005, method="higher")
     tamed: Floats = np.clip(labels, low, np.quantile(labels, 0.995, method="lower"))
     return tamed

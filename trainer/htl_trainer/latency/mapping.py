@@ -55,7 +55,7 @@ class _Side:
 
 
 @dataclass(frozen=True)
-class _Wishes:
+class _Overrides:
     """The user's overrides, by kind."""
 
     hosts: dict[str, str]
@@ -63,7 +63,7 @@ class _Wishes:
     features: dict[str, str]
 
     @classmethod
-    def of(cls, overrides: Mapping[str, str], new: _Side, old: _Side) -> "_Wishes":
+    def of(cls, overrides: Mapping[str, str], new: _Side, old: _Side) -> "_Overrides":
         sorted_out: dict[str, dict[str, str]] = {"host": {}, "feature": {}, "device": {}}
         for name, origin in overrides.items():
             kind = next((kind for kind in sorted_out if new.has(name, kind)), None)
@@ -82,7 +82,7 @@ def match(
     rows: Table,
     source_names: Sequence[str],
     source_rows: Table,
-    overrides: Mapping[str, str],
+    requested: Mapping[str, str],
 ) -> tuple[dict[str, str], FeatureMapping]:
     """New name -> source name for each feature that inherits, and the same for the user to see.
 
@@ -91,22 +91,22 @@ def match(
     count through the pools.
     """
     new, old = _Side(names, rows), _Side(source_names, source_rows)
-    wishes = _Wishes.of(overrides, new, old)
+    overrides = _Overrides.of(requested, new, old)
 
-    hosts = _pair(new.hosts, old.hosts, wishes.hosts, partial(_distances, new, old, 0))
+    hosts = _pair(new.hosts, old.hosts, overrides.hosts, partial(_distances, new, old, 0))
     columns: dict[int, int] = {}
     renamed: dict[str, str] = {}
     for host, features in new.hosts.items():
         origin = hosts.get(host)
-        columns |= _heirs(features, old.hosts[origin] if origin is not None else {})
-        for ours, theirs in _renamed_devices(new, old, host, origin, wishes):
+        columns |= _shared_columns(features, old.hosts[origin] if origin is not None else {})
+        for ours, theirs in _renamed_devices(new, old, host, origin, overrides):
             for column in ours.values():
                 columns.pop(column, None)
-            if heirs := _heirs(ours, theirs):
-                columns |= heirs
-                at, was = next(iter(heirs.items()))
+            if shared := _shared_columns(ours, theirs):
+                columns |= shared
+                at, was = next(iter(shared.items()))
                 renamed[names[at].rpartition("_")[0]] = source_names[was].rpartition("_")[0]
-        for key, (where, other) in _on_host(wishes.features, host, origin, feature_key).items():
+        for key, (where, other) in _on_host(overrides.features, host, origin, feature_key).items():
             if key in features:
                 columns.pop(features[key], None)
                 if where is not None and other in old.hosts[where]:
@@ -117,18 +117,18 @@ def match(
     return inherited, _summary(names, source_names, inherited, moved, renamed)
 
 
-def _heirs(ours: _Group, theirs: _Group) -> dict[int, int]:
+def _shared_columns(ours: _Group, theirs: _Group) -> dict[int, int]:
     return {column: theirs[key] for key, column in ours.items() if key in theirs}
 
 
 def _renamed_devices(
-    new: _Side, old: _Side, host: str, origin: str | None, wishes: _Wishes
+    new: _Side, old: _Side, host: str, origin: str | None, overrides: _Overrides
 ) -> Iterator[tuple[_Group, _Group]]:
     """Each of a host's devices that does not inherit by its own name, with its counterpart."""
     devices = new.devices(host)
     before = old.devices(origin) if origin is not None else {}
     settled = {}
-    for device, (where, other) in _on_host(wishes.devices, host, origin, str.casefold).items():
+    for device, (where, other) in _on_host(overrides.devices, host, origin, str.casefold).items():
         if device in devices:
             yield devices[device], old.devices(where).get(other, {}) if where is not None else {}
             settled[device] = other if where == origin else ""
@@ -139,13 +139,13 @@ def _renamed_devices(
 
 
 def _on_host(
-    wishes: Mapping[str, str], host: str, origin: str | None, key: Callable[[str], str]
+    overrides: Mapping[str, str], host: str, origin: str | None, key: Callable[[str], str]
 ) -> dict[str, tuple[str | None, str]]:
-    """The wishes that bear on a host: name -> (source host, name there). Named hosts go last."""
+    """The overrides that bear on a host: name -> (source host, name there). Named hosts go last."""
     found: dict[str, tuple[str | None, str]] = {}
-    for name in sorted(wishes, key=lambda name: split_host(name)[0] is not None):
+    for name in sorted(overrides, key=lambda name: split_host(name)[0] is not None):
         ours, rest = split_host(name)
-        theirs, other = split_host(wishes[name])
+        theirs, other = split_host(overrides[name])
         if ours in (None, host):
             found[key(rest)] = (theirs or origin, key(other))
     return found
@@ -154,12 +154,12 @@ def _on_host(
 def _pair(
     new: Mapping[str, _Group],
     old: Mapping[str, _Group],
-    wishes: Mapping[str, str],
+    overrides: Mapping[str, str],
     distances: Callable[[list[_Group], list[_Group]], Floats],
 ) -> dict[str, str]:
-    pairs = {name: name for name in new if name in old and name not in wishes}
-    pairs |= {name: origin for name, origin in wishes.items() if origin and origin in old}
-    arrived = sorted(new.keys() - pairs.keys() - wishes.keys(), key=_natural)
+    pairs = {name: name for name in new if name in old and name not in overrides}
+    pairs |= {name: origin for name, origin in overrides.items() if origin and origin in old}
+    arrived = sorted(new.keys() - pairs.keys() - overrides.keys(), key=_natural)
     gone = sorted(old.keys() - set(pairs.values()), key=_natural)
     if not arrived or not gone:
         return pairs

@@ -1,26 +1,26 @@
 """The paper's networks as candidates."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass
 
 import numpy as np
 
 from htl_agent.core.rows import Floats
 from htl_trainer.latency.blend import Blend, Net
-from htl_trainer.latency.contest import Entrant
+from htl_trainer.latency.cross_validation import Candidate
 from htl_trainer.latency.layout import Layout
 from htl_trainer.latency.learners import Sample, correlations
 from htl_trainer.latency.statistics import Indices, Table
+from htl_trainer.latency.stored_rows import StoredRows
 from htl_trainer.networks import starts
 from htl_trainer.networks.network import Network
 from htl_trainer.networks.recipe import Recipe
-from htl_trainer.networks.scaling import TargetScaling
 
 DEFAULT_ARCHITECTURE = "shallow-4"
 MOST_INPUTS = 64  # unless the user asks for more
-# `auto` fits each network six times among many other candidates.
+# For a network that is only a starting point, or one candidate among several.
 BRIEF = Recipe(max_epochs=60, max_steps=6000)
-_GENTLE = replace(BRIEF, learning_rate=1e-4)
+_TRANSFER_PRIOR = 0.04
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,71 +34,65 @@ class Networks:
     recipe: Recipe
     seed: int
 
-    def scratch(self, name: str, prior: float) -> Entrant:
+    def scratch(self, name: str, prior: float) -> Candidate:
         def fit(sample: Sample) -> Blend:
             inputs = self._inputs(sample, np.zeros(0, np.intp))
             start = starts.scratch(self.architecture, *self._named(inputs), self.seed)
-            return self._fit(start, inputs, sample, self.recipe)
+            return self._fit(start, inputs, sample)
 
-        return Entrant(name, prior, fit, costly=True)
+        return Candidate(name, prior, fit)
 
-    def transferred(self, source: Network, inherited: Mapping[str, str]) -> dict[str, Entrant]:
-        """The three starts from a source. `inherited` runs from new name to old."""
+    def transferred(self, source: Network, inherited: Mapping[str, str]) -> dict[str, Candidate]:
+        """The two starts from a source. `inherited` runs from new name to old."""
         taken = set(source.inputs)
-        heirs = np.flatnonzero([inherited.get(name) in taken for name in self.layout.names])
+        inheriting = np.flatnonzero([inherited.get(name) in taken for name in self.layout.names])
 
         def random_input(sample: Sample) -> Blend:
-            inputs = self._inputs(sample, heirs)
+            inputs = self._inputs(sample, inheriting)
             start = starts.random_input_layer(source, *self._named(inputs), self.seed)
-            return self._fit(start, inputs, sample, self.recipe)
+            return self._fit(start, inputs, sample)
 
         def transfer_input(sample: Sample) -> Blend:
-            inputs = self._inputs(sample, heirs)
+            inputs = self._inputs(sample, inheriting)
             start = starts.transfer_input_layer(source, *self._named(inputs), self.seed, inherited)
-            return self._fit(start, inputs, sample, self.recipe)
+            return self._fit(start, inputs, sample)
 
-        def preserving(sample: Sample) -> Blend:
-            inputs = self._inputs(sample, heirs)
-            start = starts.preserve_function(source, *self._named(inputs), inherited)
-            rows = sample.values(self.layout.clipped_columns[inputs])
-            shift = float(np.median(sample.labels - start.network.predict(rows)))
-            start = replace(start, network=rescaled(start.network, 1, shift))
-            return self._fit(start, inputs, sample, _GENTLE)
+        fits = {"transfer-input": transfer_input, "random-input": random_input}
+        return {name: Candidate(name, _TRANSFER_PRIOR, fit) for name, fit in fits.items()}
 
-        fits: dict[str, tuple[float, Callable[[Sample], Blend]]] = {
-            "preserving": (0.04, preserving),
-            "transfer-input": (0.02, transfer_input),
-            "random-input": (0.01, random_input),
-        }
-        return {name: Entrant(name, prior, fit, costly=True) for name, (prior, fit) in fits.items()}
+    def _inputs(self, sample: Sample, inheriting: Indices) -> Indices:
+        """The inputs that inherit from the source's, and the strongest of the others.
 
-    def _inputs(self, sample: Sample, heirs: Indices) -> Indices:
-        """The heirs of the source's inputs, and the strongest of the others.
-
-        There is always room for a few others, so the weakest heirs may have to go.
+        There is always room for a few others, so the weakest that inherit may have to go.
         """
         strength = np.abs(correlations(sample, self.layout.own_columns))
         order = np.argsort(-strength, kind="stable")
-        inherits = np.isin(order, heirs)
-        others = order[~inherits][: max(self.most_inputs - len(heirs), self.most_inputs // 8)]
+        inherits = np.isin(order, inheriting)
+        others = order[~inherits][: max(self.most_inputs - len(inheriting), self.most_inputs // 8)]
         return np.sort(np.concatenate([order[inherits][: self.most_inputs - len(others)], others]))
 
     def _named(self, inputs: Indices) -> tuple[list[str], Table]:
         names = self.layout.names[inputs].tolist()
         return names, self.unlabelled[:, self.layout.clipped_columns[inputs]]
 
-    def _fit(self, start: starts.Start, inputs: Indices, sample: Sample, recipe: Recipe) -> Blend:
+    def _fit(self, start: Network, inputs: Indices, sample: Sample) -> Blend:
         from htl_trainer.networks.training import fit  # TensorFlow takes seconds to import
 
         columns = self.layout.clipped_columns[inputs]
-        network = fit(start, sample.values(columns), sample.labels, recipe, self.seed)
+        network = fit(start, sample.values(columns), sample.labels, self.recipe, self.seed)
         return Blend({Net(columns, _influence(network, self.unlabelled[:, columns]), network): 1.0})
 
 
-def rescaled(network: Network, factor: float, shift: float) -> Network:
-    """A network that answers factor x (this one's answer) + shift."""
-    centre, spread = network.target_scaling.centre, network.target_scaling.spread
-    return replace(network, target_scaling=TargetScaling(centre * factor + shift, spread * factor))
+def source_network(stored: StoredRows, architecture: str, most_inputs: int, seed: int) -> Network:
+    """The source's own network. One that has none gets it now, from its stored rows."""
+    if stored.network:
+        return stored.network
+    layout = Layout.of(stored.names, stored.values)
+    sample = Sample.whole(layout.table(stored.values), stored.link.apply(stored.labels))
+    networks = Networks(layout, sample.table, architecture, most_inputs, BRIEF, seed)
+    network = networks.scratch("source", 1).fit(sample).network
+    assert network is not None
+    return network
 
 
 def _influence(network: Network, rows: Table) -> Floats:

@@ -54,3 +54,10 @@ def windows(series: Floats, length: int) -> Floats:
 def beyond_chance(change: float, chance: float) -> float:
     """Nearly all of a change that is far above what chance gives, and little of one within it."""
     return change**3 / (change**2 + 2 * chance**2) if change else 0.0
+
+
+def ranks(values: Floats) -> Floats:
+    """Centred on zero. Equal values share a rank."""
+    ordered = np.sort(values)
+    both_ends = ordered.searchsorted(values, "left") + ordered.searchsorted(values, "right")
+    return (both_ends - len(values)) / 2

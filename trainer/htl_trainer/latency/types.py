@@ -22,7 +22,7 @@ def _quiet(step: str, share: float) -> None:
 @dataclass(frozen=True, kw_only=True)
 class Options:
     strategy: Strategy = "auto"  # `train` takes auto and scratch
-    network: str | None = None  # by default the source's architecture, or shallow-4
+    network: str | None = None  # with `auto`, adds a network of this architecture to the candidates
     seed: int = 0
     # NEW -> OLD, each a host, a device or a whole feature name. An empty OLD inherits nothing.
     mapping: Mapping[str, str] = field(default_factory=dict)
@@ -31,7 +31,7 @@ class Options:
 
 
 @dataclass(frozen=True)
-class Candidate:
+class CandidateScore:
     name: str
     error: float  # NMAE on the validation rows
     weight: float  # its share of the final blend
@@ -63,7 +63,7 @@ class Validation:
 @dataclass(frozen=True)
 class Outcome:
     model: ModelFile
-    candidates: tuple[Candidate, ...]
+    candidates: tuple[CandidateScore, ...]
     error: float  # NMAE of `validation`
     validation: Validation
     importance: Mapping[str, float]  # the inputs that matter most, as shares, largest first

@@ -6,7 +6,7 @@ so they need no labels.
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,12 +17,6 @@ from htl_trainer.networks.network import Network
 from htl_trainer.networks.scaling import Floats, InputScaling, TargetScaling
 
 Rows = NDArray[np.floating]
-
-
-@dataclass(frozen=True)
-class Start:
-    network: Network
-    keeps_target_scaling: bool = False  # otherwise training takes it from the labels
 
 
 def shared_inputs(source_inputs: Sequence[str], inputs: Sequence[str]) -> dict[str, str]:
@@ -36,21 +30,21 @@ def shared_inputs(source_inputs: Sequence[str], inputs: Sequence[str]) -> dict[s
     }
 
 
-def scratch(architecture: str, inputs: Sequence[str], rows: Rows, seed: int) -> Start:
+def scratch(architecture: str, inputs: Sequence[str], rows: Rows, seed: int) -> Network:
     """Keras's default for dense layers: Glorot-uniform kernels and zero biases."""
     random = np.random.default_rng(seed)
     shapes = layer_shapes(architecture, len(inputs))
     kernels = tuple(_glorot_uniform(shape, random) for shape in shapes)
     biases = tuple(np.zeros(outputs, np.float32) for _, outputs in shapes)
     scaling = InputScaling.of(rows)
-    return Start(Network(architecture, tuple(inputs), scaling, TargetScaling(), kernels, biases))
+    return Network(architecture, tuple(inputs), scaling, TargetScaling(), kernels, biases)
 
 
-def random_input_layer(source: Network, inputs: Sequence[str], rows: Rows, seed: int) -> Start:
+def random_input_layer(source: Network, inputs: Sequence[str], rows: Rows, seed: int) -> Network:
     """A fresh first layer under the source's other layers."""
-    fresh = scratch(source.architecture, inputs, rows, seed).network
+    fresh = scratch(source.architecture, inputs, rows, seed)
     kernels = (fresh.kernels[0], *source.kernels[1:])
-    return Start(replace(fresh, kernels=kernels, biases=(fresh.biases[0], *source.biases[1:])))
+    return replace(fresh, kernels=kernels, biases=(fresh.biases[0], *source.biases[1:]))
 
 
 def transfer_input_layer(
@@ -59,34 +53,14 @@ def transfer_input_layer(
     rows: Rows,
     seed: int,
     mapping: Mapping[str, str] | None = None,
-) -> Start:
+) -> Network:
     """As `random_input_layer`, but shared features keep their weights and their scaling.
 
     `mapping`, from new name to source name, replaces the matching by name.
     """
-    fresh = random_input_layer(source, inputs, rows, seed).network
+    fresh = random_input_layer(source, inputs, rows, seed)
     pairs = _pairs(source, inputs, mapping)
-    return Start(_inherit(fresh, source, pairs) if pairs else fresh)
-
-
-def preserve_function(
-    source: Network, inputs: Sequence[str], rows: Rows, mapping: Mapping[str, str] | None = None
-) -> Start:
-    """A network that answers as the source does with its dropped inputs missing.
-
-    New inputs start at zero weight, and the source's scaling is kept.
-    """
-    silent = np.zeros((len(inputs), source.kernels[0].shape[1]), np.float32)
-    widened = replace(
-        source,
-        inputs=tuple(inputs),
-        input_scaling=InputScaling.of(rows),
-        kernels=(silent, *source.kernels[1:]),
-    )
-    # The source ignores an input that never varied, so here that input is a new one.
-    pairs = _pairs(source, inputs, mapping)
-    used = {new: old for new, old in pairs.items() if source.input_scaling.gain[old]}
-    return Start(_inherit(widened, source, used), keeps_target_scaling=True)
+    return _inherit(fresh, source, pairs) if pairs else fresh
 
 
 def _pairs(
@@ -105,10 +79,10 @@ def _pairs(
 def _inherit(network: Network, source: Network, pairs: Mapping[int, int]) -> Network:
     kernel = network.kernels[0].copy()
     centre, gain = network.input_scaling.centre.copy(), network.input_scaling.gain.copy()
-    heirs = Counter(pairs.values())
+    sharers = Counter(pairs.values())
     for new, old in pairs.items():
-        # Several heirs of one input share its weight, so the network sees their mean.
-        kernel[new] = source.kernels[0][old] / heirs[old]
+        # Inputs that inherit from the same one share its weight, so the network sees their mean.
+        kernel[new] = source.kernels[0][old] / sharers[old]
         if source.input_scaling.gain[old]:
             centre[new] = source.input_scaling.centre[old]
             gain[new] = source.input_scaling.gain[old]

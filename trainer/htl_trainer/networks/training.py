@@ -28,7 +28,6 @@ from htl_trainer.networks.architectures import ARCHITECTURES
 from htl_trainer.networks.network import Network
 from htl_trainer.networks.recipe import BATCH_ROWS, DECAY_RATE, DECAY_STEPS, Recipe
 from htl_trainer.networks.scaling import Floats, TargetScaling
-from htl_trainer.networks.starts import Start
 from htl_trainer.onnx_export import check_agreement
 
 _PARITY_ROWS = 64
@@ -45,7 +44,7 @@ def keras_model(architecture: str, width: int) -> Any:
 
 
 def fit(
-    start: Start,
+    start: Network,
     rows: NDArray[np.floating],
     labels: NDArray[np.floating],
     recipe: Recipe,
@@ -60,10 +59,8 @@ def fit(
         raise ValueError("a fit needs a labelled row")
     if not labelled.all():
         rows, labels = rows[labelled], labels[labelled]
-    network = start.network
-    if not start.keeps_target_scaling:
-        scaling = TargetScaling.of(labels) if recipe.standardise_target else TargetScaling()
-        network = replace(network, target_scaling=scaling)
+    scaling = TargetScaling.of(labels) if recipe.standardise_target else TargetScaling()
+    network = replace(start, target_scaling=scaling)
 
     with _shared_models:
         trainer = _trainer(network.architecture, -(-len(network.inputs) // _WIDTH_STEP))

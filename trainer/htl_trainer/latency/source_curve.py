@@ -21,12 +21,12 @@ _MOST_ROWS = 300
 _STRETCH_LOGS = np.linspace(-2.4, 2.4, 21)
 _HEIGHT_LOGS = np.linspace(-1.2, 1.2, 7)
 _PLACES = 31
-_ONWARD = 0.5
+_EXTENSION = 0.5
 _IDLE = 1.2
 
 
 @dataclass(frozen=True, eq=False)
-class LoadCurve:
+class SourceCurve:
     columns: Indices
     weights: Floats  # their sum has a standard deviation of one on the source's rows
     influence: Floats
@@ -34,7 +34,7 @@ class LoadCurve:
     levels: Floats
 
     @classmethod
-    def of(cls, source: Sample, columns: Indices) -> "LoadCurve | None":
+    def of(cls, source: Sample, columns: Indices) -> "SourceCurve | None":
         """None if no column follows the labels."""
         following = correlations(source, columns)
         best = np.argsort(-np.abs(following), kind="stable")[:_COUNTERS]
@@ -57,8 +57,8 @@ class LoadCurve:
         # The curve goes on a little way past the highest load, at the slope of its last quarter.
         back = -1 - max(1, len(loads) // 4)
         slope = (levels[-1] - levels[back]) / (loads[-1] - loads[back])
-        loads = np.append(loads, loads[-1] + _ONWARD)
-        levels = np.append(levels, levels[-1] + _ONWARD * slope)
+        loads = np.append(loads, loads[-1] + _EXTENSION)
+        levels = np.append(levels, levels[-1] + _EXTENSION * slope)
         return cls(columns[best], weights, influence, loads, levels)
 
     def fit(self, sample: Sample, seen: Floats, same_level: bool) -> Blend:
@@ -92,14 +92,14 @@ class LoadCurve:
         if same_level:  # then latency at rest has probably not changed, which helps to place a row
             leeway = 0.1 * np.ptp(self.levels) + 1e-9
             prior += np.log(np.exp(-((level / leeway) ** 2) / 2) + 0.1)
-        belief = prior - len(labels) / 2 * np.log(error)
-        belief = np.exp(belief - belief.max())
+        posterior = prior - len(labels) / 2 * np.log(error)
+        posterior = np.exp(posterior - posterior.max())
 
         low, high = np.quantile(seen, [0.01, 0.99])
         reach = np.ptp(self.loads)
         wide = np.linspace(min(low, middle - reach), max(high, middle + reach), _KNOTS)
         knots = np.unique(np.append(wide, np.linspace(low, high, _KNOTS)).astype(np.float32))
-        values = (belief * (curves(knots.astype(float)) + level)).sum(axis=0) / belief.sum()
+        values = (posterior * (curves(knots.astype(float)) + level)).sum(axis=0) / posterior.sum()
         if len(knots) < 2:
             return median(sample)
         curve = Curve(self.columns, self.influence, self.weights, knots.astype(float), values)

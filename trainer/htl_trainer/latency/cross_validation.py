@@ -1,4 +1,4 @@
-"""Validating candidates on blocks of time, and weighing them."""
+"""Validating candidates on blocks of time, and blending them."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -18,58 +18,57 @@ _CLOSE = 0.1  # the log of a ratio of errors
 
 
 @dataclass(frozen=True)
-class Entrant:
+class Candidate:
     name: str
     prior: float  # its weight, relative to the others, before any label is seen; 0 only to compare
     fit: Callable[[Sample], Blend]
-    costly: bool = False  # to score; a blend takes only the best of these
 
 
 @dataclass(frozen=True)
-class Result:
-    entrants: Sequence[Entrant]
-    held_out: Floats  # rows x entrants, each from a fit without the row's block
+class CrossValidation:
+    candidates: Sequence[Candidate]
+    held_out: Floats  # rows x candidates, each from a fit without the row's block
     weights: Floats
     blended: Floats  # each block under weights that were chosen without it
     blend: Blend
     members: Sequence[Blend]  # the candidates that have weight, fitted on all rows
 
 
-def compete(
-    entrants: Sequence[Entrant],
+def cross_validate(
+    candidates: Sequence[Candidate],
     sample: Sample,
     folds: int = FOLDS,
     progress: Callable[[str, float], None] | None = None,
     unseen: float = 0.0,
-) -> Result:
+) -> CrossValidation:
     """Rows are never shuffled: a row's neighbours would give its label away.
 
-    See `weigh` for `unseen`.
+    See `blend_weights` for `unseen`.
     """
     blocks = np.array_split(np.arange(len(sample.rows)), folds)
-    held_out = np.empty((len(sample.rows), len(entrants)))
-    for number, entrant in enumerate(entrants):
+    held_out = np.empty((len(sample.rows), len(candidates)))
+    for number, candidate in enumerate(candidates):
         if progress:
-            progress(entrant.name, number / len(entrants))
+            progress(candidate.name, number / len(candidates))
         for block in blocks:
             rest = Sample(sample.table, sample.all_labels, np.delete(sample.rows, block))
-            held_out[block, number] = entrant.fit(rest).predict(sample.table, sample.rows[block])
+            held_out[block, number] = candidate.fit(rest).predict(sample.table, sample.rows[block])
 
     labels = sample.labels
     blended = np.empty(len(labels))
     for block in blocks:
-        weights = weigh(
-            entrants, np.delete(held_out, block, axis=0), np.delete(labels, block), unseen
+        weights = blend_weights(
+            candidates, np.delete(held_out, block, axis=0), np.delete(labels, block), unseen
         )
         blended[block] = held_out[block] @ weights
-    weights = weigh(entrants, held_out, labels, unseen)
-    members = [entrants[number].fit(sample) for number in np.flatnonzero(weights).tolist()]
+    weights = blend_weights(candidates, held_out, labels, unseen)
+    members = [candidates[number].fit(sample) for number in np.flatnonzero(weights).tolist()]
     blend = sum(map(Blend.__mul__, members, weights[weights > 0].tolist()), Blend())
-    return Result(entrants, held_out, weights, blended, blend, members)
+    return CrossValidation(candidates, held_out, weights, blended, blend, members)
 
 
-def weigh(
-    entrants: Sequence[Entrant], held_out: Floats, labels: Floats, unseen: float = 0.0
+def blend_weights(
+    candidates: Sequence[Candidate], held_out: Floats, labels: Floats, unseen: float = 0.0
 ) -> Floats:
     """Minimise (independent rows) x log(mean absolute error) + divergence from the priors.
 
@@ -86,14 +85,11 @@ def weigh(
     errors *= np.divide(limit, nearest, out=np.ones_like(nearest), where=nearest > limit)[:, None]
     alone = np.abs(errors).mean(axis=0) + unseen + 1e-9
 
-    priors = np.array([entrant.prior for entrant in entrants])
-    costly = np.flatnonzero([entrant.costly and entrant.prior > 0 for entrant in entrants])
-    if len(costly):
-        priors[np.delete(costly, alone[costly].argmin())] = 0
+    priors = np.array([candidate.prior for candidate in candidates])
     evidence = independent_rows(errors[:, np.where(priors > 0, alone, np.inf).argmin()])
     # A candidate that is clearly worse alone is not kept just to offset another's errors.
-    doubt = np.log(alone / alone[priors > 0].min()) - _CLOSE
-    priors = priors * np.exp(-evidence / _PRIOR_STRENGTH * np.maximum(doubt, 0))
+    excess = np.log(alone / alone[priors > 0].min()) - _CLOSE
+    priors = priors * np.exp(-evidence / _PRIOR_STRENGTH * np.maximum(excess, 0))
     errors = errors[:: -(-len(errors) // _MOST_ROWS)]
     weights = _descend(errors, priors, evidence / _PRIOR_STRENGTH, unseen)
     return _descend(errors, priors * (weights >= _LEAST_WEIGHT), evidence / _PRIOR_STRENGTH, unseen)

@@ -1,4 +1,4 @@
-"""What a model keeps so that it can be the source of a transfer: rows, and a network."""
+"""What a model keeps for transfers, `capacity --load` and `compare`: rows, and any network."""
 
 import io
 import zipfile
@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
 from htl_agent.core.errors import InputError
 from htl_agent.core.rows import Floats
@@ -20,19 +21,25 @@ _ROWS, _NETWORK = "source/rows.npz", "source/network.npz"
 _MOST_ROWS, _FEWEST_ROWS, _MOST_CELLS = 3000, 100, 4_000_000
 
 
-def capacity(features: int) -> int:
+def row_limit(features: int) -> int:
     """How many rows a model keeps."""
     return max(_FEWEST_ROWS, min(_MOST_ROWS, _MOST_CELLS // features))
 
 
 @dataclass(frozen=True, eq=False)
-class Memory:
+class StoredRows:
     names: tuple[str, ...]  # every feature, whether or not the model uses it
     values: Table  # in time order
     labels: Floats
     inherited: int  # how many of the first rows came from earlier feature sets
-    network: Network
+    measured: NDArray[np.bool_]  # the other rows were labelled by the model itself
+    network: Network | None
     link: Link  # the scale that the network answers on
+
+    @property
+    def informative(self) -> NDArray[np.bool_]:
+        """The rows whose labels go back to a measurement, here or in a source."""
+        return self.measured | (np.arange(len(self.labels)) < self.inherited)
 
     def attachments(self) -> dict[str, bytes]:
         packed = io.BytesIO()
@@ -43,19 +50,21 @@ class Memory:
             values=self.values,
             labels=self.labels,
             inherited=self.inherited,
+            measured=self.measured,
             link=self.link.scale,
         )
-        return {_ROWS: packed.getvalue(), _NETWORK: self.network.to_bytes()}
+        network = {_NETWORK: self.network.to_bytes()} if self.network else {}
+        return {_ROWS: packed.getvalue(), **network}
 
     @classmethod
-    def of(cls, model: ModelFile) -> "Memory":
-        origin = f"source model {model.id}"
+    def of(cls, model: ModelFile, origin: str | None = None) -> "StoredRows":
+        origin = origin or f"source model {model.id}"
         if model.manifest.task != "latency":
             raise InputError(
                 f"{origin}: this is a {model.manifest.task} model, not a latency model"
             )
-        if not {_ROWS, _NETWORK} <= model.attachments.keys():
-            raise InputError(f"{origin}: it lacks the rows and network that a transfer starts from")
+        if _ROWS not in model.attachments:
+            raise InputError(f"{origin}: it lacks the rows that it was trained on")
         try:
             with np.lib.npyio.NpzFile(io.BytesIO(model.attachments[_ROWS])) as stored:
                 if (version := int(stored["format"])) != FORMAT:
@@ -66,10 +75,13 @@ class Memory:
                 labels = stored["labels"].astype(float).ravel()
                 values = stored["values"].astype(np.float32).reshape(len(labels), len(names))
                 inherited, link = int(stored["inherited"]), Link(float(stored["link"]))
+                own = np.arange(len(labels)) >= inherited  # release 0.1.0 kept no more than this
+                measured = stored.get("measured", own).astype(bool).reshape(len(labels))
         except (zipfile.BadZipFile, EOFError, KeyError, TypeError, ValueError) as error:
             raise InputError(f"{origin}: its rows are damaged: {error}") from error
-        network = Network.from_bytes(model.attachments[_NETWORK], origin)
-        return cls(names, values, labels, inherited, network, link)
+        packed = model.attachments.get(_NETWORK)
+        network = None if packed is None else Network.from_bytes(packed, origin)
+        return cls(names, values, labels, inherited, measured, network, link)
 
     def under(self, names: Sequence[str], inherited: Mapping[str, str], rows: Indices) -> Table:
         """Some rows with a column for each of `names`; NaN where one inherits nothing."""
