@@ -79,7 +79,7 @@ def test_netlink(tmp_path):
         for second, seen in enumerate([*earlier, sockets]):
             flows = tracker.update(seen, second)
         verdicts = classifier.judge(flows.windows)
-        for index, ends in enumerate(flows.ends):
+        for index, ends in enumerate(flows.senders):
             check_verdict(explain(verdicts, index, *endpoints(ends)))
         return "rows"
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from htl_agent.core.tcp_stats import Stat
+from htl_agent.core.tcp_stats import Stat, State
 from htl_agent.flows.report import FlowReport
 from htl_agent.flows.verdicts import Diagnosis, Measure, Verdicts
 from htl_agent.sources.tcp.sockets import ENDS, Sockets, pack
@@ -29,7 +29,7 @@ def snapshots_of(name="grid", **wanted):
 
 def ends_of(cookies, peers=None, ports=None):
     ends = np.zeros(len(cookies), ENDS)
-    ends["cookie"] = cookies
+    ends["cookie"], ends["state"] = cookies, State.established
     ends["local"] = list(pack(ipaddress.ip_address("192.0.2.1")))
     for row, peer in enumerate(peers or ["198.51.100.7"] * len(cookies)):
         ends["peer"][row] = list(pack(ipaddress.ip_address(peer)))
@@ -41,7 +41,7 @@ def ends_of(cookies, peers=None, ports=None):
 def sockets_of(sent):
     """Sockets from {cookie: segments sent so far}."""
     stats = np.zeros((len(sent), len(Stat)))
-    stats[:, Stat.data_segs_out] = list(sent.values())
+    stats[:, Stat.data_segs_out] = stats[:, Stat.segs_out] = list(sent.values())
     return Sockets(ends_of(list(sent)), stats)
 
 

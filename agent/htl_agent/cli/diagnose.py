@@ -6,16 +6,17 @@ from pathlib import Path
 
 import click
 
+from htl_agent.cli.finding_table import finding_lines, headline
 from htl_agent.cli.flow_table import flow_lines, summary
 from htl_agent.cli.options import chosen_config, config_option, state_dir_option
 from htl_agent.cli.output import console, json_option, print_json
 from htl_agent.cli.receiver_file import read_damage
+from htl_agent.core.findings import Finding
 from htl_agent.core.tcp_stats import WINDOW_SNAPSHOTS
 from htl_agent.flows.evidence import Explained
-from htl_agent.flows.oneshot import judge_live, judge_text
+from htl_agent.flows.oneshot import Examination, examine_live, examine_text, judge_text
 from htl_agent.flows.serving import ServedClassifier
-from htl_agent.sources.tcp.filter import SocketFilter
-from htl_agent.sources.tcp.ss_text import lines_of
+from htl_agent.sources.tcp.ss_lines import lines_of
 
 _UNKNOWN_SHOWN = 10
 
@@ -34,38 +35,59 @@ _UNKNOWN_SHOWN = 10
     metavar="FILE",
     help="The receiving host's journal or JSON records, to tell corrupt from loss.",
 )
+@click.option("--findings", "only_findings", is_flag=True, help="Give the findings, and no flows.")
 @config_option
 @state_dir_option
 @json_option
 def diagnose(
-    file: str | None, seconds: int | None, model: Path | None, receiver: Path | None, as_json: bool
+    file: str | None,
+    seconds: int | None,
+    model: Path | None,
+    receiver: Path | None,
+    only_findings: bool,
+    as_json: bool,
 ) -> None:
-    """Say why each established TCP flow is slow.
+    """Say why TCP connections are slow, stuck or failing.
 
-    FILE holds the output of `ss -ti`: one snapshot, or several appended. Use - for standard
-    input. Without FILE, watch this host's flows.
+    FILE holds the output of `ss -tanioem`, or of less: one snapshot, or several appended. Use - for
+    standard input. Without FILE, watch this host's flows.
     """
     config = chosen_config()
     classifier = ServedClassifier(config.state_dir, model or config.diagnosis.model).classifier
-    show = _print_json if as_json else _print_report
     if file is None and receiver:
         raise click.UsageError("--receiver goes with a FILE that was saved in the same seconds")
     if file is None:
         seconds = WINDOW_SNAPSHOTS - 1 if seconds is None else seconds
         click.echo(f"Watching this host's flows for {seconds} s...", err=True)
-        show(judge_live(classifier, SocketFilter(config.tcp), seconds))
+        found = examine_live(classifier, config.tcp, seconds, config.peers, config.mute)
     elif seconds is not None:
         raise click.UsageError("--seconds is for live flows, and cannot go with a FILE")
     else:
         origin = "standard input" if file == "-" else file
         damage = read_damage(receiver) if receiver else None
         with click.open_file(file, "rb") as saved:
-            show(judge_text(classifier, lines_of(saved), origin, damage))
+            lines = lines_of(saved)
+            if as_json and not only_findings:
+                found = Examination([], judge_text(classifier, lines, origin, damage))
+            else:
+                found = examine_text(classifier, lines, origin, config.peers, config.mute, damage)
+    if as_json:
+        for result in found.findings if only_findings else found.flows:
+            print_json(result)
+    else:
+        if found.findings or only_findings:
+            _print_findings(found.findings)
+        if not only_findings:
+            _print_flows(found.flows, after_findings=bool(found.findings))
+    if found.advice:
+        click.echo(found.advice, err=True)
 
 
-def _print_json(flows: Iterable[Explained]) -> None:
-    for flow in flows:
-        print_json(flow)
+def _print_findings(findings: list[Finding]) -> None:
+    screen = console()
+    screen.print(headline(findings))
+    for line in finding_lines(findings):
+        screen.print(line, soft_wrap=True)
 
 
 def _is_stuck(flow: Explained) -> bool:
@@ -74,7 +96,7 @@ def _is_stuck(flow: Explained) -> bool:
     return held_back or bool(flow.measures.get("retransmitted"))
 
 
-def _print_report(flows: Iterable[Explained]) -> None:
+def _print_flows(flows: Iterable[Explained], *, after_findings: bool) -> None:
     ordered = sorted(
         flows,
         key=lambda flow: (
@@ -87,7 +109,7 @@ def _print_report(flows: Iterable[Explained]) -> None:
     counts = Counter(flow.diagnosis for flow in ordered)
     hidden = max(counts["unknown"] - _UNKNOWN_SHOWN, 0)
     screen = console()
-    screen.print(summary(counts))
+    screen.print("\n" * after_findings + summary(counts))
     for line in flow_lines(ordered[: len(ordered) - hidden]):
         screen.print(line, soft_wrap=True)
     if hidden:

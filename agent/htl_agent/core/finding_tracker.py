@@ -1,6 +1,7 @@
 """Opening, holding and ending findings, whichever pipeline observes them."""
 
 import logging
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
@@ -74,7 +75,7 @@ class FindingTracker:
     def _end_surplus(self, wall: float) -> list[FindingRecord]:
         """Those that a more specific open finding explains, and those past the cap."""
         opened = [it.seen for it in self._tracked.values() if it.finding]
-        kept = sorted(most_specific(opened), key=_rank)
+        kept = most_specific(opened)
         reasons = dict.fromkeys(map(_key, opened), "a more specific cause explains it")
         reasons |= dict.fromkeys(map(_key, kept), "worse findings take its place")
         for seen in kept[:MAX_FINDINGS]:
@@ -90,13 +91,21 @@ class FindingTracker:
 
 
 def most_specific(seen: Iterable[Observation]) -> list[Observation]:
-    """Without the causes that another explains on their subject, unless that one is milder."""
-    seen = list(seen)
-    explained: dict[_Key, int] = {}
-    for it in seen:
-        for key in ((cause, it.subject.name) for cause in it.cause.explains):
-            explained[key] = min(_rank(it), explained.get(key, len(SEVERITIES)))
-    return [it for it in seen if _rank(it) < explained.get(_key(it), len(SEVERITIES))]
+    """The worst first, without those that one as bad or worse explains on the same subject."""
+    ordered = sorted(seen, key=_rank)
+    explainers: dict[_Key, list[Observation]] = defaultdict(list)
+    for it in ordered:
+        for cause in it.cause.explains:
+            explainers[cause, it.subject.name].append(it)
+    kept: dict[_Key, Observation] = {}
+    for it in reversed(ordered):  # so that of two which explain each other, the earlier stays
+        rivals = (other for other in explainers[_key(it)] if _rank(other) <= _rank(it))
+        if next(rivals, None) is None:
+            kept[_key(it)] = it
+        else:
+            for cause in it.cause.explains:
+                explainers[cause, it.subject.name].remove(it)
+    return [it for it in ordered if kept.get(_key(it)) is it]
 
 
 def finding_of(seen: Observation, mutes: Sequence[Mute], start: float | None = None) -> Finding:

@@ -58,9 +58,10 @@ class Stat(IntEnum):
     bytes_sent = 39
     bytes_acked = 40
     bytes_received = 41
-    busy = 42
-    rwnd_limited = 43
-    sndbuf_limited = 44
+    bytes_retrans = 42
+    busy = 43
+    rwnd_limited = 44
+    sndbuf_limited = 45
 
 
 class State(IntEnum):
@@ -90,9 +91,14 @@ GAUGES = slice(Stat.rtt, Stat.bytes_sent)
 WRAP = 2.0**32
 UNSET_SSTHRESH = 0xFFFF  # `ss` hides the threshold from here up
 
-# Groups of statistics, newest first, under one that came with them.
+# Groups of statistics, under one that came with them, and the Linux release that added them.
 ADDED_WITH = {
-    Stat.bytes_sent: [Stat.bytes_sent, Stat.dsack_dups, Stat.reord_seen],  # Linux 4.19
+    Stat.bytes_sent: [
+        Stat.bytes_sent,
+        Stat.bytes_retrans,
+        Stat.dsack_dups,
+        Stat.reord_seen,
+    ],  # 4.19
     Stat.delivered: [Stat.delivered],  # 4.18
     Stat.busy: [Stat.busy, Stat.rwnd_limited, Stat.sndbuf_limited],  # 4.10
     Stat.delivery_rate: [Stat.delivery_rate],  # 4.9

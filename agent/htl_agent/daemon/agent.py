@@ -62,7 +62,7 @@ class Agent:
         started, wall = time.monotonic(), time.time()
         row = self._host.sample(started, wall)
         records: list[Appendable] = [row] if row else []
-        tcp = self._flows.poll(row, started, wall)
+        tcp = self._flows.poll(row, self._host.receive_errors, started, wall)
         latency = self._latency.poll(row)
         records += [*latency.records, *tcp.records]
         observed = {"flows": tcp.observations, "latency": latency.observations}

@@ -16,7 +16,9 @@ from htl_agent.core.errors import InputError
 from htl_agent.core.finding_tracker import Mute
 from htl_agent.core.settings import Section, paths_beside, read_settings
 from htl_agent.core.state import default_state_dir
+from htl_agent.daemon.causes import CAUSES
 from htl_agent.flows.settings import DiagnosisSettings, FlowSettings
+from htl_agent.flows.subjects import PeerSettings, check_peers
 from htl_agent.latency.settings import MAX_SERVICES, LatencySettings, ServiceSettings
 from htl_agent.latency.watch_settings import WatchSettings
 from htl_agent.models.registry import DIAGNOSIS
@@ -45,6 +47,7 @@ class Config(Section, frozen=True):
     kafka: KafkaSettings = KafkaSettings()
     services: Annotated[tuple[ServiceSettings, ...], Meta(max_length=MAX_SERVICES)] = ()
     watch: WatchSettings = WatchSettings()
+    peers: PeerSettings = field(default_factory=dict)
     mute: Annotated[tuple[Mute, ...], Meta(max_length=1000)] = ()
 
     def __post_init__(self) -> None:
@@ -54,6 +57,11 @@ class Config(Section, frozen=True):
             raise ValueError(f"listen: {error}") from None
         if self.hostname != _first_hostname() and not re.fullmatch(r"[\w.-]{1,253}", self.hostname):
             raise ValueError("hostname: must be up to 253 letters, digits, '_', '-' and '.'")
+        check_peers(self.peers)
+        for mute in self.mute:
+            if mute.cause not in CAUSES:
+                meant = difflib.get_close_matches(mute.cause.lower(), CAUSES, 1, 0)[0]
+                raise ValueError(f"mute: no cause is called {mute.cause!r}; did you mean {meant}?")
         names = [service.name for service in self.services]
         for service in self.services:
             if service.name == DIAGNOSIS:
@@ -76,7 +84,9 @@ class Config(Section, frozen=True):
 
     @property
     def flows(self) -> FlowSettings:
-        return FlowSettings(self.state_dir, self.poll_seconds, self.tcp, self.diagnosis)
+        return FlowSettings(
+            self.state_dir, self.hostname, self.poll_seconds, self.peers, self.tcp, self.diagnosis
+        )
 
     @property
     def latency(self) -> LatencySettings:
@@ -119,8 +129,8 @@ def _by_key(message: str) -> str:
         misplaced = [known for known in keys if known.rpartition(".")[2] == unknown[1].lower()]
         meant = misplaced or difflib.get_close_matches(key.lower(), keys, 1)
         return f"unknown key {key}" + (f"; did you mean {meant[0]}?" if meant else "")
-    if place == "services" and "got `object`" in cause:
-        cause = "write [[services]], with two pairs of brackets"
+    if place in ("services", "mute") and "got `object`" in cause:
+        cause = f"write [[{place}]], with two pairs of brackets"
     cause = cause[0].lower() + cause[1:]
     return f"{place}: {cause}" if place else cause
 

@@ -1,33 +1,101 @@
-"""A verdict for every flow at once: from saved text, or from watching the kernel for a while."""
+"""Findings, and a verdict for every flow: from saved text, or from watching for a while."""
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
+from typing import NamedTuple
 
+import msgspec
 import numpy as np
 
 from htl_agent.core.errors import InputError
+from htl_agent.core.finding_tracker import Mute
+from htl_agent.core.findings import Finding, with_next_step
 from htl_agent.core.rows import Floats
-from htl_agent.core.tcp_stats import WRAP, Stat, stack_windows
+from htl_agent.core.tcp_stats import WRAP, Stat, State, stack_windows
+from htl_agent.flows.causes import corrupt
 from htl_agent.flows.classifier import Classifier
 from htl_agent.flows.corruption import Damage, as_corrupt, corruption_evidence
 from htl_agent.flows.decision import MIN_SEGMENTS
 from htl_agent.flows.evidence import Explained, explain
-from htl_agent.sources.namespaces.client import Channel, dump_through, fetch_channels
-from htl_agent.sources.tcp.filter import SocketFilter
-from htl_agent.sources.tcp.netlink import SocketDumper
-from htl_agent.sources.tcp.sockets import address_of, endpoints, joined
+from htl_agent.flows.replay import lasting, replay
+from htl_agent.flows.subjects import PeerNames, PeerSettings
+from htl_agent.flows.watch import FlowWatch
+from htl_agent.flows.whereabouts import Whereabouts
+from htl_agent.sources.tcp.filter import SocketFilter, TcpSettings
+from htl_agent.sources.tcp.sockets import address_of, endpoints
 from htl_agent.sources.tcp.ss_clock import EARLIEST_EPOCH
-from htl_agent.sources.tcp.ss_text import SavedFlow, read_flows
-from htl_agent.sources.tcp.tracker import Flows, FlowTracker
+from htl_agent.sources.tcp.ss_lines import sightings
+from htl_agent.sources.tcp.ss_snapshots import SavedSnapshots
+from htl_agent.sources.tcp.ss_text import SavedFlow, Trails, read_flows
+from htl_agent.sources.tcp.tracker import FlowTracker
 
 _HORIZON_SECONDS = 10
 _BATCH = 4096
 
 
+class Examination(NamedTuple):
+    findings: list[Finding]
+    flows: Iterator[Explained]
+    advice: str | None = None  # on what would tell more
+
+
 def judge_text(
     classifier: Classifier, lines: Iterable[str], origin: str, receiver: Damage | None = None
 ) -> Iterator[Explained]:
-    flows = read_flows(lines, origin)
+    return _judge_saved(classifier, read_flows(lines, origin), origin, receiver)
+
+
+def findings_in_text(
+    classifier: Classifier,
+    lines: Iterable[str],
+    origin: str,
+    peers: PeerSettings | None = None,
+    mutes: Sequence[Mute] = (),
+) -> list[Finding]:
+    """The worst first."""
+    return examine_text(classifier, lines, origin, peers, mutes).findings
+
+
+def examine_text(
+    classifier: Classifier,
+    lines: Iterable[str],
+    origin: str,
+    peers: PeerSettings | None = None,
+    mutes: Sequence[Mute] = (),
+    receiver: Damage | None = None,
+) -> Examination:
+    trails, saved = Trails(origin), SavedSnapshots(origin)
+    found = trails.follow(sightings(lines, origin))
+    findings = lasting(replay(classifier, saved, found, PeerNames(peers)), mutes)
+
+    def flows() -> Iterator[Explained]:
+        yield from _judge_saved(classifier, trails.flows(), origin, receiver)
+
+    if not receiver:
+        return Examination(findings, flows(), saved.advice())
+    explained = list(flows())
+    damaged = {address_of(it.peer): it for it in explained if it.diagnosis == "corrupt"}
+    findings = [_as_corrupt(it, damaged) for it in findings]
+    return Examination(findings, iter(explained), saved.advice())
+
+
+def _as_corrupt(finding: Finding, damaged: dict[str, Explained]) -> Finding:
+    flows = (it for peer, it in damaged.items() if finding.peer in (peer, None))
+    if finding.cause != "loss" or not (flow := next(flows, None)):
+        return finding
+    return msgspec.structs.replace(
+        finding,
+        cause=corrupt.CAUSE.name,
+        title=corrupt.CAUSE.title,
+        evidence=with_next_step(flow.evidence, corrupt.NEXT_STEP),
+        next_step=corrupt.NEXT_STEP,
+    )
+
+
+def _judge_saved(
+    classifier: Classifier, flows: list[SavedFlow], origin: str, receiver: Damage | None
+) -> Iterator[Explained]:
     receiving: set[str] = set()
     if receiver and flows:
         _check_overlap(flows, receiver, origin)
@@ -66,26 +134,32 @@ def last_seconds(flow: SavedFlow) -> tuple[Floats, Floats]:
     return flow.times[first:], flow.stats[first:]
 
 
-def judge_live(classifier: Classifier, sockets: SocketFilter, seconds: int) -> Iterator[Explained]:
-    channels = fetch_channels(sockets.settings.namespaces_socket)
-    try:
-        flows = _watch(sockets, channels, seconds)
-    except OSError as error:
-        raise InputError(f"cannot list sockets: sock_diag: {error.strerror}") from error
-    finally:
-        for channel in channels:
-            channel.kernel.close()
-    containers = {channel.number: channel.name for channel in channels}
+def examine_live(
+    classifier: Classifier,
+    tcp: TcpSettings,
+    seconds: int,
+    peers: PeerSettings | None = None,
+    mutes: Sequence[Mute] = (),
+) -> Examination:
+    tracker, whereabouts, polls = FlowTracker(keep_idle=True), Whereabouts(), []
+    with closing(FlowWatch(SocketFilter(tcp), classifier, PeerNames(peers))) as watch:
+        started = time.monotonic()
+        watch.namespaces.connect(tcp.namespaces_socket, started)
+        for second in range(seconds + 1):
+            time.sleep(max(0, started + second - time.monotonic()))
+            try:
+                seen, examined, report = watch.poll(now := time.monotonic())
+            except OSError as error:
+                raise InputError(f"cannot list sockets: sock_diag: {error.strerror}") from error
+            is_open = seen.sockets.ends["state"] == State.established
+            flows = tracker.update(seen.sockets[is_open], now)
+            describing = examined.observations, examined.samples, report.containers, now
+            whereabouts.added_to(*describing)
+            whereabouts.wait()
+            polls.append(whereabouts.added_to(*describing))
     verdicts = classifier.judge(flows.windows)
-    for index, ends in enumerate(flows.ends):
-        yield explain(verdicts, index, *endpoints(ends), containers.get(int(ends["namespace"])))
-
-
-def _watch(sockets: SocketFilter, channels: list[Channel], seconds: int) -> Flows:
-    dumper, tracker = SocketDumper(), FlowTracker(keep_idle=True)
-    started = time.monotonic()
-    for second in range(seconds + 1):
-        time.sleep(max(0, started + second - time.monotonic()))
-        seen = joined([dumper.dump(), *dump_through(channels, dumper)])
-        flows = tracker.update(sockets.apply(seen), time.monotonic())
-    return flows
+    explained = (
+        explain(verdicts, index, *endpoints(ends), report.containers.get(int(ends["namespace"])))
+        for index, ends in enumerate(flows.senders)
+    )
+    return Examination(lasting(polls, mutes), explained)

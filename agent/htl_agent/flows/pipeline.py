@@ -8,15 +8,19 @@ import numpy as np
 from htl_agent.core.findings import Observation
 from htl_agent.core.rows import HostRow
 from htl_agent.flows.budget import Budget
+from htl_agent.flows.damage import DamageReports
 from htl_agent.flows.flow_events import FlowEvents
 from htl_agent.flows.network_events import NetworkEvents
 from htl_agent.flows.report import FlowReport
 from htl_agent.flows.serving import ServedClassifier
 from htl_agent.flows.settings import FlowSettings
 from htl_agent.flows.status import FlowsStatus
-from htl_agent.flows.two_ends import DamageReports, TwoEnds
+from htl_agent.flows.subjects import PeerNames
+from htl_agent.flows.two_ends import TwoEnds
 from htl_agent.flows.watch import FlowWatch
+from htl_agent.flows.whereabouts import Whereabouts
 from htl_agent.sinks.journal import Appendable
+from htl_agent.sources.host import ReceiveErrors
 from htl_agent.sources.namespaces.census import other_namespaces
 from htl_agent.sources.tcp.filter import SocketFilter
 
@@ -36,7 +40,11 @@ class FlowPipeline:
         self.two_ends = TwoEnds()
         self._settings = settings
         self._model = ServedClassifier(settings.state_dir, settings.diagnosis.model)
-        self._watch = FlowWatch(SocketFilter(settings.tcp), self._model.classifier)
+        self._watch = FlowWatch(
+            SocketFilter(settings.tcp), self._model.classifier, PeerNames(settings.peers)
+        )
+        self._whereabouts = Whereabouts()
+        self._observed: list[Observation] = []
         self._budget = Budget()
         self._flow_events, self._network_events = FlowEvents(), NetworkEvents()
         self._damage = DamageReports()
@@ -51,6 +59,7 @@ class FlowPipeline:
     def reconfigure(self, settings: FlowSettings, model: ServedClassifier) -> None:
         self._settings, self._model = settings, model
         self._watch.sockets = SocketFilter(settings.tcp)
+        self._watch.examiner.peers = PeerNames(settings.peers)
         if not settings.tcp.enabled:
             self.close()
 
@@ -61,36 +70,48 @@ class FlowPipeline:
         """An end for each open fault, since the next agent will not know of them."""
         return [*self._unwatched(wall), *self.two_ends.end_all(wall, _UNWATCHED)]
 
-    def poll(self, row: HostRow | None, monotonic: float, wall: float) -> FlowsPoll:
-        records: list[Appendable] = [*self.two_ends.records(monotonic, wall)]
+    def poll(
+        self, row: HostRow | None, damaged: ReceiveErrors, monotonic: float, wall: float
+    ) -> FlowsPoll:
+        records: list[Appendable] = []
         errors: dict[str, str | None] = {}
         skipped = []
+        # A poll that fails, or is skipped, says nothing about whether a fault has ended.
+        observed: list[Observation] | None = None
+        if row:
+            own = self._report.local_addresses if self._report else None
+            records += self._damage.records(row, damaged, self._settings.poll_seconds, own)
         if not self._settings.tcp.enabled:
-            self._report = None
+            self._report, observed = None, []
             records += self._unwatched(wall)
         elif self._budget.is_due():
-            errors["tcp"] = self._poll_flows(monotonic)
-            if self._report:  # a failed poll says nothing about whether a fault ended
-                records += self._events(self._report, monotonic, wall)
+            errors["tcp"] = self._poll_flows(records, monotonic, wall)
+            observed = None if errors["tcp"] else self._observed
         else:
             skipped.append("tcp")
-        if row and self._report:
-            own = self._report.local_addresses
-            records += self._damage.records(row, self._settings.poll_seconds, own)
+        self.two_ends.own_records(self._settings.hostname, records)
+        records += self.two_ends.records(monotonic, wall)
+        if observed is not None:
+            observed = [*self.two_ends.observations(), *observed]
         if monotonic - self._census_at >= _CENSUS_SECONDS:
             self._census_at, self._namespaces = monotonic, other_namespaces()
-        return FlowsPoll(records, errors, skipped)
+        return FlowsPoll(records, errors, skipped, observed)
 
-    def _poll_flows(self, monotonic: float) -> str | None:
+    def _poll_flows(self, records: list[Appendable], monotonic: float, wall: float) -> str | None:
         self._model.refresh()
         self._watch.classifier, self._report = self._model.classifier, None
         started = time.thread_time()
         try:
-            self._report = self._watch.poll(monotonic)
+            _, examined, report = self._watch.poll(monotonic, self._damage.lately())
+            self._observed = self._whereabouts.added_to(
+                examined.observations, examined.samples, report.containers, monotonic
+            )
+            records += self._events(report, monotonic, wall)
         except OSError as error:
             return f"sock_diag: {error.strerror}"
         except Exception as error:  # even a fault of our own must not stop the other collectors
             return f"{type(error).__name__}: {error}"
+        self._report = report
         allowed = self._settings.tcp.cpu_budget * self._settings.poll_seconds
         self._budget.spent(time.thread_time() - started, allowed)
         return None
@@ -118,5 +139,6 @@ class FlowPipeline:
             interval_seconds=self._budget.every * self._settings.poll_seconds,
             over_budget=self._budget.every > 1,
             unseen_namespaces=None if self._namespaces is None else len(self._namespaces - seen),
+            baselines=self._watch.examiner.baselines.current if self._report else [],
             corrupt_flows=self.two_ends.counts(),
         )

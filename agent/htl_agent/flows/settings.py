@@ -6,6 +6,7 @@ from typing import Annotated, NamedTuple
 from msgspec import Meta
 
 from htl_agent.core.settings import Section
+from htl_agent.flows.subjects import PeerSettings
 from htl_agent.sources.tcp.filter import TcpSettings
 
 
@@ -17,6 +18,8 @@ class DiagnosisSettings(Section, frozen=True):
 
 class FlowSettings(NamedTuple):
     state_dir: Path
+    hostname: str
     poll_seconds: float
+    peers: PeerSettings
     tcp: TcpSettings
     diagnosis: DiagnosisSettings

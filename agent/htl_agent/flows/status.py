@@ -3,6 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass
 
+from htl_agent.flows.baselines import Baseline
 from htl_agent.flows.report import FlowReport
 
 
@@ -15,4 +16,5 @@ class FlowsStatus:
     interval_seconds: float
     over_budget: bool
     unseen_namespaces: int | None  # None where there is no telling
+    baselines: list[Baseline]  # the busiest subjects first
     corrupt_flows: Counter[tuple[str, str]]  # by sending and receiving host

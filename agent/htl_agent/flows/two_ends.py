@@ -1,50 +1,26 @@
 """Joining a sender's losses with its receiver's damaged packets, across the fleet."""
 
 from collections import Counter, deque
+from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import islice
 
 import msgspec
 import numpy as np
-from numpy.typing import NDArray
 
+from htl_agent.core.findings import Observation, Subject
 from htl_agent.core.records import REMINDER_SECONDS, DamageRecord, FlowRecord, Record
 from htl_agent.core.rows import HostRow
+from htl_agent.core.wording import plural
+from htl_agent.flows.causes import corrupt
 from htl_agent.flows.corruption import Damage, as_corrupt, corruption_evidence
-from htl_agent.sources.host.damage import DAMAGE_FEATURES, damage_rates
-from htl_agent.sources.tcp.sockets import address_of, unpack
+from htl_agent.flows.damage import MAX_ADDRESSES
+from htl_agent.sources.tcp.sockets import address_of
 
-MAX_ADDRESSES = 64
 _MAX_QUEUED = 20_000
 _WAIT_SECONDS = 3  # for the receiver's records of the same seconds
 _KEEP_SECONDS = 2.5 * REMINDER_SECONDS
 
 _Flow = tuple[str, str, str]  # the sending host, and the two ends
-
-
-class DamageReports:
-    """The receiver's half: a record for each poll in which damaged packets arrived."""
-
-    def __init__(self) -> None:
-        self._names: tuple[str, ...] = ()
-        self._columns: list[int] = []
-
-    def records(self, row: HostRow, seconds: float, own: NDArray[np.uint8]) -> list[DamageRecord]:
-        """`own` holds the local address of each socket."""
-        if row.names is not self._names:
-            self._names = row.names
-            self._columns = [
-                row.names.index(it) if it in row.names else -1 for it in DAMAGE_FEATURES
-            ]
-        values = (float(row.values[at]) if at >= 0 else None for at in self._columns)
-        errors, segments = damage_rates(*values)
-        if not errors:
-            return []
-        # np.unique along an axis is far slower, and any peer can send a bad packet.
-        distinct = sorted(set(np.ascontiguousarray(own).view("V16")[:, 0].tolist()))
-        addresses = (str(it) for it in map(unpack, distinct) if not it.is_loopback)
-        outside = list(islice(addresses, MAX_ADDRESSES))
-        return [DamageRecord(row.time, seconds, errors * seconds, segments * seconds, outside)]
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,6 +47,26 @@ class TwoEnds:
         ):
             self._arrived.append((host, record))
 
+    def own_records(self, host: str, records: Iterable[object]) -> None:
+        """This host is an end too, and its records do not come round through Kafka."""
+        for record in records:
+            if isinstance(record, Record):
+                self.other_record(host, record)
+
+    def observations(self) -> list[Observation]:
+        return [
+            Observation(
+                corrupt.CAUSE,
+                Subject(f"{sender} to {receiver}"),
+                "warning",
+                f"What {plural(count, 'flow')} from {sender} lost matches, in number and in time, "
+                f"the damaged packets that {receiver} counted",
+                corrupt.NEXT_STEP,
+                {"flows": count},
+            )
+            for (sender, receiver), count in (self.counts().items() if self._corrupt else ())
+        ]
+
     def counts(self) -> Counter[tuple[str, str]]:
         """Corrupt flows by sending and receiving host."""
         return Counter(
@@ -93,14 +89,14 @@ class TwoEnds:
         for sender, flow in due:
             key = sender, flow.local, flow.peer
             hosts = receivers.get(address_of(flow.peer), [])
-            if corrupt := self._join(sender, flow, hosts, lost[address_of(flow.peer)]):
+            if joined := self._join(sender, flow, hosts, lost[address_of(flow.peer)]):
                 event = "ongoing" if key in self._corrupt else "start"
                 records.append(
                     msgspec.structs.replace(
-                        corrupt, event=event, previous="corrupt" if key in self._corrupt else "loss"
+                        joined, event=event, previous="corrupt" if key in self._corrupt else "loss"
                     )
                 )
-                self._corrupt[key] = _Corrupt(corrupt, monotonic + _KEEP_SECONDS)
+                self._corrupt[key] = _Corrupt(joined, monotonic + _KEEP_SECONDS)
             elif key in self._corrupt:
                 records.append(self._end(key, flow))
         silent = [key for key, it in self._corrupt.items() if it.until < monotonic]

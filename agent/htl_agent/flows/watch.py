@@ -1,55 +1,92 @@
-"""The live path from the kernel's sockets to steady verdicts on flows and peer networks."""
+"""The live path from the kernel's sockets to steady verdicts, and the causes that show."""
 
+from typing import NamedTuple
+
+from htl_agent.core.tcp_stats import State
 from htl_agent.flows.classifier import Classifier
+from htl_agent.flows.counts import may_have_failed
+from htl_agent.flows.examiner import Examined, Examiner, Surroundings
 from htl_agent.flows.networks import NO_NETWORKS, NetworkJudge
 from htl_agent.flows.pool import Pool
 from htl_agent.flows.report import FlowReport
-from htl_agent.flows.steady import SteadyVerdicts
+from htl_agent.flows.scene import DamageSeen
+from htl_agent.flows.steady import MIN_SNAPSHOTS, SteadyVerdicts
+from htl_agent.flows.subjects import PeerNames
 from htl_agent.sources.namespaces.client import OtherNamespaces
 from htl_agent.sources.tcp.closed import ClosedSockets
+from htl_agent.sources.tcp.counters import FailureCounter
 from htl_agent.sources.tcp.filter import SocketFilter
-from htl_agent.sources.tcp.netlink import SocketDumper
-from htl_agent.sources.tcp.sockets import Sockets, joined
-from htl_agent.sources.tcp.tracker import FlowTracker
+from htl_agent.sources.tcp.netlink import FOLLOWED_STATES, SocketDumper
+from htl_agent.sources.tcp.ports import PortUse
+from htl_agent.sources.tcp.sockets import Sockets, chosen, joined
+from htl_agent.sources.tcp.tracker import Flows, FlowTracker
 
 POLLS_PER_REVIEW = 4
 
 
-class FlowWatch:
-    """`sockets` and `classifier` may be replaced between polls, and flows keep their history."""
+class Watched(NamedTuple):
+    flows: Flows
+    examined: Examined
+    report: FlowReport
 
-    def __init__(self, sockets: SocketFilter, classifier: Classifier) -> None:
+
+class FlowWatch:
+    """`sockets`, `classifier` and the examiner's `peers` may be replaced between polls."""
+
+    def __init__(
+        self, sockets: SocketFilter, classifier: Classifier, peers: PeerNames | None = None
+    ) -> None:
         self.sockets = sockets
         self.classifier = classifier
-        self._dumper = SocketDumper()
-        self._namespaces = OtherNamespaces()
+        self.examiner = Examiner(peers or PeerNames())
+        self.namespaces = OtherNamespaces()
+        self._dumper = SocketDumper(FOLLOWED_STATES)
         self._closed: ClosedSockets | None = None
+        self._failures = FailureCounter()
+        self._ports = PortUse()
         self._tracker = FlowTracker()
         self._steady = SteadyVerdicts()
         self._pool = Pool()
         self._judge = NetworkJudge()
         self._networks = NO_NETWORKS
+        self._polls = 0
 
-    def poll(self, monotonic: float) -> FlowReport:
-        flows = self._tracker.update(self._dump(monotonic), monotonic)
-        ends = flows.ends.take(flows.sending)
+    def poll(self, monotonic: float, damage: DamageSeen | None = None) -> Watched:
+        closed = self._drain_closed()
+        flows = self._tracker.update(self._dump(monotonic), monotonic, closed)
         verdicts = self.classifier.judge(flows.windows)
-        self._pool.add(monotonic, flows, verdicts, self._drain_closed())
-        self._steady.update(ends["cookie"], verdicts)
-        if flows.polls % POLLS_PER_REVIEW == 0:
-            self._networks = self._judge.review(self._pool.samples(monotonic), ends, verdicts)
-        return FlowReport(
-            len(flows.ends),
-            ends,
-            verdicts,
-            self._networks,
-            self._namespaces.names,
-            flows.ends["local"],
+        self._steady.update(flows.senders["cookie"], verdicts)
+
+        self._ports.refresh(monotonic)
+        failures = (
+            self._failures.growth() if closed and may_have_failed(flows.steps).any() else None
         )
+        time_wait = self._ports.time_wait
+        time_wait = (
+            chosen(time_wait, self.sockets.keeps(time_wait)) if len(time_wait) else time_wait
+        )
+        around = Surroundings(failures, time_wait, self._ports.range, damage)
+        examined = self.examiner.examine(monotonic, flows, verdicts, around, MIN_SNAPSHOTS)
+
+        self._pool.add(monotonic, flows, verdicts, examined.counts)
+        self._polls += 1
+        if self._polls % POLLS_PER_REVIEW == 0:
+            samples = self._pool.samples(monotonic)
+            self._networks = self._judge.review(samples, flows.senders, verdicts)
+        is_open = flows.senders["state"] == State.established
+        report = FlowReport(
+            flows.established,
+            chosen(flows.senders, is_open),
+            verdicts[is_open],
+            self._networks,
+            self.namespaces.names,
+            flows.sockets.ends["local"],
+        )
+        return Watched(flows, examined, report)
 
     def _dump(self, monotonic: float) -> Sockets:
         helper = self.sockets.settings.namespaces_socket
-        others = self._namespaces.dump(self._dumper, helper, monotonic)
+        others = self.namespaces.dump(self._dumper, helper, monotonic)
         return self.sockets.apply(joined([self._dumper.dump(), *others]))
 
     def _drain_closed(self) -> Sockets | None:
@@ -59,7 +96,7 @@ class FlowWatch:
 
     def close(self) -> None:
         """Let go of the kernel, until the next poll."""
-        self._namespaces.close()
+        self.namespaces.close()
         if self._closed:
             self._closed.close()
             self._closed = None

@@ -21,6 +21,10 @@ def test_json_has_the_documented_keys(tmp_path):
 def test_a_person_can_read_it_and_names_stay_text():
     text = LOSSY.replace("192.0.2.130", "a[bold]\x1b[2Jb")
     lines = run("htl-agent", "diagnose", "-", stdin=text).stdout.splitlines()
+    assert lines[0] == "Findings: 1 warning"
+    assert "loss on a[bold]?[2Jb:5201" in lines[1]
+    assert lines[3].endswith("`mtr -rw 'a[bold]?[2Jb'`")
+    lines = lines[5:]
     assert lines[0] == "1 established flow: 1 loss"
     assert "a[bold]?[2Jb:5201" in lines[1]
     assert "limited by the network" in lines[1]

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from htl_agent.flows.classifier import Classifier
+from htl_agent.flows.counts import counts_of
 from htl_agent.flows.networks import NetworkJudge
 from htl_agent.flows.pool import POOL_SECONDS, Pool, Samples, Seen
 from htl_agent.flows.verdicts import Diagnosis
@@ -102,21 +103,18 @@ def test_a_fault_takes_two_reviews_to_start_and_two_to_end():
     assert seen == [0, 0, 0, 1, 1, 1, 1, 0]
 
 
-def test_each_segment_is_pooled_once_and_then_forgotten():
+def test_flows_without_a_verdict_are_pooled_and_then_forgotten():
     tracker, pool = FlowTracker(), Pool()
 
-    def poll(second, live, closed=None):
+    def poll(second, live, verdicts):
         flows = tracker.update(sockets_of(live), second)
-        verdicts = verdicts_of(["unknown"] * len(flows.sending), 10, flows.windows.snapshots)
-        pool.add(second, flows, verdicts, sockets_of(closed) if closed else None)
+        counts = counts_of(flows.steps, np.zeros(len(flows.steps), bool), None)
+        pool.add(second, flows, verdicts_of(verdicts), counts)
         return pool.samples(second).seen[:, Seen.segments].sum()
 
-    for second in range(7):
-        pooled = poll(second, {1: 1_000_000 + second} | ({2: 5 * second} if second > 4 else {}))
-    assert pooled == 2  # the old flow's last two polls
-    assert poll(7, {}, closed={2: 40, 3: 300}) == 342  # whole short lives
-    assert poll(8, {}, closed={1: 1_000_007}) == 342
-    assert poll(8 + POOL_SECONDS, {}) == 0
+    assert poll(0, {1: 1_000_000, 2: 0}, []) == 0
+    assert poll(1, {1: 1_000_002, 2: 500, 3: 40}, ["unknown", "normal"]) == 42
+    assert poll(1 + POOL_SECONDS, {}, []) == 0
 
 
 @pytest.mark.root
@@ -136,7 +134,7 @@ def test_a_server_with_only_short_connections_gets_a_verdict():
 
         def networks(diagnosis):
             time.sleep(0.2)
-            report = watch.poll(time.monotonic())
+            report = watch.poll(time.monotonic()).report
             assert report.verdicts.diagnosis.max(initial=0) == Diagnosis.unknown
             return report.networks.counts[diagnosis] and report.networks
 

@@ -7,12 +7,14 @@ import numpy as np
 import pytest
 
 from htl_agent.core.rows import HostRow
+from htl_agent.flows.damage import DamageReports
 from htl_agent.flows.flow_events import FlowEvents
 from htl_agent.flows.network_events import NetworkEvents
 from htl_agent.flows.networks import NetworkFault
-from htl_agent.flows.two_ends import DamageReports, TwoEnds
+from htl_agent.flows.two_ends import TwoEnds
 from htl_agent.sinks.journal import Journal, JournalSettings
 from htl_agent.sinks.kafka import KafkaSink
+from htl_agent.sources.host import ReceiveErrors
 from tests.support.agent import RunningAgent
 from tests.support.flows import ends_of, report_of
 from tests.support.kafka import any_broker
@@ -29,9 +31,37 @@ def senders_record(now):
 
 def receivers_records(now, errors, address="10.0.0.9"):
     own = ends_of([1, 2], [address, "127.0.0.1"])["peer"]
-    reports, names = DamageReports(), ("iseg/s", "isegcsum/s")
-    rows = (HostRow(now - 6 + step, names, np.array([150.0, it])) for step, it in enumerate(errors))
-    return [record for row in rows for record in reports.records(row, 1, own)]
+    return reported([ReceiveErrors(int(it), {}) for it in np.cumsum([0, *errors])], own, now - 7)
+
+
+def reported(totals, own=None, start=0):
+    reports, names, rates = DamageReports(), ("iseg/s", "all_rxfram/s"), np.array([150.0, 40])
+    return [
+        record
+        for step, total in enumerate(totals)
+        for record in reports.records(HostRow(start + step, names, rates), total, 1, own)
+    ]
+
+
+def test_only_checksum_and_crc_errors_are_damage():
+    assert reported([ReceiveErrors(7, {"eth0": 5})] * 3) == []  # though `rxfram/s` rises
+    bond = [ReceiveErrors(7 + n, {"eth0": 5 + 3 * n, "bond0": 5 + 3 * n}) for n in range(2)]
+    assert [it.errors for it in reported(bond)] == [4]
+
+
+@pytest.mark.parametrize("own", ["web1", "db1"])
+def test_the_fleet_agents_own_host_may_be_either_end(own):
+    ends = TwoEnds()
+    for host, records in ("web1", [senders_record(1000)]), ("db1", receivers_records(1000, LOSSES)):
+        if host == own:
+            ends.own_records(host, records)
+        for record in records if host != own else ():
+            ends.other_record(host, record)
+    ends.records(0, 1000)
+    assert [it.diagnosis for it in ends.records(5, 1005)] == ["corrupt"]
+    assert [(it.cause.name, it.subject.name) for it in ends.observations()] == [
+        ("corrupt", "web1 to db1")
+    ]
 
 
 def joined(errors, **receiver):
@@ -101,5 +131,5 @@ def test_a_networks_fault_has_records_of_its_own():
 def test_loopback_addresses_do_not_crowd_out_the_receivers_own():
     addresses = [f"127.0.0.{n}" for n in range(1, 100)] + ["192.0.2.0", "2001:db8::"] * 2
     own = ends_of(range(len(addresses)), addresses)["peer"]
-    (record,) = DamageReports().records(HostRow(0, ("isegcsum/s",), np.ones(1)), 1, own)
+    (record,) = reported([ReceiveErrors(0, {}), ReceiveErrors(1, {})], own)
     assert record.addresses == ["192.0.2.0", "2001:db8::"]

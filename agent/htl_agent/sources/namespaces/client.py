@@ -61,6 +61,11 @@ class OtherNamespaces:
         self._refresh(helper, monotonic)
         return dump_through(self._channels, dumper)
 
+    def connect(self, helper: Path, monotonic: float) -> None:
+        """Wait for the helper now, so that the very first dump has its namespaces."""
+        self._replace(fetch_channels(helper))
+        self._due = monotonic + REFRESH_SECONDS
+
     def _refresh(self, helper: Path, monotonic: float) -> None:
         if self._coming and self._coming.done():
             self._replace(self._coming.result())

@@ -21,6 +21,7 @@ Offsets = NDArray[np.intp]
 INET_DIAG_INFO, INET_DIAG_SKMEMINFO = 2, 7
 _INET_DIAG_CGROUP_ID = 21
 _FIRST_REPLY_TYPE = 16  # lower types are netlink's own: done, error
+_RUN_MESSAGES = 512
 _HEADER_WORDS = 22  # struct nlmsghdr, then struct inet_diag_msg
 
 # The word of the header that each word of ENDS comes from.
@@ -62,6 +63,7 @@ _INFO = {
     Stat.sndbuf_limited: 184,
     Stat.delivered: 192,
     Stat.bytes_sent: 200,
+    Stat.bytes_retrans: 208,
     Stat.dsack_dups: 216,
     Stat.reord_seen: 220,
     Stat.rcv_ooopack: 224,
@@ -88,20 +90,17 @@ class _Layout(NamedTuple):
 
 
 def decode(replies: bytes | memoryview) -> Sockets:
-    """The sockets in a run of whole netlink messages. Raises ValueError if they are malformed."""
+    """The sockets in whole netlink messages, in any order. Raises ValueError if malformed."""
     if len(replies) % 4:
         raise ValueError("sock_diag sent a reply that is not aligned")
-    groups = list(_alike(np.frombuffer(replies, np.uint32)))
-    if not groups:
-        return Sockets(np.empty(0, ENDS), np.empty((0, len(Stat))))
-    sockets = joined([Sockets(_ends(table, it), _stats(table, it)) for _, table, it in groups])
-    if len(groups) > 1:
-        return sockets[np.argsort(np.concatenate([starts for starts, _, _ in groups]))]
-    return sockets
+    groups = _alike(np.frombuffer(replies, np.uint32))
+    return joined(
+        [Sockets(_ends(table, layout), _stats(table, layout)) for table, layout in groups]
+    )
 
 
-def _alike(words: Words) -> Iterator[tuple[Offsets, Words, _Layout]]:
-    """Each group of sockets with one layout: where they start, and their table."""
+def _alike(words: Words) -> Iterator[tuple[Words, _Layout]]:
+    """The table of each group of sockets with one layout."""
     starts = _message_starts(words)
     starts = starts[words.view(np.uint16)[starts * 2 + 2] >= _FIRST_REPLY_TYPE]
     while len(starts):
@@ -112,23 +111,26 @@ def _alike(words: Words) -> Iterator[tuple[Offsets, Words, _Layout]]:
         table = _table(words, rows, width)
         headers = table.T[layout.headers]
         if not (same := (headers == headers[:, :1]).all(axis=0)).all():
-            rows, table, starts = rows[same], table[same], np.union1d(starts, rows[~same])
-        yield rows, table, layout
+            table, starts = table[same], np.union1d(starts, rows[~same])
+        yield table, layout
 
 
 def _message_starts(words: Words) -> Offsets:
     lengths, end = words.data, len(words)
-    # Nearly always they are all as long as the first, which saves reading each in turn.
-    stride = max((lengths[0] + 3) >> 2, 4) if end else 4
-    regular = words[::stride] == (max(lengths[0], 16) if end else 0)
-    at = stride * (len(regular) if regular.all() else int(regular.argmin()))
-    first, rest = np.arange(0, at, stride), []
+    runs, single, at, previous = [np.empty(0, np.intp)], [], 0, 0
     while at < end and (length := lengths[at]) >= 16:
-        rest.append(at)
-        at += (length + 3) >> 2
+        stride = (length + 3) >> 2
+        if length == previous:  # most come in long runs of one length, which are skipped at once
+            same = words[at : at + _RUN_MESSAGES * stride : stride] == length
+            stop = at + stride * (len(same) if same.all() else int(same.argmin()))
+            runs.append(np.arange(at, stop, stride))
+            at = stop
+        else:
+            single.append(at)
+            at, previous = at + stride, length
     if at != end:
         raise ValueError("sock_diag sent a message with a wrong length")
-    return np.append(first, np.array(rest, np.intp))
+    return np.sort(np.concatenate([np.array(single, np.intp), *runs]))
 
 
 def _layout(message: Words) -> _Layout:

@@ -1,6 +1,5 @@
 """The `[tcp]` config table, and choosing sockets by port and network."""
 
-import ipaddress
 from pathlib import Path
 from typing import Annotated
 
@@ -9,7 +8,9 @@ from msgspec import Meta
 from numpy.typing import NDArray
 
 from htl_agent.core.settings import Section
-from htl_agent.sources.tcp.sockets import MAPPED_PREFIX, Ends, Sockets, pack
+from htl_agent.core.tcp_stats import State
+from htl_agent.sources.tcp.networks import NetworkTable, check_networks
+from htl_agent.sources.tcp.sockets import Ends, Sockets
 
 Ports = tuple[Annotated[int, Meta(ge=1, le=65535)], ...]
 Networks = Annotated[tuple[str, ...], Meta(max_length=1000)]
@@ -26,11 +27,7 @@ class TcpSettings(Section, frozen=True):
 
     def __post_init__(self) -> None:
         for key in "networks", "exclude_networks":
-            for network in getattr(self, key):
-                try:
-                    ipaddress.ip_network(network, strict=False)
-                except ValueError:
-                    raise ValueError(f"{key}: {network!r} is not like 10.0.0.0/8") from None
+            check_networks(key, getattr(self, key))
 
 
 class SocketFilter:
@@ -50,7 +47,8 @@ class SocketFilter:
     def keeps(self, ends: Ends) -> NDArray[np.bool_]:
         kept = np.ones(len(ends), np.bool_)
         for rule, wanted in self._rules:
-            kept &= rule.matches(ends) == wanted
+            has_no_peer = isinstance(rule, _Networks) and ends["state"] == State.listen
+            kept &= (rule.matches(ends) == wanted) | has_no_peer
         return kept
 
     def apply(self, sockets: Sockets) -> Sockets:
@@ -69,22 +67,7 @@ class _Ports:
 
 class _Networks:
     def __init__(self, networks: tuple[str, ...]) -> None:
-        self._prefixes = []
-        for text in networks:
-            network = ipaddress.ip_network(text, strict=False)
-            mask = network.netmask.packed.rjust(16, b"\xff")
-            address = pack(network.network_address)
-            is_ipv4 = address.startswith(MAPPED_PREFIX)
-            self._prefixes.append(
-                (np.frombuffer(address, np.uint64), np.frombuffer(mask, np.uint64), is_ipv4)
-            )
+        self._table = NetworkTable(networks)
 
     def matches(self, ends: Ends) -> NDArray[np.bool_]:
-        high, low = np.ascontiguousarray(ends["peer"]).view(np.uint64).T
-        inside = np.zeros(len(ends), np.bool_)
-        # The mapped form would put every IPv4 peer inside ::/0.
-        ipv6 = (high != 0) | (low.byteswap() >> 32 != 0xFFFF)
-        for address, mask, is_ipv4 in self._prefixes:
-            match = (high & mask[0] == address[0]) & (low & mask[1] == address[1])
-            inside |= match if is_ipv4 else match & ipv6
-        return inside
+        return self._table.find(ends["peer"]) >= 0

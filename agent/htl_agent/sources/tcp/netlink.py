@@ -4,13 +4,14 @@ import errno
 import os
 import socket
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
 
 import numpy as np
 
+from htl_agent.core.tcp_stats import State
 from htl_agent.sources.tcp.decode import INET_DIAG_INFO, INET_DIAG_SKMEMINFO, decode
-from htl_agent.sources.tcp.sockets import ESTABLISHED, Sockets, joined
+from htl_agent.sources.tcp.sockets import Sockets, joined
 
 _NETLINK_SOCK_DIAG = 4
 # Unlike SOCK_DIAG_BY_FAMILY, this request dumps both families in one walk of the kernel's
@@ -19,20 +20,33 @@ _TCPDIAG_GETSOCK = 18
 _NLM_F_REQUEST_DUMP = 0x301
 _NLMSG_ERROR, _NLMSG_DONE = 2, 3
 _REQUEST = struct.Struct("=IHHII BBBB 48x II")  # nlmsghdr, inet_diag_req
+# An INET_DIAG_REQ_BYTECODE attribute of one S_GE operation, its two jumps, and the port.
+_PORT_TEST = struct.Struct("=HH BBH 2xH")
 _LAST_MESSAGE = struct.Struct("=IHH8xi")  # nlmsghdr, status
 _DATAGRAM_BYTES = 64 << 10  # the kernel fills 32 KB at most
 _BATCH_BYTES = 3 << 20  # smaller ones pay numpy more for its calls, larger ones miss the cache
 _TIMEOUT_S = 1
 
 EXTENSIONS = 1 << (INET_DIAG_INFO - 1) | 1 << (INET_DIAG_SKMEMINFO - 1)
+# The other states have no statistics, and a busy or flooded host has them by the ten thousand.
+FOLLOWED_STATES = frozenset(State) - {
+    State.syn_recv,
+    State.fin_wait_2,
+    State.time_wait,
+    State.closed,
+}
 
 
 class SocketDumper:
-    def __init__(self, states: int = 1 << ESTABLISHED) -> None:
-        """`states` has a bit for each TCP state to dump."""
-        self._request = _REQUEST.pack(
-            *(_REQUEST.size, _TCPDIAG_GETSOCK, _NLM_F_REQUEST_DUMP, 0, 0),
-            *(socket.AF_UNSPEC, 0, 0, EXTENSIONS, states, 0),
+    def __init__(self, states: Iterable[State] = (State.established,), from_port: int = 0) -> None:
+        """The kernel leaves out sockets in other states, or with a local port below `from_port`."""
+        test = _PORT_TEST.pack(_PORT_TEST.size, 1, 2, 8, 12, from_port) if from_port else b""
+        self._request = (
+            _REQUEST.pack(
+                *(_REQUEST.size + len(test), _TCPDIAG_GETSOCK, _NLM_F_REQUEST_DUMP, 0, 0),
+                *(socket.AF_UNSPEC, 0, 0, EXTENSIONS, sum(1 << state for state in states), 0),
+            )
+            + test
         )
         self._buffer = memoryview(np.empty(_BATCH_BYTES, np.uint8).data)
 

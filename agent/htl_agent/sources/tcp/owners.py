@@ -47,6 +47,22 @@ class Owners:
             self._processes.get(int(ends["inode"])),
         )
 
+    def described(self, ends: np.void) -> str | None:
+        """Its process, with its state if that is unusual; or else its unit, container or user."""
+        owner = self.of(ends)
+        workload = workload_name(owner.cgroup or "")
+        if not owner.process:
+            return workload or (f"a process of {owner.user}" if ends["inode"] else None)
+        import psutil  # only once a finding needs it
+
+        notes = [f"user {owner.user}", workload]
+        with suppress(psutil.Error):
+            state = psutil.Process(int(owner.process.rpartition("(")[2][:-1])).status()
+            notes.append(
+                None if state in (psutil.STATUS_RUNNING, psutil.STATUS_SLEEPING) else state
+            )
+        return ", ".join(filter(None, [owner.process, *notes]))
+
 
 class _Kept:
     def __init__(self, search: Callable[[], dict[int, str]]) -> None:

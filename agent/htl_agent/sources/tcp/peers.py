@@ -5,7 +5,7 @@ import ipaddress
 import numpy as np
 from numpy.typing import NDArray
 
-from htl_agent.sources.tcp.sockets import Ends
+from htl_agent.sources.tcp.sockets import Ends, address_words
 
 Keys = NDArray[np.uint64]
 
@@ -15,7 +15,7 @@ _LOOPBACK = (_IPV4 | 0x7F << 24) >> 24
 
 def peer_keys(ends: Ends) -> tuple[Keys, Keys]:
     """Each peer's network, and its place within that."""
-    high, low = np.ascontiguousarray(ends["peer"]).view(">u8").astype(np.uint64).T
+    high, low = address_words(ends["peer"])
     is_ipv4 = (high == 0) & (low >> 32 == 0xFFFF)
     return np.where(is_ipv4, low >> 8 << 8, high), np.where(is_ipv4, low & 0xFF, low)
 

@@ -8,8 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from htl_agent.core.rows import Floats
-
-ESTABLISHED = 1
+from htl_agent.core.tcp_stats import Stat
 
 # IPv4 addresses are held in their IPv6-mapped form, so that one comparison serves both families.
 ENDS = np.dtype(
@@ -44,14 +43,25 @@ class Sockets:
         return len(self.ends)
 
     def __getitem__(self, rows: NDArray[np.intp] | NDArray[np.bool_]) -> "Sockets":
-        return Sockets(self.ends.view(_RAW)[rows].view(ENDS), self.stats[rows])
+        return Sockets(chosen(self.ends, rows), self.stats[rows])
+
+
+def chosen(ends: Ends, rows: NDArray[np.intp] | NDArray[np.bool_]) -> Ends:
+    return ends.view(_RAW)[rows].view(ENDS)
+
+
+def joined_ends(parts: Sequence[Ends]) -> Ends:
+    return np.concatenate([part.view(_RAW) for part in parts]).view(ENDS)
+
+
+NO_SOCKETS = Sockets(np.empty(0, ENDS), np.empty((0, len(Stat))))
 
 
 def joined(parts: Sequence[Sockets]) -> Sockets:
-    if len(parts) == 1:
-        return parts[0]
-    raw = np.concatenate([part.ends.view(_RAW) for part in parts])
-    return Sockets(raw.view(ENDS), np.concatenate([part.stats for part in parts]))
+    if len(parts) <= 1:
+        return parts[0] if parts else NO_SOCKETS
+    stats = np.concatenate([part.stats.T for part in parts], axis=1).T  # keeps columns together
+    return Sockets(joined_ends([part.ends for part in parts]), stats)
 
 
 def pack(address: Address) -> bytes:
@@ -64,6 +74,11 @@ def unpack(packed: bytes) -> Address:
 
 def endpoint(address: Address | str, port: int | str) -> str:
     return f"[{address}]:{port}" if ":" in str(address) else f"{address}:{port}"
+
+
+def address_words(addresses: NDArray[np.uint8]) -> NDArray[np.uint64]:
+    """A column of addresses as two rows: the high 64 bits of each, and the low."""
+    return np.ascontiguousarray(addresses).view(">u8").astype(np.uint64).T
 
 
 def address_of(end: str) -> str:

@@ -5,7 +5,7 @@ import re
 import numpy as np
 
 from htl_agent.core.rows import Floats
-from htl_agent.core.tcp_stats import ADDED_WITH, UNSET_SSTHRESH, Stat
+from htl_agent.core.tcp_stats import ADDED_WITH, UNSET_SSTHRESH, Stat, Timer
 
 _NUMBER = r"\d{1,20}(?:[.,]\d{1,20})?(?:e[+-]\d\d)?"
 _MS = 1000
@@ -13,9 +13,12 @@ _RATE = re.compile(rf"({_NUMBER})([kKMGT]?)bps(?:/\S+)?")  # the pacing rate may
 _PREFIXES = {"": 1, "k": 1e3, "K": 1e3, "M": 1e6, "G": 1e9, "T": 1e12}
 _RATES = {stat.name: stat for stat in (Stat.pacing_rate, Stat.delivery_rate)}
 
+_MEMORY = r"\(r{0},rb{0},t\d+,tb{0},f\d+,w{0},o\d+,bl\d+(?:,d{0})?\)".format(r"(\d{1,20})")
+_TIMERS = {timer.name: timer for timer in Timer} | {"unknown": Timer.off}  # a delayed ACK
+
 # The pattern of each `name:value`, the columns that its groups fill, and their scale.
 _FIELDS: dict[str, tuple[re.Pattern[str], tuple[Stat, ...], float]] = {
-    **{stat.name: (re.compile(r"(\d{1,20})"), (stat,), 1) for stat in Stat if stat != Stat.timer},
+    **{stat.name: (re.compile(r"(\d{1,20})"), (stat,), 1) for stat in Stat},
     **{
         stat.name: (re.compile(r"(\d{1,20})ms(?:\(\S+%\))?"), (stat,), _MS)
         for stat in (Stat.busy, Stat.rwnd_limited, Stat.sndbuf_limited)
@@ -26,15 +29,20 @@ _FIELDS: dict[str, tuple[re.Pattern[str], tuple[Stat, ...], float]] = {
     },
     "rtt": (re.compile(f"({_NUMBER})/({_NUMBER})"), (Stat.rtt, Stat.rttvar), _MS),
     "retrans": (re.compile(r"\d+/(\d{1,20})"), (Stat.retrans,), 1),
+    "skmem": (re.compile(_MEMORY), (Stat.rmem, Stat.rcvbuf, Stat.sndbuf, Stat.wmem, Stat.drops), 1),
+    "timer": (re.compile(r"\(([a-z]+),[^,]*,(\d{1,9})\)"), (Stat.timer, Stat.retries), 1),
 }
 
 # What a field that `ss` leaves out stands for.
 _DEFAULTS = np.zeros(len(Stat))
 _DEFAULTS[Stat.reordering] = 3
-_DEFAULTS[[Stat.ssthresh, Stat.minrtt, Stat.pacing_rate]] = np.nan
+_DEFAULTS[[Stat.ssthresh, Stat.minrtt, Stat.pacing_rate, Stat.snd_wnd]] = np.nan
+_DEFAULTS[[Stat.recv_q, Stat.send_q, *_FIELDS["skmem"][1], *_FIELDS["timer"][1]]] = np.nan
+_UNKNOWN = np.full(len(Stat), np.nan)
 
 _WHOLE_WORD = re.compile(
     r"[a-z_]+:[\d.,/]+(?:ms(?:\([\d.,]+%\))?)?|[\d.,/]+[kKMGT]?bps|pacing_rate|delivery_rate"
+    r"|(?:skmem|timer):\([^()]*\)?"
 )
 _FLAGS = ("app_limited", "fastopen")
 
@@ -46,7 +54,8 @@ def has_fields(text: str) -> bool:
 def is_whole(text: str) -> bool:
     """Omitted means zero only in a line that runs to its last fields."""
     has_minrtt = "bytes_sent:" in text and " rtt:" in text  # a lost SYN can leave both unmeasured
-    return "minrtt:" in text or ("rcv_space:" in text and not has_minrtt)
+    is_connecting = "lastack:" in text and "unacked:1" in text and "segs_in:" not in text
+    return "minrtt:" in text or ("rcv_space:" in text and not has_minrtt) or is_connecting
 
 
 def rejoin(text: str, continuation: str) -> str:
@@ -56,11 +65,14 @@ def rejoin(text: str, continuation: str) -> str:
     return text + continuation if inside_word else f"{text} {continuation}"
 
 
-def parse_fields(text: str) -> Floats:
-    """Raises ValueError, naming the field, when a value is not one that `ss` prints."""
-    stats = _DEFAULTS.copy()
+def parse_fields(text: str, *, trimmed: bool = False) -> Floats:
+    """Raises ValueError, naming the field, when a value is not one that `ss` prints.
+
+    What a trimmed line lacks is unknown.
+    """
+    stats = (_UNKNOWN if trimmed else _DEFAULTS).copy()
     words = text.split()
-    for word, following in zip(words, [*words[1:], ""], strict=True):
+    for word, following in zip(words, [*words[1:], ""], strict=False):
         name, colon, value = word.partition(":")
         if word in _RATES:
             if not (rate := _RATE.fullmatch(following)):
@@ -71,7 +83,14 @@ def parse_fields(text: str) -> Floats:
             if not (match := pattern.fullmatch(value)):
                 raise ValueError(f"{value[:40]!r} is not a value that {name} can have")
             for column, number in zip(columns, match.groups(), strict=True):
-                stats[column] = round(_number(number) * scale)
+                if column is Stat.timer:
+                    stats[column] = _TIMERS.get(number, Timer.off)
+                elif number:
+                    stats[column] = round(_number(number) * scale)
+    if trimmed:
+        return stats
+    if " rcv_wnd:" in text and " snd_wnd:" not in text:  # an `ss` that would have printed it
+        stats[Stat.snd_wnd] = 0
     if stats[Stat.ssthresh] >= UNSET_SSTHRESH:
         stats[Stat.ssthresh] = np.nan
     if not stats[Stat.bytes_sent] and _has_sent(text):

@@ -9,6 +9,8 @@ from htl_agent.models.registry import DIAGNOSIS
 from htl_agent.web.metrics.table import Sample, table
 from htl_agent.web.status import Status
 
+MAX_BASELINES = 30
+
 METRICS = table(
     ("tcp_flows{diagnosis}", "Established TCP flows."),
     ("tcp_flows_limited{limited_by}", "Flows with a verdict, by what holds them back."),
@@ -20,6 +22,10 @@ METRICS = table(
     ("corrupt_flows{sender,receiver}", "Flows whose losses match their receiver's bad packets."),
     ("peer_network_flows{network,diagnosis}", "Flows with a verdict, in the worst peer networks."),
     ("peer_network_retransmit_ratio{network}", "Share of their segments that were retransmitted."),
+    ("peer_rtt_seconds{subject}", "The mean round trip over 15 s, for the busiest subjects."),
+    ("peer_usual_rtt_seconds{subject}", "Its median over the last healthy quarter of an hour."),
+    ("peer_retransmit_ratio{subject}", "The share of segments retransmitted over those 15 s."),
+    ("peer_usual_retransmit_ratio{subject}", "Its median, likewise."),
     ("tcp_checksum_errors_total", "TCP segments that reached this host with a bad checksum."),
     ("interface_crc_errors_total{interface}", "Frames that reached this host with a bad CRC."),
 )
@@ -46,6 +52,12 @@ def _flows(status: Status) -> Iterator[Sample]:
     yield "tcp_over_budget", tcp.over_budget
     if tcp.unseen_namespaces is not None:
         yield "unseen_network_namespaces", tcp.unseen_namespaces
+    for subject, now, usual in tcp.baselines[:MAX_BASELINES]:
+        yield "peer_rtt_seconds", now.rtt, subject
+        yield "peer_retransmit_ratio", now.resent, subject
+        if usual:
+            yield "peer_usual_rtt_seconds", usual.rtt, subject
+            yield "peer_usual_retransmit_ratio", usual.resent, subject
     for diagnosis, count in flows.networks.counts.items():
         yield "peer_networks", count, diagnosis
     for fault in flows.networks.faults[: tcp.max_peer_networks]:

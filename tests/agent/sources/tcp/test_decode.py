@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from pyroute2.netlink.diag import MarshalDiag
 
 from htl_agent.core.tcp_stats import Stat
-from htl_agent.sources.tcp.decode import decode
+from htl_agent.sources.tcp.decode import _INFO, decode
 from htl_agent.sources.tcp.netlink import _ends_the_dump
 from htl_agent.sources.tcp.sockets import endpoints
 from tests.support.netlink import DONE, attribute, info, reply
@@ -30,11 +30,17 @@ def test_fields_past_an_old_kernels_length_are_missing_not_zero():
     old, new = decode(reply(attribute(2, info(144))) + reply(attribute(2, info(288)))).stats
     assert old[Stat.segs_in] == 140
     assert np.isnan(old[[Stat.notsent, Stat.minrtt, Stat.dsack_dups, Stat.busy]]).all()
-    assert not np.isnan(new).any()
+    assert not np.isnan(new[list(_INFO)]).any()
 
 
-def test_a_socket_without_tcp_info_has_no_values():
-    assert np.isnan(decode(reply() + DONE).stats).all()
+def test_a_socket_without_tcp_info_has_only_its_queues_and_timer():
+    (stats,) = decode(reply() + DONE).stats
+    assert np.flatnonzero(~np.isnan(stats)).tolist() == [
+        Stat.recv_q,
+        Stat.send_q,
+        Stat.timer,
+        Stat.retries,
+    ]
 
 
 def test_sentinels_are_unset():
@@ -64,8 +70,8 @@ def test_any_mix_of_attributes_and_lengths_decodes(sockets):
         for row, (before, after, words, cookie) in enumerate(sockets)
     ]
     decoded = decode(b"".join(replies) + DONE)
-    assert decoded.ends["cookie"].tolist() == [cookie for *_, cookie in sockets]
-    assert decoded.stats[:, Stat.rtt].tolist() == list(range(len(sockets)))
+    rows = zip(decoded.stats[:, Stat.rtt].tolist(), decoded.ends["cookie"].tolist(), strict=True)
+    assert sorted(rows) == list(enumerate(cookie for *_, cookie in sockets))
 
 
 @given(st.integers(0, 331), st.binary(min_size=1, max_size=4), st.integers(0, 700))
@@ -104,6 +110,8 @@ def test_older_kernels_replies_agree_with_pyroute2(kernel):
             continue  # a request, the end of a dump, or routing traffic
         sockets = decode(datagram)
         messages = [it for it in MarshalDiag().parse(datagram) if it["header"]["type"] == 20]
+        messages.sort(key=lambda it: it["idiag_cookie"])
+        sockets = sockets[np.argsort(sockets.ends["cookie"])]
         for ends, stats, message in zip(sockets.ends, sockets.stats, messages, strict=True):
             assert ends["local_port"] == message["idiag_sport"]
             if theirs := message.get_attr("INET_DIAG_INFO"):

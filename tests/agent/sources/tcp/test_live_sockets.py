@@ -11,13 +11,17 @@ from pyroute2.netlink.diag import SS_ESTABLISHED, DiagSocket
 
 from htl_agent.core.tcp_stats import Stat
 from htl_agent.sources.tcp.filter import SocketFilter, TcpSettings
-from htl_agent.sources.tcp.netlink import SocketDumper
+from htl_agent.sources.tcp.netlink import FOLLOWED_STATES, SocketDumper
 from htl_agent.sources.tcp.sockets import endpoints
 from htl_agent.sources.tcp.ss_text import read_flows
 from htl_trainer.lab.path import NetworkPath
 from tests.support.programs import wait_for
 
 RATES = [Stat.pacing_rate, Stat.delivery_rate]
+AGES = [Stat.lastsnd, Stat.lastrcv, Stat.lastack]
+STILL = [stat for stat in Stat if stat not in AGES]
+MEMORY = [Stat.rmem, Stat.rcvbuf, Stat.wmem, Stat.sndbuf, Stat.drops]
+TIMER = [Stat.timer, Stat.retries]  # which `ss` prints only while one runs
 TCPI = {
     "retrans": "total_retrans",
     "minrtt": "min_rtt",
@@ -39,7 +43,9 @@ def beside(port, other_reader):
 
     def attempt():
         before, other, after = dumped(port), other_reader(), dumped(port)
-        still = all(np.array_equal(before[key], after[key], equal_nan=True) for key in before)
+        still = all(
+            np.array_equal(before[key][STILL], after[key][STILL], equal_nan=True) for key in before
+        )
         return still and (after, other)
 
     return wait_for(attempt, "the sockets to go quiet")
@@ -51,10 +57,12 @@ def saved(port, *options):
     return {(flow.local, flow.peer): flow.stats[-1] for flow in read_flows(text.splitlines(), "ss")}
 
 
-def assert_same(ours, theirs, rate_tolerance):
+def assert_same(ours, theirs, rate_tolerance, has_memory=False):
     assert ours.keys() == theirs.keys()
     for key in ours:
-        for stat in Stat:
+        assert (theirs[key][AGES] <= ours[key][AGES]).all()  # ours were read after theirs
+        assert np.isnan(theirs[key][MEMORY]).all() != has_memory
+        for stat in set(STILL) - {*TIMER, *([] if has_memory else MEMORY)}:
             # `ss` prints six digits of a round trip, and whole milliseconds of the other times.
             tolerance = rate_tolerance if stat in RATES else 1e-5 * (stat.name.endswith("rtt"))
             slack = 1000 if stat >= Stat.busy else 0
@@ -84,7 +92,7 @@ def test_every_ss_layout_gives_the_kernels_rows(connections, options):
     assert {local.rpartition(":")[0] for local, _ in ours} == {"127.0.0.1", "[::1]"}
     assert len(ours) == 4
     assert max(stats[Stat.bytes_sent] for stats in ours.values()) >= 600_000
-    assert_same(ours, theirs, rate_tolerance=0.05)
+    assert_same(ours, theirs, rate_tolerance=0.05, has_memory="m" in options.split()[0])
 
 
 def test_pyroute2_decodes_the_same_fields(connections):
@@ -102,7 +110,7 @@ def test_pyroute2_decodes_the_same_fields(connections):
     compared = set()
     for ends, stats in ours.items():
         info = theirs[tuple(int(end.rpartition(":")[2]) for end in ends)]
-        for stat in Stat:
+        for stat in STILL:
             value = info.get(f"tcpi_{TCPI.get(stat.name, stat.name)}")
             if value is not None and not np.isnan(stats[stat]):
                 assert stats[stat] == value, stat
@@ -149,8 +157,14 @@ def test_a_dump_of_many_datagrams_is_whole(connections):
 
 def test_listeners_are_dumped_only_when_asked_for(connections):
     mine = SocketFilter(TcpSettings(ports=(connections,)))
-    for dumper, listeners in (SocketDumper(), []), (SocketDumper(1 << 1 | 1 << 10), [10]):
+    for dumper, listeners in (SocketDumper(), []), (SocketDumper(FOLLOWED_STATES), [10]):
         assert sorted(mine.apply(dumper.dump()).ends["state"]) == [1, 1, 1, 1, *listeners]
+
+
+def test_the_kernel_leaves_out_lower_local_ports(connections):
+    for first, found in (connections, True), (connections + 1, False):
+        ports = SocketDumper(from_port=first).dump().ends["local_port"]
+        assert (connections in ports, bool((ports >= first).all())) == (found, True)
 
 
 def test_a_dump_takes_no_privilege(connections):

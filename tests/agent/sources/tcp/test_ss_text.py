@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from htl_agent.core.errors import InputError
 from htl_agent.core.tcp_stats import Stat
 from htl_agent.sources.tcp.ss_fields import parse_fields
-from htl_agent.sources.tcp.ss_text import MAX_LINE_CHARS, read_flows
+from htl_agent.sources.tcp.ss_lines import MAX_LINE_CHARS
+from htl_agent.sources.tcp.ss_text import read_flows
 from tests.support.flows import snapshots_of
 from tests.support.reference_data import reference
 
@@ -193,6 +194,38 @@ def test_a_socket_that_has_sent_but_measured_no_round_trip_is_not_cut_off():
     assert np.isnan(first.stats[0, Stat.minrtt])
 
 
+def test_what_a_trimmed_line_lacks_is_unknown_and_not_zero():
+    (flow,) = read("ESTAB 0 9 10.0.0.1:1 \u2192 10.0.0.2:2\n  mss:1448\n  rto:900 backoff:2\n")
+    assert flow.stats[0, [Stat.send_q, Stat.mss, Stat.backoff]].tolist() == [9, 1448, 2]
+    assert np.isnan(flow.stats[0, [Stat.retrans, Stat.data_segs_out]]).all()
+
+
+def test_a_number_that_the_end_of_the_text_cut_is_not_read():
+    (flow,) = read(snapshot(123456).partition("456 data_segs_out")[0])
+    assert np.isnan(flow.stats[0, Stat.segs_out])
+
+
+def test_statistics_alone_are_told_apart_by_their_least_round_trip():
+    def alone(sent, least):
+        return snapshot(sent).splitlines(True)[1].replace("minrtt:1", f"minrtt:{least}")
+
+    flows = read(alone(10, 0.31) + alone(70, 0.52) + alone(20, 0.31) + alone(90, 0.52))
+    assert [it.stats[:, Stat.segs_out].tolist() for it in flows] == [[10, 20], [70, 90]]
+
+
+@pytest.mark.parametrize("spelling", ["%s.25 ", "%b %d %T ", "[%F %T] ", "%FT%T+00:00 ", "%T: "])
+def test_a_time_before_each_line_is_read(spelling):
+    text = ""
+    for second in range(1_798_761_594, 1_798_761_606, 3):
+        prefix = time.strftime(spelling.replace("%s", str(second)), time.gmtime(second))
+        text += textwrap.indent(HEADER + snapshot(second % 1000), prefix)
+    assert np.diff(read(text)[0].times).tolist() == [3, 3, 3]
+
+
+def test_a_peer_may_be_wrapped_onto_the_next_line():
+    assert_same(snapshot(local="10.0.0.1:443\n"), snapshot())
+
+
 def test_a_header_alone_is_a_host_without_flows():
     assert read(HEADER) == []
 
@@ -202,9 +235,6 @@ def test_a_header_alone_is_a_host_without_flows():
     [
         ("", "no sockets found"),
         ("time,latency\n1,2\n", "no sockets found"),
-        (HEADER + "ESTAB 0 0 10.0.0.1:1 10.0.0.2:2\n", "line 2: .* run ss with -i"),
-        (LOSSY[0][:200], "line 1: .* cut off"),
-        (LOSSY[0].splitlines()[1], "line 1: statistics without their socket"),
         (snapshot().replace("cwnd:10", "cwnd:ten"), "line 1: 'ten' .* cwnd"),
         (snapshot().encode("utf-16").decode(errors="replace"), "line 1: binary or UTF-16"),
         ("x" * MAX_LINE_CHARS, "line 1: over"),
@@ -252,11 +282,10 @@ def test_other_commands_output_is_no_part_of_the_last_socket(other):
     "text",
     [
         textwrap.indent(HEADER + snapshot(), "web1: "),
-        textwrap.indent(HEADER + snapshot(), "Jan 01 00:00:00 "),
         textwrap.indent(HEADER + snapshot().replace("\n\t", ""), "web1: "),
-        snapshot() + snapshot(5, local="10.0.0.1:444\n"),
+        snapshot() + snapshot(5, local="\n10.0.0.1:444"),
     ],
-    ids=["pdsh", "ts", "pdsh with -O", "a broken line"],
+    ids=["pdsh", "pdsh with -O", "a broken line"],
 )
 def test_a_socket_that_cannot_be_read_is_not_dropped_or_merged_in_silence(text):
     with pytest.raises(InputError, match=r"line \d: statistics without their socket's line"):

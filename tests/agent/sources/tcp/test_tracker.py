@@ -26,8 +26,8 @@ def test_windows_are_each_sockets_last_snapshots(polls, keep_idle):
 
         windows = {key: it[-WINDOW_SNAPSHOTS:] for key, it in sorted(histories.items())}
         expected = {key: it for key, it in windows.items() if keep_idle or it[0] != it[-1]}
-        assert flows.ends["cookie"].tolist() == list(windows)
-        assert flows.ends["cookie"][flows.sending].tolist() == list(expected)
+        assert flows.established == len(windows)
+        assert flows.senders["cookie"].tolist() == list(expected)
         for row, window in enumerate(expected.values()):
             padded = [window[0]] * (WINDOW_SNAPSHOTS - len(window)) + window
             assert flows.windows.stats[row, :, Stat.data_segs_out].tolist() == padded
@@ -40,13 +40,38 @@ def test_closed_sockets_leave_nothing_behind():
     empty = len(pickle.dumps(tracker))
     for second in range(3):
         tracker.update(sockets_of(dict.fromkeys(range(1, 10_000), second)), second)
-    tracker.update(sockets_of({}), 3)
-    assert len(pickle.dumps(tracker)) < empty + 200
+    for second in range(3, 15):
+        tracker.update(sockets_of({}), second)
+    assert len(pickle.dumps(tracker)) < empty + 500
 
 
 def test_a_socket_that_a_dump_lists_twice_counts_once():
     sockets = sockets_of({5: 1, 6: 1})
-    assert len(FlowTracker().update(sockets[np.array([0, 1, 0])], 0).ends) == 2
+    assert FlowTracker().update(sockets[np.array([0, 1, 0])], 0).established == 2
+
+
+def test_steps_count_each_segment_once():
+    tracker = FlowTracker()
+
+    def sent(second, live, closed=None):
+        steps = tracker.update(sockets_of(live), second, closed and sockets_of(closed)).steps
+        return dict(
+            zip(steps.ends["cookie"].tolist(), steps.growth(Stat.data_segs_out), strict=True)
+        )
+
+    assert sent(0, {1: 1_000_000, 2: 2**32 - 5}) == {}  # what came before the agent is not news
+    assert sent(1, {1: 1_000_000, 2: 5, 3: 40}) == {2: 10, 3: 40}
+    assert sent(2, {}, closed={3: 45, 4: 7}) == {3: 5, 4: 7}
+    assert sent(3, {}, closed={1: 1_000_002}) == {1: 2}
+
+
+def test_data_is_unread_until_some_of_it_is_taken():
+    tracker, waited = FlowTracker(), []
+    for second, (received, queued) in enumerate([(5, 0), (9, 4), (20, 15), (20, 15), (20, 14)]):
+        sockets = sockets_of({1: 0})
+        sockets.stats[0, [Stat.bytes_received, Stat.recv_q]] = received, queued
+        waited += tracker.update(sockets, second).unread_seconds.tolist()
+    assert waited == [0, 1, 2, 3, 0]
 
 
 PEERS = ["10.1.2.3", "10.2.0.1", "192.0.2.9", "2001:db8::1", "::a01:203"]

@@ -1,0 +1,171 @@
+"""What each socket's step counts for, with retransmissions sorted by what they prove."""
+
+from enum import IntEnum, auto
+
+import numpy as np
+from numpy.typing import NDArray
+
+from htl_agent.core.rows import Floats
+from htl_agent.core.tcp_stats import Stat, State
+from htl_agent.sources.tcp.counters import Failures
+from htl_agent.sources.tcp.steps import Steps
+
+FULL_SEGMENT_BYTES = 1200  # a smaller one fits any tunnel
+DELAYED_ACK_US = 45_000
+_FIRST_FLIGHT_SEGMENTS = 3
+_SILENT_US = 2e6
+_STREAM_SEGMENTS = 20
+
+
+class Count(IntEnum):
+    """A name that ends in `steps` counts each socket once a poll. Times are sums, in µs."""
+
+    acked_steps = 0
+    rtt = auto()  # over acked_steps
+    full_acked_steps = auto()  # in which full-sized segments got through
+    sent = auto()
+    resent = auto()  # data, to a peer that answers and has room for it
+
+    # Flows that have nothing waiting to be sent: requests, replies and small transfers.
+    light_sent = auto()
+    lost = auto()
+    loss_steps = auto()
+    unqueued_loss_steps = auto()
+    minrtt_at_loss = auto()
+    request_steps = auto()
+    request_rtt = auto()
+
+    received = auto()
+    stream_steps = auto()
+    out_of_order = auto()
+    out_of_order_steps = auto()
+    unqueued_out_of_order_steps = auto()
+
+    opened = auto()
+    syn_retried = auto()
+    opening_resent = auto()  # connections whose first request was
+    opening_stalled = auto()  # those that took a second retransmission, of that or of the SYN
+    refused = auto()
+    abandoned = auto()  # with no answer to their SYN
+    closed = auto()
+    reset = auto()
+    overflows = auto()
+
+
+def counts_of(steps: Steps, is_server: NDArray[np.bool_], failures: Failures | None) -> Floats:
+    """A row for each Count, and a column for each step."""
+    counts = np.zeros((len(Count), len(steps)))
+    _count_traffic(counts, steps)
+    _count_openings(counts, steps, is_server)
+    if steps.growth(Stat.retrans).any():
+        _count_retransmissions(counts, steps, is_server)
+    if steps.growth(Stat.rcv_ooopack).any():
+        _count_disorder(counts, steps)
+    if failures:
+        _count_failures(counts, steps, is_server, failures)
+    return counts
+
+
+def may_have_failed(steps: Steps) -> NDArray[np.bool_]:
+    """Closed with no FIN acknowledged: never opened, reset, or aborted by its own program."""
+    now = steps.now.T
+    payload = now[Stat.bytes_sent] - now[Stat.bytes_retrans]
+    # Only a client's SYN counts as a byte, so one more than the payload leaves it open.
+    failed: NDArray[np.bool_] = steps.is_closed & ~(now[Stat.bytes_acked] > payload + 1)
+    return failed
+
+
+def _count_traffic(counts: Floats, steps: Steps) -> None:
+    now, sent = steps.now.T, steps.growth(Stat.data_segs_out)
+    acked, received = steps.growth(Stat.bytes_acked), steps.growth(Stat.data_segs_in)
+    has_acked = (acked > 0) & (now[Stat.rtt] > 0)
+    is_light = ~(now[Stat.notsent] + steps.before[:, Stat.notsent] > now[Stat.mss])
+    is_request = has_acked & is_light & (received > 0) & (acked < 4 * now[Stat.mss] * received)
+    counts[Count.acked_steps] = has_acked
+    counts[Count.rtt, has_acked] = now[Stat.rtt, has_acked]
+    delivered = np.maximum(steps.growth(Stat.delivered), 1)
+    counts[Count.full_acked_steps] = acked >= np.maximum(FULL_SEGMENT_BYTES, 500 * delivered)
+    counts[Count.sent], counts[Count.light_sent] = sent, sent * is_light
+    counts[Count.request_steps] = is_request
+    counts[Count.request_rtt] = counts[Count.rtt] * is_request
+    counts[Count.received], counts[Count.stream_steps] = received, received >= _STREAM_SEGMENTS
+
+
+def _count_openings(counts: Floats, steps: Steps, is_server: NDArray[np.bool_]) -> None:
+    is_listener = steps.ends["state"] == State.listen
+    connected = (steps.before[:, Stat.bytes_acked] == 0) & (steps.now[:, Stat.bytes_acked] > 0)
+    counts[Count.opened] = np.where(is_server, steps.is_new & ~is_listener, connected)
+    counts[Count.overflows] = steps.growth(Stat.drops) * is_listener
+    counts[Count.closed] = steps.is_closed
+
+
+def _count_retransmissions(counts: Floats, steps: Steps, is_server: NDArray[np.bool_]) -> None:
+    before, now = steps.before.T, steps.now.T
+    resent, sent = steps.growth(Stat.retrans), counts[Count.sent]
+    has_data = np.isnan(now[Stat.bytes_retrans]) | (steps.growth(Stat.bytes_retrans) > 0)
+    has_data &= sent > 0
+    was_connecting = ~steps.is_new & (before[Stat.bytes_acked] == 0)
+    was_connecting |= steps.ends["state"] == State.syn_sent
+    retried = ~is_server & was_connecting & (resent > 0) & ~has_data
+    # A listener whose queue is full discards a client's first request as well as its SYN.
+    is_opening = ~is_server & (resent > 0) & has_data & (before[Stat.bytes_acked] <= 1)
+    is_opening &= now[Stat.data_segs_out] - now[Stat.retrans] <= _FIRST_FLIGHT_SEGMENTS
+    counts[Count.syn_retried] = retried & (before[Stat.retrans] == 0)
+    counts[Count.opening_resent] = is_opening & ~(before[Stat.bytes_retrans] > 0)
+    is_second = (before[Stat.retrans] < 2) & (now[Stat.retrans] >= 2)
+    counts[Count.opening_stalled] = (retried | is_opening) & is_second
+
+    is_unanswered = (counts[Count.acked_steps] == 0) & (now[Stat.lastack] > _SILENT_US)
+    is_unanswered |= (now[Stat.backoff] > 2) | (now[Stat.snd_wnd] < now[Stat.mss])
+    resent = np.minimum(resent, sent) * (has_data & ~is_opening & ~is_unanswered)
+    counts[Count.resent] = resent
+
+    # With one small message in flight, a retransmission waits 200 ms. So even one that proves
+    # needless shows a loss: that of the reply.
+    is_thin = (sent - resent <= counts[Count.received] + 1) & (
+        steps.growth(Stat.bytes_sent) < sent * now[Stat.mss] / 2
+    )
+    needless = np.where(is_thin, 0, steps.growth(Stat.dsack_dups))
+    lost = np.maximum(resent - needless, 0) * (counts[Count.light_sent] > 0)
+    queue = now[Stat.rtt] - now[Stat.minrtt] - DELAYED_ACK_US * is_thin
+    counts[Count.lost], counts[Count.loss_steps] = lost, lost > 0
+    counts[Count.unqueued_loss_steps] = (lost > 0) & ~is_queue(queue, now[Stat.minrtt])
+    counts[Count.minrtt_at_loss] = np.nan_to_num(now[Stat.minrtt]) * (lost > 0)
+
+
+def _count_disorder(counts: Floats, steps: Steps) -> None:
+    now, disorder = steps.now.T, steps.growth(Stat.rcv_ooopack)
+    # A receiver whose buffer is full drops packets itself.
+    disorder *= ~(2 * now[Stat.rmem] > now[Stat.rcvbuf]) | (now[Stat.recv_q] == 0)
+    is_hit = (disorder > 0) & (counts[Count.stream_steps] > 0)
+    # A receiver times its round trips in whole milliseconds.
+    queue = now[Stat.rcv_rtt] - now[Stat.minrtt] - 3000
+    counts[Count.out_of_order], counts[Count.out_of_order_steps] = disorder, is_hit
+    counts[Count.unqueued_out_of_order_steps] = is_hit & ~is_queue(queue, now[Stat.minrtt])
+
+
+def _count_failures(
+    counts: Floats, steps: Steps, is_server: NDArray[np.bool_], failures: Failures
+) -> None:
+    """A closed socket does not say why it closed, so the host's counters must bear it out."""
+    now, failed = steps.now.T, may_have_failed(steps)
+    never_opened = failed & ~is_server & (now[Stat.bytes_acked] == 0)
+    never_opened &= ~(steps.before[:, Stat.bytes_acked] > 0)
+    was_answered = never_opened & (now[Stat.segs_in] > 0)
+    has_waited = (now[Stat.retrans] + steps.before[:, Stat.retrans] > 0) & ~was_answered
+    unclear = never_opened & ~was_answered & ~has_waited
+    are_refused = 2 * (failures.connects - was_answered.sum()) >= unclear.sum()
+    counts[Count.refused] = was_answered | (unclear & are_refused)
+    counts[Count.abandoned] = never_opened & (counts[Count.refused] == 0)
+
+    payload = now[Stat.bytes_sent] - now[Stat.bytes_retrans]
+    is_unacked = now[Stat.bytes_acked] - ~is_server < payload
+    is_unanswered = (now[Stat.lastsnd] < now[Stat.lastrcv]) | (now[Stat.data_segs_in] == 0)
+    # Many programs end an idle connection with a reset, which harms nobody.
+    cut_short = failed & ~never_opened & (payload > 0) & (is_unacked | (is_unanswered & ~is_server))
+    counts[Count.reset] = cut_short * min(max(failures.resets, 0) / max(cut_short.sum(), 1), 1)
+
+
+def is_queue(delay_us: Floats, best_us: Floats) -> NDArray[np.bool_]:
+    queued: NDArray[np.bool_] = delay_us > 1000 + 0.15 * best_us
+    return queued

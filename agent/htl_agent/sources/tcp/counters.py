@@ -1,0 +1,68 @@
+"""The host's TCP counters that say how connections ended, and its range of local ports."""
+
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+_PROC = Path("/proc")
+_SOCKETS = re.compile(rb"^TCP: .* tw (\d+) alloc (\d+)", re.MULTILINE)
+
+
+class Failures(NamedTuple):
+    connects: int  # that were refused or timed out, but not those that their program gave up
+    resets: int  # received on open connections
+
+
+class PortRange(NamedTuple):
+    first: int
+    last: int
+    reuse: int  # tcp_tw_reuse: 1 reuses ports in TIME-WAIT, and 2 does on loopback alone
+
+    @property
+    def size(self) -> int:
+        return self.last - self.first + 1
+
+
+class FailureCounter:
+    def __init__(self) -> None:
+        self._last = _failures()
+
+    def growth(self) -> Failures | None:
+        """Since the last call. None where /proc does not tell."""
+        before, now = self._last, _failures()
+        self._last = now
+        return (
+            before and now and Failures(now.connects - before.connects, now.resets - before.resets)
+        )
+
+
+def _failures() -> Failures | None:
+    try:
+        text = _read("thread-self/net/snmp") + _read("thread-self/net/netstat")
+        lines = [line.split() for line in text.splitlines() if line.startswith(b"Tcp")]
+        counters = dict(zip(lines[0] + lines[2], lines[1] + lines[3], strict=True))
+        own = sum(int(counters[b"TCPAbortOn" + it]) for it in (b"Data", b"Close", b"Timeout"))
+        return Failures(int(counters[b"AttemptFails"]), int(counters[b"EstabResets"]) - own)
+    except (OSError, LookupError, ValueError):
+        return None
+
+
+def port_range() -> PortRange | None:
+    try:
+        ports = _read("sys/net/ipv4/ip_local_port_range")
+        return PortRange(*map(int, [*ports.split(), _read("sys/net/ipv4/tcp_tw_reuse")]))
+    except (OSError, TypeError, ValueError):
+        return None
+
+
+def socket_count() -> int:
+    """An upper bound on the ports in use: open sockets, and those in TIME-WAIT."""
+    try:
+        found = _SOCKETS.search(_read("thread-self/net/sockstat"))
+    except OSError:
+        return 0
+    return int(found[1]) + int(found[2]) if found else 0
+
+
+def _read(name: str) -> bytes:
+    return (_PROC / name).read_bytes()
