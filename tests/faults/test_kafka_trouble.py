@@ -25,7 +25,7 @@ from tests.support.programs import wait_for
 
 NOT_LEADER, NOT_ENOUGH_REPLICAS, FORBIDDEN, INVALID_RECORD = 6, 19, 29, 87
 FLAPS, OUTAGE_POLLS = scaled(3, 60), scaled(5, 600)
-pytestmark = pytest.mark.timeout(scaled(420, 1800))
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(scaled(420, 1800))]
 
 
 def test_polls_go_on_and_only_what_is_counted_is_lost(tmp_path, broker, tap):
@@ -37,7 +37,7 @@ def test_polls_go_on_and_only_what_is_counted_is_lost(tmp_path, broker, tap):
         await_polls(agent, OUTAGE_POLLS)
         assert agent.metric("htl_kafka_backlog_records") > 0
 
-    mock, dice = broker.mock, random.Random(0)
+    mock, rng = broker.mock, random.Random(0)
     with RunningAgent(tmp_path, f"{HOST_ONLY}{broker.toml()}timeout_seconds = 1\n") as agent:
         await_delivery(agent)
         before = footprint(agent)
@@ -55,7 +55,7 @@ def test_polls_go_on_and_only_what_is_counted_is_lost(tmp_path, broker, tap):
         for _ in range(FLAPS):
             for change in mock.take_down, mock.bring_up:
                 change()
-                time.sleep(dice.uniform(0, scaled(0.2, 1.5)))
+                time.sleep(rng.uniform(0, scaled(0.2, 1.5)))
         await_delivery(agent)
 
         for code in scaled([NOT_ENOUGH_REPLICAS], [NOT_ENOUGH_REPLICAS, NOT_LEADER, FORBIDDEN] * 3):

@@ -1,7 +1,6 @@
-"""A broker for tests, and a consumer that shares no code with the agent's producer."""
+"""A topic for tests, and a consumer that shares no code with the agent's producer."""
 
 import json
-import os
 import time
 import uuid
 from contextlib import closing, contextmanager
@@ -9,20 +8,21 @@ from dataclasses import dataclass, field
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaException, TopicPartition
 
-from htl_agent.sinks.kafka import KafkaSettings, probe
+from htl_agent.sinks.kafka import KafkaSettings, KafkaSink, probe
 from htl_trainer.testbed.mock_kafka import API_VERSION, MockKafka
+from tests.support.programs import wait_for
 
 
 @dataclass
 class Broker:
-    address: str
+    address: str  # or several, with commas
     mock: MockKafka | None
     topic: str = field(default_factory=lambda: f"htl-test-{uuid.uuid4().hex}")
 
     def options(self):
         """The keys of the config's [kafka] table."""
         version = {"api_version": API_VERSION} if self.mock else {}
-        return {"brokers": (self.address,), "topic": self.topic, **version}
+        return {"brokers": tuple(self.address.split(",")), "topic": self.topic, **version}
 
     def settings(self, **changes):
         return KafkaSettings(**self.options() | changes)
@@ -75,7 +75,7 @@ def probe_until(settings, cause):
 
 @contextmanager
 def mock_broker():
-    """For tests that take the broker down or make it fail."""
+    """For tests that need just any broker, or errors that a real one does not give on demand."""
     with MockKafka() as mock:
         broker = Broker(mock.address, mock)
         mock.create_topic(broker.topic, partitions=3)
@@ -83,10 +83,19 @@ def mock_broker():
 
 
 @contextmanager
-def any_broker():
-    """$HTL_TEST_KAFKA (host:port, creating topics on first use) if set, else the mock."""
-    if address := os.environ.get("HTL_TEST_KAFKA"):
-        yield Broker(address, None)
-    else:
-        with mock_broker() as broker:
-            yield broker
+def running_sink(settings, journal):
+    sink = KafkaSink(settings, journal)
+    sink.start()
+    try:
+        yield sink
+    finally:
+        sink.stop(30)
+
+
+def drained(sink):
+    wait_for(lambda: sink.health().backlog == 0, "the backlog to drain", 180)
+    return sink.health()
+
+
+def times(records):
+    return sorted({record["time"] for record in records})

@@ -1,1 +1,4 @@
-"""What the Kafka sink and the fleet's consumer share. Only `client` imports kafka-python."""
+"""What the Kafka sink and the fleet's consumer share.
+
+`client` and `session` import kafka-python, so they are loaded only once there is a broker to reach.
+"""

@@ -1,76 +1,117 @@
-"""kafka-python's network client, kept from hanging, spinning, leaking and flooding the log."""
+"""Every override of kafka-python, and every use of its private parts.
+
+They keep it from hanging, spinning, leaking and flooding the log, and tie us to its 3.0 series.
+Each has a test in tests/apache_kafka/test_overrides.py that fails without it.
+"""
 
 import logging
+from functools import partial
 from typing import Any
 
-from kafka import errors
+from kafka import KafkaConsumer, KafkaProducer, errors
 from kafka.net.compat import KafkaNetClient
 
-from htl_agent.brokers.errors import BrokerError
-from htl_agent.brokers.settings import KafkaSettings
-
-_TIME_OUTS = (errors.KafkaTimeoutError, errors.RequestTimedOutError)
-_VAGUE = (*_TIME_OUTS, errors.Cancelled, errors.NodeNotReadyError)
+TIME_OUTS = (errors.KafkaTimeoutError, errors.RequestTimedOutError)
+NO_LEADER = -1
+_VAGUE = (*TIME_OUTS, errors.Cancelled, errors.NodeNotReadyError)
 
 
-class _Causes(logging.Handler):
-    """Takes the place of kafka-python's log, which repeats itself and, at debug, shows passwords.
+class TopicError(Exception):
+    """The brokers answer, but the topic cannot be used."""
 
-    The library raises only time-outs. Why it could not connect is said nowhere but in that log.
+
+class _LibraryLog(logging.Handler):
+    """Replaces kafka-python's log, which repeats itself and, at debug level, shows passwords.
+
+    The library raises only time-outs. Why it could not connect appears only in that log.
     """
 
-    latest = ""
+    last_error = ""
 
     def emit(self, record: logging.LogRecord) -> None:
         for argument in record.args or ():
             if isinstance(argument, errors.KafkaError | OSError) and not isinstance(
                 argument, _VAGUE
             ):
-                self.latest = str(argument)
+                self.last_error = str(argument)
 
-    def take_over(self) -> None:
-        self.latest = ""
+    def capture(self) -> None:
+        self.last_error = ""
         logger = logging.getLogger("kafka")
         logger.setLevel(logging.WARNING)
         logger.propagate = False
         logger.addHandler(self)
 
 
-causes = _Causes()
+library_log = _LibraryLog()
 
 
 class Client(KafkaNetClient):  # type: ignore[misc]
-    def __init__(self, **options: Any) -> None:
-        """The library's own bootstrap waits for ever on a TLS handshake, and leaks if it fails."""
+    """A network client for one topic, whose metadata it holds once the constructor returns."""
+
+    def __init__(self, topic: str, **options: Any) -> None:
         super().__init__(**options)
+        self._topic = topic
+        # The library accepts these two options, but never passes them to its metadata requests.
+        for option in "allow_auto_create_topics", "retry_backoff_ms":
+            self.cluster.config[option] = options[option]
+        self._manager._build_transport = partial(_build_transport, self._manager._build_transport)
+        # Its own bootstrap waits for ever on a TLS handshake, and leaks descriptors if it fails.
         timeout_ms = options["bootstrap_timeout_ms"]
         bootstrap = self._manager.bootstrap_async(timeout_ms)
+        self.cluster.add_topic(topic)
         self.poll(timeout_ms=timeout_ms, future=bootstrap)
         if not bootstrap.succeeded():
-            # Closing fails it again, with words about the library's own insides.
-            cause, failure = causes.latest, bootstrap.exception
+            # Closing logs another error, which would hide the real one.
+            cause, failure = library_log.last_error, bootstrap.exception
             self.close()
-            causes.latest = cause
+            library_log.last_error = cause
             raise failure or errors.KafkaTimeoutError()
+
+    def leaders(self) -> dict[int, int]:
+        """Each partition's leader or NO_LEADER, from the latest metadata. It does not block."""
+        if self._topic in self.cluster.unauthorized_topics:
+            raise TopicError("TopicAuthorizationFailed: no ACL lets this account use it")
+        # One read of the table, since the I/O thread may replace it at any time.
+        if not (partitions := self.cluster._partitions.get(self._topic)):
+            raise TopicError("it does not exist")
+        return {number: partitions[number].leader_id for number in sorted(partitions)}
 
     def connection_delay(self, node_id: int) -> float:
         """Milliseconds to sleep. The library says 0 while it connects, and its sender spins."""
         return 100
 
-    def maybe_connect(self, node_id: int, **options: Any) -> None:
-        """The sender would meet a refused login again at once, without ever sleeping."""
-        try:
-            super().maybe_connect(node_id, **options)
-        except errors.KafkaError as error:
-            causes.latest = str(error)
+
+async def _build_transport(build: Any, *arguments: Any, **options: Any) -> Any:
+    """The library drops an answer that it reads together with the EOF, as a refused login's is."""
+    transport = await build(*arguments, **options)
+    receive = transport._sock_recv
+
+    def receive_data_first() -> tuple[bytes, Exception | None]:
+        data, error = receive()
+        return data, None if data else error  # the next read meets the error again
+
+    transport._sock_recv = receive_data_first
+    return transport
 
 
-def explain(
-    error: Exception, problem: str, settings: KafkaSettings, timeout: float, password: str | None
-) -> BrokerError:
-    cause = str(error)
-    if isinstance(error, _TIME_OUTS):
-        cause = causes.latest or f"no answer in {timeout:g} s"
-    if password:
-        cause = cause.replace(password, "***")
-    return BrokerError(f"{', '.join(settings.brokers)}: {problem}: {' '.join(cause.split())}")
+class Producer(KafkaProducer):  # type: ignore[misc]
+    """Closes at once, also from its exit hook: what it has not sent is still in the journal."""
+
+    @property
+    def client(self) -> Client:
+        client: Client = self._sender._client
+        return client
+
+    def flush(self, timeout: float | None = None) -> None:
+        pass
+
+    def close(self, timeout: float | None = None, null_logger: bool = False) -> None:
+        super().close(0, null_logger)
+
+
+class Consumer(KafkaConsumer):  # type: ignore[misc]
+    @property
+    def client(self) -> Client:
+        client: Client = self._client
+        return client

@@ -8,7 +8,7 @@ from htl_agent.core.errors import InputError
 
 
 class BrokerError(Exception):
-    """A failure that a later try may not meet. The message is one line, and holds no password."""
+    """A failure that is worth a retry. The message is one line, and holds no password."""
 
 
 def describe(error: Exception) -> str:
@@ -16,7 +16,7 @@ def describe(error: Exception) -> str:
 
 
 def problem_of(action: Callable[[], object], settings: KafkaSettings, timeout: float) -> str | None:
-    """Why `action`, whose requests each wait `timeout`, fails; or None."""
+    """Why `action` fails, or None. `timeout` is how long each of its requests may take."""
     problem: str | None = f"{', '.join(settings.brokers)}: no answer in {timeout:g} s"
 
     def attempt() -> None:
@@ -27,7 +27,7 @@ def problem_of(action: Callable[[], object], settings: KafkaSettings, timeout: f
         except Exception as error:
             problem = describe(error)
 
-    # A name lookup cannot be given a time-out. The margin lets the attempt name its own cause.
+    # A name lookup cannot be given a time-out. The margin lets `action` time out first.
     thread = threading.Thread(target=attempt, name="kafka-probe", daemon=True)
     thread.start()
     thread.join(2 * timeout + 2)

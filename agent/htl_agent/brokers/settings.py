@@ -1,4 +1,4 @@
-"""Where Kafka is, and how to be let in."""
+"""The `[kafka]` table: brokers, topic, TLS and SASL."""
 
 import re
 from pathlib import Path
@@ -19,6 +19,7 @@ class KafkaSettings(Section, frozen=True):
     sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] | None = None
     username: str | None = None
     password_file: Path | None = None
+    compression: Literal["gzip", "none"] = "gzip"  # every consumer reads gzip
     api_version: str | None = None
     timeout_seconds: float = 15.0
 

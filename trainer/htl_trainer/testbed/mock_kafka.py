@@ -22,7 +22,6 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {  # the result, then the arguments
     "mock_cluster_destroy": (None, c_void_p),
     "mock_cluster_bootstraps": (c_char_p, c_void_p),
     "mock_topic_create": (c_int, c_void_p, c_char_p, c_int, c_int),
-    "mock_topic_set_error": (None, c_void_p, c_char_p, c_int),
     "mock_broker_set_down": (c_int, c_void_p, c_int),
     "mock_broker_set_up": (c_int, c_void_p, c_int),
     "mock_broker_set_rtt": (c_int, c_void_p, c_int, c_int),
@@ -84,10 +83,6 @@ class MockKafka:
         """Answer the next produce requests with these Kafka error codes, one each."""
         errors = (c_int * len(codes))(*codes)
         self._command("push_request_errors_array", _PRODUCE, len(codes), errors)
-
-    def fail_topic(self, topic: str, code: int) -> None:
-        """Give the topic this error code in metadata answers; 0 clears it."""
-        self._command("topic_set_error", topic.encode(), code)
 
     def _command(self, name: str, *arguments: Any) -> None:
         if not self._cluster:

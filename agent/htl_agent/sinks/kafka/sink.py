@@ -30,7 +30,7 @@ class KafkaHealth:
     connected: bool
     sent: int
     backlog: int
-    dropped: dict[str, int]  # every reason is always there
+    dropped: dict[str, int]  # by reason, zeros included
     last_error: str | None
 
 
@@ -44,12 +44,12 @@ class KafkaSink:
         self._outcomes = {"sent": 0, "rejected": 0, "too_large": 0}
         self._connected = False
         self._last_error: str | None = None
-        self._pause = _RETRY_SECONDS[0]
-        self._suspects = 0  # this many records go one at a time
-        self._quiet_until = 0.0
-        self._sends_until = math.inf  # after that, a successor may have the cursor
-        self._owes_all_clear = False
-        self._renewing = threading.Event()
+        self._backoff = _RETRY_SECONDS[0]
+        self._send_singly = 0  # records to send one at a time, to find an invalid one
+        self._next_log_time = 0.0
+        self._stop_deadline = math.inf  # after it, another sink may own the cursor
+        self._log_recovery = False
+        self._reconnecting = threading.Event()
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, name="kafka", daemon=True)
 
@@ -61,7 +61,7 @@ class KafkaSink:
     def stop(self, timeout: float = 0.5) -> None:
         """Wait at most this long for one last batch. What stays unanswered is sent next time."""
         timeout = timeout if self._connected else 0
-        self._sends_until = time.monotonic() + timeout
+        self._stop_deadline = time.monotonic() + timeout
         self._stopping.set()
         self._journal.grown.set()
         if self._thread.is_alive():
@@ -69,7 +69,7 @@ class KafkaSink:
 
     def reconnect(self) -> None:
         """Log in afresh, with the certificate and password files as they are now."""
-        self._renewing.set()
+        self._reconnecting.set()
         self._journal.grown.set()
 
     def health(self) -> KafkaHealth:
@@ -80,7 +80,7 @@ class KafkaSink:
 
     def _run(self) -> None:
         while not self._stopping.is_set():
-            self._renewing.clear()
+            self._reconnecting.clear()
             try:
                 with closing(_connect(self.settings, self.settings.timeout_seconds)) as connection:
                     # After a failure, only an acknowledgement shows that the trouble is over.
@@ -91,20 +91,20 @@ class KafkaSink:
                 if not self._stopping.is_set():
                     self._report(describe(error))
                     self._outbox.skip_evicted()
-                # The spread keeps a fleet from returning to a broker all at once.
-                self._stopping.wait(self._pause * random.uniform(0.5, 1))
-                self._pause = min(2 * self._pause, _RETRY_SECONDS[1])
+                # Jitter keeps a fleet from reconnecting all at once.
+                self._stopping.wait(self._backoff * random.uniform(0.5, 1))
+                self._backoff = min(2 * self._backoff, _RETRY_SECONDS[1])
         self._connected = False
 
     def _follow(self, connection: "Connection") -> None:
-        while not self._renewing.is_set() and time.monotonic() < self._sends_until:
+        while not self._reconnecting.is_set() and time.monotonic() < self._stop_deadline:
             started, is_last = time.thread_time(), self._stopping.is_set()
             if messages := self._outbox.peek():
-                self._deliver(connection, messages[:1] if self._suspects else messages)
+                self._deliver(connection, messages[:1] if self._send_singly else messages)
             if is_last:
                 return
             if messages and self._outbox.backlog():
-                # A replay shares the interpreter with the polls, so it rests more than it works.
+                # A replay shares the GIL with the polls, so it takes a quarter of a core at most.
                 self._stopping.wait(3 * (time.thread_time() - started))
             elif not self._stopping.is_set():
                 self._journal.grown.wait(5)
@@ -113,33 +113,35 @@ class KafkaSink:
     def _deliver(self, connection: "Connection", messages: list[Message]) -> None:
         for message, outcome in zip(messages, connection.deliver(messages), strict=True):
             if outcome == "rejected" and len(messages) > 1:
-                self._suspects = len(messages)  # a batch is refused whole for one record's fault
+                self._send_singly = len(messages)  # one invalid record fails its whole batch
                 return
             if self._outbox.acknowledge(message):
                 self._outcomes[outcome] += 1
-            self._suspects = max(0, self._suspects - 1)
-            self._connected, self._pause = True, _RETRY_SECONDS[0]
+            self._send_singly = max(0, self._send_singly - 1)
+            self._connected, self._backoff = True, _RETRY_SECONDS[0]
             if outcome != "sent":
                 self._report(f"dropped a record of {len(message.value)} bytes: {outcome}")
-            elif self._owes_all_clear:
-                self._owes_all_clear = False
+            elif self._log_recovery:
+                self._log_recovery = False
                 log.info("Kafka is taking records again")
 
     def _report(self, problem: str) -> None:
         self._last_error = problem
-        if time.monotonic() >= self._quiet_until:
-            self._quiet_until = time.monotonic() + _LOG_SECONDS
-            self._owes_all_clear = True
+        if time.monotonic() >= self._next_log_time:
+            self._next_log_time = time.monotonic() + _LOG_SECONDS
+            self._log_recovery = True
             log.warning(
                 "Kafka: %s (%d records wait in the journal)", problem, self._outbox.backlog()
             )
 
 
 def probe(settings: KafkaSettings, timeout: float) -> str | None:
-    """What keeps the agent from logging in and finding its topic, if anything. Sends no record."""
+    """Why the agent cannot log in and find its topic, or None. Changes nothing on the brokers."""
     if not settings.brokers:
         return None
-    return problem_of(lambda: _connect(settings, timeout).close(), settings, timeout)
+    from htl_agent.brokers.session import find_topic
+
+    return problem_of(lambda: find_topic(settings, timeout), settings, timeout)
 
 
 def _connect(settings: KafkaSettings, timeout: float) -> "Connection":

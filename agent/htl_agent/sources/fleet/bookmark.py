@@ -1,4 +1,4 @@
-"""Where the consumer stopped, and what it knew of the hosts' clocks."""
+"""Where the consumer stopped, and the hosts' clock offsets."""
 
 import logging
 from pathlib import Path
@@ -25,7 +25,7 @@ class Bookmark(msgspec.Struct, kw_only=True):
 
 
 def load_bookmark(path: Path, topic: str) -> Bookmark:
-    """Losing it costs little: rows that are read again are known as repeats."""
+    """Losing it costs little: rows that are read again are dropped as repeats."""
     try:
         if (bookmark := read_stored(path, Bookmark, FORMAT)) and bookmark.topic == topic:
             return bookmark

@@ -10,42 +10,42 @@ from htl_agent.core.rows import HostRow
 
 MAX_AHEAD_SECONDS = 1.0
 MAX_BEHIND_SECONDS = 1.5
-STEADY_SECONDS = 4.0  # a lag must hold for so long to be taken for the clock's
-_STEADY_WITHIN = 0.75
+STEADY_SECONDS = 4.0  # a lag that holds this long is treated as a clock offset
+_STEADY_TOLERANCE = 0.75
 _MAX_HELD = 100
 
 
 class HostClock:
     def __init__(self, offset: float = 0.0) -> None:
         self.offset = offset  # added to the host's times
-        self._held: list[HostRow] = []  # until it is known which of the two they are
-        self._doubt: tuple[float, float] | None = None  # since when, and at what lag
-        self._least_lag = 0.0
+        self._held: list[HostRow] = []  # until we know whether they are late or skewed
+        self._suspected: tuple[float, float] | None = None  # a suspected clock offset: since, lag
+        self._min_lag = 0.0
 
     def place(self, row: HostRow, now: float, *, caught_up: bool) -> list[HostRow]:
         """The rows whose time is now settled. `caught_up`: this one did not wait in the topic."""
         lag = now - row.time
         if _is_timely(lag - self.offset):
-            self._doubt = None
+            self._suspected = None
             return [*self._release(), self._shifted(row)]
-        if caught_up and _is_timely(lag):  # the clock has been mended
+        if caught_up and _is_timely(lag):  # the clock has been corrected
             late = self._release()
-            self.offset, self._doubt = 0.0, None
+            self.offset, self._suspected = 0.0, None
             return [*late, row]
         late = []
-        if not self._doubt or abs(lag - self._doubt[1]) > _STEADY_WITHIN:
+        if not self._suspected or abs(lag - self._suspected[1]) > _STEADY_TOLERANCE:
             late = self._release()
-            self._doubt, self._least_lag = (now, lag), lag
+            self._suspected, self._min_lag = (now, lag), lag
         self._held.append(row)
-        self._least_lag = min(self._least_lag, lag)
-        if caught_up and now - self._doubt[0] >= STEADY_SECONDS:
-            self.offset, self._doubt = self._least_lag, None
+        self._min_lag = min(self._min_lag, lag)
+        if caught_up and now - self._suspected[0] >= STEADY_SECONDS:
+            self.offset, self._suspected = self._min_lag, None
             return self._release()
         return late + (self._release() if len(self._held) > _MAX_HELD else [])
 
     def overdue(self, now: float) -> list[HostRow]:
-        """Rows that no later one came to explain, which are taken as late."""
-        is_overdue = self._doubt and not 0 <= now - self._doubt[0] < 2 * STEADY_SECONDS
+        """Held rows that no later row followed in time. They are treated as late."""
+        is_overdue = self._suspected and not 0 <= now - self._suspected[0] < 2 * STEADY_SECONDS
         return self._release() if is_overdue else []
 
     def _release(self) -> list[HostRow]:

@@ -16,7 +16,7 @@ from htl_agent.sources.fleet.topic import Topic
 
 log = logging.getLogger(__name__)
 
-_REVIEW_SECONDS = 5.0
+_CHECK_SECONDS = 5.0
 _UNFLUSHED_BYTES = 4_000_000
 _RETRY_SECONDS = (0.5, 15.0)
 
@@ -40,17 +40,17 @@ class FleetConsumer:
         self._intake = intake
         self._path = path
         self._flush = flush
-        self._pause = _RETRY_SECONDS[0]
-        self._tidied = 0.0
+        self._backoff = _RETRY_SECONDS[0]
+        self._last_tidy = 0.0
         self._unflushed = 0
         self._stopping = threading.Event()
-        self._handing = threading.Lock()
+        self._delivering = threading.Lock()
         threading.Thread(target=self._run, name="fleet", daemon=True).start()
 
     def stop(self) -> None:
-        """No row is handed on after this returns. A request in flight is not waited for."""
+        """No row is delivered after this returns. A request in flight is not waited for."""
         self._stopping.set()
-        with self._handing:
+        with self._delivering:
             pass
 
     def _run(self) -> None:
@@ -59,30 +59,38 @@ class FleetConsumer:
                 with closing(Topic(self._settings, self._settings.timeout_seconds)) as topic:
                     self._follow(topic)
             except Exception as error:  # whatever the library throws, the consumer must live on
-                if self.error is None and not self._stopping.is_set():
-                    log.warning("cannot read the fleet's rows: %s", describe(error))
-                self.connected, self.error, self.lag = False, describe(error), None
-                self._stopping.wait(self._pause * random.uniform(0.5, 1))
-                self._pause = min(2 * self._pause, _RETRY_SECONDS[1])
+                self._report(describe(error))
+                self.connected, self.lag = False, None
+                self._stopping.wait(self._backoff * random.uniform(0.5, 1))
+                self._backoff = min(2 * self._backoff, _RETRY_SECONDS[1])
 
     def _follow(self, topic: Topic) -> None:
         while not self._stopping.is_set():
             topic.follow(self.bookmark.positions)
-            self.connected = True
-            review = time.monotonic() + _REVIEW_SECONDS
-            while time.monotonic() < review:
-                if not self._hand_on(topic):
+            self.connected |= self.error is None  # after a failure, it takes more than a login
+            next_check = time.monotonic() + _CHECK_SECONDS
+            while time.monotonic() < next_check:
+                if not self._poll(topic):
                     return
-            if self.error:
-                log.info("reading the fleet's rows again")
-            self.error, self._pause = None, _RETRY_SECONDS[0]
+            self._report(topic.unreadable())
+            self.connected = topic.is_reachable
+            if self.connected:
+                self._backoff = _RETRY_SECONDS[0]
             self._save()
 
-    def _hand_on(self, topic: Topic) -> bool:
-        """One poll. Returns whether to go on."""
+    def _report(self, problem: str | None) -> None:
+        if problem and not self.error and not self._stopping.is_set():
+            log.warning("the fleet's rows: %s", problem)
+        elif self.error and not problem:
+            log.info("reading the fleet's rows again")
+        self.error = problem
+
+    def _poll(self, topic: Topic) -> bool:
+        """Returns False once the consumer is stopping."""
         messages = topic.poll()
+        self.connected |= bool(messages)
         now = time.time()
-        with self._handing:
+        with self._delivering:
             for key, value, caught_up in messages:
                 if self._stopping.is_set():
                     break
@@ -92,9 +100,9 @@ class FleetConsumer:
             self.bookmark.positions = dict(topic.positions)
             self._intake.outcomes["passed_over"] += topic.passed_over
             topic.passed_over = 0
-            if not 0 <= now - self._tidied < 1:
+            if not 0 <= now - self._last_tidy < 1:
                 self._intake.tidy(now)
-                self._tidied, self.lag = now, self._intake.lag()
+                self._last_tidy, self.lag = now, self._intake.lag()
                 self.bookmark.clocks = self._intake.clocks()
         self._unflushed += sum(len(message.value or b"") for message in messages)
         if self._unflushed > _UNFLUSHED_BYTES:  # a catch-up must not outrun the disk

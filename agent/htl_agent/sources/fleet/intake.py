@@ -1,4 +1,4 @@
-"""From the topic's messages to host rows that are whole, on time's grid once, and on our clock."""
+"""Validates the topic's messages, drops repeats, and shifts host rows to this agent's clock."""
 
 import statistics
 from collections.abc import Callable
@@ -69,14 +69,14 @@ _KINDS = ("host", "flow", "damage", "prediction", "label")
 @dataclass(slots=True)
 class _Host:
     filled: FilledSlots
-    heard: float
+    last_seen: float
     clock: HostClock = field(default_factory=HostClock)
     names: tuple[str, ...] = ()
     lag: float | None = None
 
 
 class Intake:
-    """For one thread."""
+    """Not thread-safe."""
 
     def __init__(self, grid: Grid, wanted: Callable[[str], object], subscriber: Subscriber) -> None:
         self.outcomes = dict.fromkeys(OUTCOMES, 0)
@@ -94,7 +94,7 @@ class Intake:
         self._host(name, now).clock.offset = offset
 
     def clocks(self) -> dict[str, float]:
-        """The corrections that are in force."""
+        """The clock offset of each host that needs one."""
         return {name: it.clock.offset for name, it in self._hosts.items() if it.clock.offset}
 
     def lag(self) -> float | None:
@@ -108,7 +108,7 @@ class Intake:
     def tidy(self, now: float) -> None:
         for name, host in list(self._hosts.items()):
             self._accept(name, host, host.clock.overdue(now), now)
-            if now - host.heard > FORGET_SECONDS:
+            if now - host.last_seen > FORGET_SECONDS:
                 self._features -= len(self._hosts.pop(name).names)
 
     def _take(self, key: bytes | None, value: bytes, now: float, caught_up: bool) -> str | None:
@@ -155,7 +155,7 @@ class Intake:
             host.names, self._features = names, features
         values = np.fromiter(record.features.values(), float, len(names))
         row = HostRow(record.time, host.names, values)
-        host.heard = now
+        host.last_seen = now
         self._accept(name, host, host.clock.place(row, now, caught_up=caught_up), now)
         host.lag = now - row.time - host.clock.offset
         return None
@@ -182,7 +182,7 @@ class Intake:
 
 
 def _has_usable_counts(record: HostRecord | OtherRecord) -> bool:
-    """The join of a flow's two ends adds and divides these, in the poll's own thread."""
+    """The poll's thread adds and divides these to join a flow's two ends: none may overflow."""
     if isinstance(record, DamageRecord):
         counts = [record.seconds, record.errors, record.segments]
     elif isinstance(record, FlowRecord):

@@ -1,14 +1,17 @@
-"""Reading every partition of the topic, without a consumer group: each agent needs all of it."""
+"""Reading every partition of the topic, without a consumer group: each agent needs all of it.
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+Nothing here waits for one partition, so one that has no leader does not hold up the others.
+"""
+
+import time
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, closing
 from typing import NamedTuple
 
-from kafka import KafkaConsumer, TopicPartition, errors
+from kafka import TopicPartition, errors
 
-from htl_agent.brokers.client import Client, causes, explain
-from htl_agent.brokers.errors import BrokerError
-from htl_agent.brokers.options import client_options
+from htl_agent.brokers.client import NO_LEADER, Consumer, TopicError
+from htl_agent.brokers.session import Session
 from htl_agent.brokers.settings import KafkaSettings
 
 MAX_BACKLOG = 50_000  # records; a longer one would keep predictions waiting
@@ -18,80 +21,105 @@ _POLL_MILLISECONDS = 200
 class Message(NamedTuple):
     key: bytes | None
     value: bytes | None
-    caught_up: bool  # it came with the last that its partition had
+    caught_up: bool  # its batch reached the end of the partition
 
 
 class Topic:
     """Raises BrokerError, or InputError for a certificate or password file."""
 
     def __init__(self, settings: KafkaSettings, timeout: float) -> None:
-        self._settings = settings
-        self._timeout = timeout
-        self.positions: dict[int, int] = {}  # of the next record in each partition
+        self.positions: dict[int, int] = {}  # the next offset of each partition that has one
         self.passed_over = 0  # records of too long a backlog, or deleted before they were read
-        options = client_options(settings)
-        self._password = options.get("sasl_plain_password")
-        timeout_ms = round(timeout * 1000)
-        causes.take_over()
-        with self._explained("cannot connect"):
-            self._consumer = KafkaConsumer(
-                **options,
-                kafka_client=Client,
+        self.is_reachable = True  # any partition, when `unreadable` last looked
+        self._name = settings.topic
+        self._timeout = timeout
+        self._session = Session(settings, timeout, may_create_topic=False)
+        self._assigned: set[int] = set()
+        self._started: set[int] = set()  # partitions whose backlog has been checked
+        self._last_reachable = time.monotonic()
+        with self._session.explained("cannot connect"):
+            self._consumer = Consumer(
+                **self._session.options,
                 enable_auto_commit=False,
-                auto_offset_reset="earliest",
-                bootstrap_timeout_ms=timeout_ms,
-                request_timeout_ms=timeout_ms + _POLL_MILLISECONDS,
+                auto_offset_reset="earliest",  # also for a position past the end, as in a new topic
+                request_timeout_ms=round(timeout * 1000) + _POLL_MILLISECONDS,
                 fetch_max_wait_ms=_POLL_MILLISECONDS,
                 fetch_max_bytes=8_000_000,
                 metadata_max_age_ms=30_000,
-                reconnect_backoff_ms=500,
             )
 
     def follow(self, positions: Mapping[int, int]) -> None:
-        """Read on from `positions`.
-
-        Called again from time to time, it finds new partitions and notices a dead broker.
-        """
-        topic = self._settings.topic
-        with self._explained(f"cannot read topic {topic}"):
-            if not self.positions:
-                self._consumer.assign([TopicPartition(topic, 0)])  # which asks for this topic alone
-                self._consumer.end_offsets([TopicPartition(topic, 0)], self._timeout * 1000)
-            numbers = self._consumer.partitions_for_topic(topic)
-            partitions = [TopicPartition(topic, number) for number in sorted(numbers)]
-            if not partitions:
-                raise BrokerError(f"{', '.join(self._settings.brokers)}: cannot find topic {topic}")
-            ends = self._consumer.end_offsets(partitions, self._timeout * 1000)
-            if numbers == self.positions.keys():
+        """Read on from `positions`. Call it again from time to time, to find new partitions."""
+        with self._explained():
+            numbers = set(self._consumer.client.leaders())
+            if numbers == self._assigned:
                 return
-            starts = self._consumer.beginning_offsets(partitions, self._timeout * 1000)
-            self._consumer.assign(partitions)
-            for partition in partitions:
-                start, end = starts[partition], ends[partition]
-                saved = positions.get(partition.partition, start)
-                wanted = saved if saved <= end else start  # the topic may be a new one
-                position = max(start, wanted, end - MAX_BACKLOG // len(partitions))
-                self.passed_over += position - wanted
-                self._consumer.seek(partition, position)
-                self.positions[partition.partition] = position
+            self._consumer.assign([TopicPartition(self._name, number) for number in numbers])
+            self._assigned = numbers
+            self.positions = {n: offset for n, offset in positions.items() if n in numbers}
+            for number, offset in self.positions.items():
+                self._consumer.seek(TopicPartition(self._name, number), offset)
 
     def poll(self) -> list[Message]:
-        with self._explained(f"cannot read topic {self._settings.topic}"):
+        with self._explained():
             batches = self._consumer.poll(_POLL_MILLISECONDS, max_records=2000)
         messages = []
         for partition, records in batches.items():
-            caught_up = records[-1].offset + 1 >= (self._consumer.highwater(partition) or 0)
-            messages += [Message(record.key, record.value, caught_up) for record in records]
-            self.passed_over += max(0, records[0].offset - self.positions[partition.partition])
-            self.positions[partition.partition] = records[-1].offset + 1
+            number, first, after = partition.partition, records[0].offset, records[-1].offset + 1
+            end = self._consumer.highwater(partition) or 0
+            self.passed_over += max(0, first - self.positions.get(number, first))
+            oldest_wanted = end - MAX_BACKLOG // len(self._assigned)
+            if number not in self._started and first < oldest_wanted:
+                self.passed_over += oldest_wanted - first
+                self.positions[number] = oldest_wanted
+                self._consumer.seek(partition, oldest_wanted)
+            else:
+                messages += [Message(record.key, record.value, after >= end) for record in records]
+                self.positions[number] = after
+            self._started.add(number)
         return messages
+
+    def unreadable(self) -> str | None:
+        """Which partitions cannot be read now, and why. Raises if none can, for the time-out."""
+        with self._explained():
+            client = self._consumer.client
+            leaders = client.leaders()
+            lost = {n: leader for n, leader in leaders.items() if not client.connected(leader)}
+            self.is_reachable = len(lost) < len(leaders)
+            if self.is_reachable:
+                self._last_reachable = time.monotonic()
+            elif time.monotonic() - self._last_reachable > self._timeout:
+                raise errors.KafkaTimeoutError
+        if not lost:
+            return None
+        number, leader = next(iter(lost.items()))
+        why = "has no leader" if leader == NO_LEADER else f"is on broker {leader}, which is silent"
+        return (
+            f"cannot read {len(lost)} of the {len(leaders)} partitions of topic {self._name}: "
+            f"partition {number} {why}"
+        )
+
+    def await_first_fetches(self) -> None:
+        """Only a fetch shows that the account may read, and that each leader can be reached."""
+        self.follow({})
+        deadline = time.monotonic() + self._timeout
+        partitions = [TopicPartition(self._name, number) for number in sorted(self._assigned)]
+        with self._explained():
+            while waiting := [it for it in partitions if self._consumer.highwater(it) is None]:
+                if time.monotonic() > deadline:
+                    raise TopicError(f"no leader answers for partition {waiting[0].partition}")
+                self._consumer.poll(_POLL_MILLISECONDS)
+                for partition in partitions:
+                    if self._consumer.highwater(partition) is not None:
+                        self._consumer.pause(partition)
 
     def close(self) -> None:
         self._consumer.close(autocommit=False, timeout_ms=0)
 
-    @contextmanager
-    def _explained(self, problem: str) -> Iterator[None]:
-        try:
-            yield
-        except errors.KafkaError as error:
-            raise explain(error, problem, self._settings, self._timeout, self._password) from None
+    def _explained(self) -> AbstractContextManager[None]:
+        return self._session.explained(f"cannot read topic {self._name}")
+
+
+def check_readable(settings: KafkaSettings, timeout: float) -> None:
+    with closing(Topic(settings, timeout)) as topic:
+        topic.await_first_fetches()

@@ -46,6 +46,7 @@ def passed_checks(agent):
     return {it["check"] for it in findings if it["status"] == "ok"}
 
 
+@pytest.mark.slow
 def test_a_fleet_is_scored_through_a_join_a_silence_and_an_outage(tmp_path):
     hosts = {"kv1": {"tps": 1}, "kv2": {"tps": 2}, "web1": {"tps": 50}}
     model = linear_model({"kv1:tps": 1, "kv2:tps": 10})
@@ -89,6 +90,7 @@ def test_a_fleet_is_scored_through_a_join_a_silence_and_an_outage(tmp_path):
         assert "Traceback" not in agent.log
 
 
+@pytest.mark.slow
 def test_a_restart_reads_what_it_missed_and_repeats_nothing(tmp_path):
     start = int(time.time()) - 600
 

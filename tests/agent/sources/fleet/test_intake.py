@@ -50,7 +50,7 @@ def test_a_skewed_clock_is_corrected_without_losing_a_row(skew):
 
 
 @pytest.mark.parametrize("step", [-3600, 3600])
-def test_a_clock_that_steps_and_is_mended(step):
+def test_a_clock_that_steps_and_is_corrected(step):
     receiver = Receiver()
     for second in range(30):
         receiver.send(second, second, step * (10 <= second < 20))
@@ -137,6 +137,13 @@ def test_other_kinds_reach_the_subscriber_on_this_agents_clock():
     receiver.intake.take(b"kv1", label, NOW + 6, caught_up=True)
     ((host, record),) = receiver.others
     assert (host, record.value, round(record.time - NOW)) == ("kv1", 2, 6)
+
+
+@pytest.mark.parametrize("kind", ["finding", "network", "not yet invented"])
+def test_kinds_that_the_fleet_does_not_use_are_not_counted_as_malformed(kind):
+    receiver = Receiver()
+    receiver.intake.take(b"kv1", host_record("kv1", NOW, None, kind=kind), NOW, caught_up=True)
+    assert (receiver.counted(), receiver.others) == ({"other_kind": 1}, [])
 
 
 def test_a_damaged_bookmark_is_dropped_and_a_newer_one_refused(tmp_path):
