@@ -16,6 +16,7 @@ from htl_trainer.study.diagnosis.grid import Grid
 from htl_trainer.study.diagnosis.plan import Result, Setup, Trial, plan
 from htl_trainer.study.diagnosis.plots import draw_all
 from htl_trainer.study.diagnosis.summary import Outcomes
+from htl_trainer.study.runner import write_outputs
 from tests.support.flows import CAPTURES, captures
 
 
@@ -53,11 +54,11 @@ def test_a_study_reports_beside_the_paper_and_resumes_to_the_same_results(data, 
     assert "Leaving netstat out" in whole.stderr
     assert (tmp_path / "transfer.png").read_bytes().startswith(b"\x89PNG")
 
-    logbook = tmp_path / "trials.jsonl"
-    complete = logbook.read_text()
-    logbook.write_text(complete[: len(complete) * 3 // 4])
+    trial_log = tmp_path / "trials.jsonl"
+    complete = trial_log.read_text()
+    trial_log.write_text(complete[: len(complete) * 3 // 4])
     assert "0.88, lowest 0.76" in invoke(data, tmp_path).stdout
-    assert logbook.read_text() == complete
+    assert trial_log.read_text() == complete
     assert (tmp_path / "summary.jsonl").read_text() == whole.stdout
     with pytest.raises(InputError, match=r"other settings \(seed\)"):
         invoke(data, tmp_path, "--seed=1")
@@ -104,7 +105,8 @@ def test_a_whole_plan_feeds_every_finding_and_plot(grid, tmp_path):
     assert verdicts["Ratios transfer better than raw"] == "held"
     assert verdicts["With ratios, transfer is over 0.80"] == "reversed"
     assert verdicts["ss beats netstat"] == "unclear"
-    assert len(draw_all(grid, outcomes, tmp_path)) == len(list(tmp_path.glob("*.png"))) == 8
+    write_outputs(tmp_path, [], draw_all(grid, outcomes))
+    assert len(list(tmp_path.glob("*.png"))) == 8
 
 
 def test_captures_that_are_no_grid_are_refused(data):

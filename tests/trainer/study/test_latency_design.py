@@ -12,6 +12,7 @@ from htl_trainer.study.latency.plan import Result, plan
 from htl_trainer.study.latency.plots import draw_all
 from htl_trainer.study.latency.scenario import build_scenario
 from htl_trainer.study.latency.summary import summarise
+from htl_trainer.study.runner import write_outputs
 
 
 def dataset(rows=2000):
@@ -118,6 +119,7 @@ def test_verdicts_follow_the_results():
 
 
 def test_a_standard_run_draws_three_figures(tmp_path):
-    paths = draw_all([SCENARIO], summarise(invented_results()), tmp_path)
+    _, *names = write_outputs(tmp_path, [], draw_all([SCENARIO], summarise(invented_results())))
+    paths = [tmp_path / name for name in names]
     assert [path.stem for path in paths] == ["$trace-labels", "$trace-depth", "$trace-networks"]
     assert all(path.read_bytes().startswith(b"\x89PNG") for path in paths)

@@ -50,6 +50,7 @@ def test_writes_are_the_target_where_they_were_measured(tmp_path):
     assert [one.digest() for one in read_scenarios(tmp_path / "both")] == [both.digest()]
 
 
+@pytest.mark.slow
 def test_a_run_prints_json_and_leaves_its_summary_and_plot(finished):
     _, out, result = finished
     records = [json.loads(line) for line in result.stdout.splitlines()]
@@ -64,6 +65,7 @@ def test_a_run_prints_json_and_leaves_its_summary_and_plot(finished):
     assert "120/120" in result.stderr
 
 
+@pytest.mark.slow
 def test_an_interrupted_run_resumes_to_the_same_results(finished, tmp_path, monkeypatch):
     from htl_trainer.study.latency.experiment import Experiment
 
@@ -84,6 +86,7 @@ def test_an_interrupted_run_resumes_to_the_same_results(finished, tmp_path, monk
     assert len(ran) == 21
 
 
+@pytest.mark.slow
 def test_a_finished_run_is_reported_again_as_tables(finished):
     data, out, _ = finished
     result = run("htl-trainer", "study", "--data", data, "--out", out, "--quick", "--repeats=2")
@@ -93,6 +96,7 @@ def test_a_finished_run_is_reported_again_as_tables(finished):
         assert words in result.stdout
 
 
+@pytest.mark.slow
 def test_results_of_another_seed_and_other_data_are_not_mixed_in(finished, tmp_path):
     out = shutil.copytree(finished[1], tmp_path / "out")
     write_trace(tmp_path / "kv", writes=True, seed=1)

@@ -1,24 +1,15 @@
 """`htl-trainer study`."""
 
-from collections.abc import Sequence
 from pathlib import Path
-from statistics import fmean
 
 import click
-import msgspec
 
 from htl_agent.cli.output import console, json_option, plain, print_json, table
-from htl_agent.core.files import write_atomically
-from htl_trainer.study.intervals import CONFIDENCE
-from htl_trainer.study.latency.findings import Finding, judge
-from htl_trainer.study.latency.plan import BASE_NETWORK, STRATEGIES, Extent, Result, plan
-from htl_trainer.study.latency.plots import draw_all
-from htl_trainer.study.latency.run import run_trials
-from htl_trainer.study.latency.summary import summarise
-from htl_trainer.study.latency.traces import read_scenarios
+from htl_trainer.study.latency.plan import BASE_NETWORK
+from htl_trainer.study.latency.study import study_latency
+from htl_trainer.study.runner import Extent, write_outputs
 
 REPEATS, QUICK_REPEATS, MAX_REPEATS = 5, 3, 100
-SUMMARY_FILE = "summary.jsonl"
 
 
 @click.command()
@@ -36,7 +27,7 @@ SUMMARY_FILE = "summary.jsonl"
     "--out",
     required=True,
     type=click.Path(file_okay=False, path_type=Path),
-    help="Where results and plots go. A stopped run goes on from what is there.",
+    help="Where results and plots go. A stopped run resumes from it.",
 )
 @click.option(
     "--repeats",
@@ -58,7 +49,7 @@ SUMMARY_FILE = "summary.jsonl"
     type=click.IntRange(0, 2**32 - 1),
     default=0,
     show_default=True,
-    help="Decides every draw and weight.",
+    help="Seeds the sampling and the initial weights.",
 )
 @json_option
 def study(
@@ -82,55 +73,22 @@ def study(
     if paper == "diagnosis":
         if repeats:
             raise click.UsageError("--repeats is for latency; here each network is a repeat")
-        from htl_trainer.cli.study_diagnosis import study_diagnosis  # it loads scikit-learn
+        from htl_trainer.study.diagnosis.study import study_diagnosis  # it loads scikit-learn
 
-        study_diagnosis(data, out / SUMMARY_FILE, extent, seed, as_json)
-        return
-    if not data.is_dir():
+        report = study_diagnosis(data, out, extent, seed)
+    elif data.is_dir():
+        repeats = repeats or (QUICK_REPEATS if quick else REPEATS)
+        report = study_latency(data, out, extent, seed, repeats)
+    else:
         raise click.UsageError(f"{data}: a trace is a folder; captures are for `study diagnosis`")
-    scenarios = read_scenarios(data)
-    repeats = repeats or (QUICK_REPEATS if quick else REPEATS)
-    trials = plan([scenario.trace for scenario in scenarios], repeats, extent)
-    results = run_trials(scenarios, trials, seed, out)
-    conditions, findings = summarise(results), judge(results)
-    records = [*conditions, *findings]
-    write_atomically(out / SUMMARY_FILE, msgspec.json.Encoder().encode_lines(records))
-    plots = draw_all(scenarios, conditions, out)
+    files = write_outputs(out, report.records, report.figures)
     if as_json:
-        for record in records:
+        for record in report.records:
             print_json(record)
         return
-    for scenario in scenarios:
+    for each in report.tables:
+        for line in each.title.splitlines():
+            console().print(plain(line), style="bold")
+        console().print(table(each.headers, each.rows))
         click.echo()
-        console().print(
-            plain(f"{scenario.trace}: {scenario.source_task} to {scenario.target_task}"),
-            style="bold",
-        )
-        _print_errors([result for result in results if result.trial.trace == scenario.trace])
-        _print_findings([finding for finding in findings if finding.trace == scenario.trace])
-    names = ", ".join([SUMMARY_FILE, *(path.name for path in plots)])
-    console().print(plain(f"In {out}: {names}"))
-
-
-def _print_errors(results: Sequence[Result]) -> None:
-    groups: dict[tuple[str, int], list[Result]] = {}
-    for result in results:
-        if result.trial.network == BASE_NETWORK:
-            groups.setdefault((result.trial.scaling, result.trial.labels), []).append(result)
-    rows = []
-    for key, group in groups.items():
-        errors = [
-            fmean(result.nmae for result in group if result.trial.strategy == strategy)
-            for strategy in STRATEGIES
-        ]
-        median = fmean(result.median_nmae for result in group)
-        rows.append([*key, *(f"{error:.4f}" for error in (*errors, median))])
-    click.echo(f"\nNMAE of {BASE_NETWORK}, mean over the feature changes\n")
-    console().print(table(["Target", "N", *STRATEGIES, "median"], rows))
-
-
-def _print_findings(findings: Sequence[Finding]) -> None:
-    rows = [(found.scaling, found.claim, found.difference, found.verdict) for found in findings]
-    click.echo(f"\nFindings, with {CONFIDENCE:.0%} intervals; a positive difference supports one\n")
-    console().print(table(["Target", "Finding", "Difference", "Verdict"], rows))
-    click.echo()
+    console().print(plain(f"In {out}: {', '.join(files)}"))

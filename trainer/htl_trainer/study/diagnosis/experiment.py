@@ -25,26 +25,26 @@ class Experiment:
         table, labels = self._table(setup.features, setup.second), grid.labels[setup.classes]
         kept = self._selection(setup.features, trial.network) if setup.selected else {}
         rows = table.rows[:, list(kept)] if kept else table.rows
-        home = grid.network == trial.network
+        own = grid.network == trial.network
         if setup.scope == "own":
-            scores = {trial.network: self._five_fold(setup, rows[home], labels[home])}
+            scores = {trial.network: self._five_fold(setup, rows[own], labels[own])}
             return Result(trial, scores, {table.names[it]: share for it, share in kept.items()})
-        taught = home & (grid.cca == setup.cca) if setup.cca else home
-        settings = self._search(setup, rows[taught], labels[taught]) if setup.tuned else {}
+        train = own & (grid.cca == setup.cca) if setup.cca else own
+        settings = self._search(setup, rows[train], labels[train]) if setup.tuned else {}
         learner = PAPER_LEARNERS[setup.learner](settings, self._seed).fit(
-            rows[taught], labels[taught]
+            rows[train], labels[train]
         )
-        answers = learner.predict(rows)
+        predicted = learner.predict(rows)
 
         def by_network(chosen: NDArray[np.bool_]) -> dict[str, float]:
             parts = {name: chosen & (grid.network == name) for name in grid.networks}
             return {
-                name: macro_f(labels[it], answers[it]) for name, it in parts.items() if it.any()
+                name: macro_f(labels[it], predicted[it]) for name, it in parts.items() if it.any()
             }
 
         if not setup.cca:
-            return Result(trial, by_network(~home), settings=settings)
-        by_cca = {cca: by_network(~home & (grid.cca == cca)) for cca in grid.ccas}
+            return Result(trial, by_network(~own), settings=settings)
+        by_cca = {cca: by_network(~own & (grid.cca == cca)) for cca in grid.ccas}
         return Result(trial, {cca: float(np.mean([*it.values()])) for cca, it in by_cca.items()})
 
     def _select(self, features: Features, without: str) -> dict[int, float]:
@@ -64,18 +64,21 @@ class Experiment:
     def _five_fold(
         self, setup: Setup, rows: Rows, labels: Names, settings: Settings | None = None
     ) -> float:
-        """One F over the answers of all folds: a fold alone holds too few of each label."""
-        dice = np.random.default_rng(self._seed)
-        folds = np.lexsort((dice.random(len(labels)), labels)).argsort() % FOLDS
+        """One F over the predictions of all folds: a fold alone holds too few of each label."""
+        rng = np.random.default_rng(self._seed)
+        folds = np.lexsort((rng.random(len(labels)), labels)).argsort() % FOLDS
         learner = PAPER_LEARNERS[setup.learner](settings, self._seed)
         if setup.samples is None:
             return macro_f(labels, out_of_fold(learner, rows, labels, folds))
-        answers = np.empty_like(labels)
+        predicted = np.empty_like(labels)
         for fold in np.unique(folds):
-            offered = dice.permutation(np.flatnonzero(folds != fold))
-            taught = np.concatenate(
-                [offered[labels[offered] == label][: setup.samples] for label in np.unique(labels)]
+            shuffled = rng.permutation(np.flatnonzero(folds != fold))
+            train = np.concatenate(
+                [
+                    shuffled[labels[shuffled] == label][: setup.samples]
+                    for label in np.unique(labels)
+                ]
             )
-            learner.fit(rows[taught], labels[taught])
-            answers[folds == fold] = learner.predict(rows[folds == fold])
-        return macro_f(labels, answers)
+            learner.fit(rows[train], labels[train])
+            predicted[folds == fold] = learner.predict(rows[folds == fold])
+        return macro_f(labels, predicted)

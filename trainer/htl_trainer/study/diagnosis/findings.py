@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 from itertools import permutations
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -11,7 +11,7 @@ import numpy as np
 from htl_agent.core.rows import Floats
 from htl_trainer.study.diagnosis.plan import Setup
 from htl_trainer.study.diagnosis.summary import Outcomes
-from htl_trainer.study.intervals import Estimate, estimate
+from htl_trainer.study.intervals import Estimate, Verdict, estimate
 
 _CCAS = ("cubic", "htcp", "bbr")
 
@@ -19,8 +19,8 @@ _CCAS = ("cubic", "htcp", "bbr")
 class Finding(msgspec.Struct, frozen=True, tag_field="kind", tag="finding"):
     claim: str
     paper: str  # the same difference there
-    difference: Estimate  # over the networks that were learned from
-    verdict: Literal["held", "unclear", "reversed"]
+    difference: Estimate  # over the training networks
+    verdict: Verdict
 
 
 def judge(outcomes: Outcomes) -> list[Finding]:
@@ -29,8 +29,7 @@ def judge(outcomes: Outcomes) -> list[Finding]:
         with suppress(KeyError):  # this run left its trials out
             if len(differences := measure()) > 1:
                 gap = estimate(differences.tolist())
-                against: Any = "reversed" if gap.high < 0 else "unclear"
-                findings.append(Finding(claim, paper, gap, "held" if gap.low > 0 else against))
+                findings.append(Finding(claim, paper, gap, gap.verdict()))
     return findings
 
 

@@ -7,23 +7,22 @@ import msgspec
 from htl_trainer.diagnosis.learners.base import Settings
 from htl_trainer.diagnosis.learners.catalogue import PAPER_LEARNERS
 from htl_trainer.study.diagnosis.grid import Features, Grid
+from htl_trainer.study.runner import Extent
 
 FOLDS = 5
 SEARCH_TRIALS = 15
 _SAMPLES = (1, 2, 3, 5, 7, 10, 14, 20, 30, 50, 100, 160)
 _SECONDS = (1, 2, 3, 4, 6, 8, 10, 15, 20)
 
-Extent = Literal["quick", "standard", "full"]
-
 
 class Setup(msgspec.Struct, frozen=True, kw_only=True):
-    """A way to train. It is tried once with each network as the one that it learns from."""
+    """A way to train. It is run once for each training network."""
 
     scope: Literal["own", "others"]  # five-fold F there, or F on each of the other networks
     learner: str = "forest"
     features: Features = "7 ratios"
     classes: int = 6
-    selected: bool = False  # on the other networks, so that the scored rows have no say
+    selected: bool = False  # on the other networks, so that the test rows do not leak into it
     tuned: bool = False  # by a search on the network that it learns from
     cca: str | None = None  # learn from one congestion control, and score each
     samples: int | None = None  # of each label
@@ -62,10 +61,10 @@ def plan(grid: Grid, extent: Extent) -> list[Trial]:
         for learner in learners
         if learner in ("forest", "xgboost") or features == "7 ratios"
     ]
-    ladder: list[Features] = ["7 raw", "7 ratios", "agent"]
-    ladder += ["agent + receiver"] if grid.has_receiver else []
-    ladder += ["netstat", "netstat ratios"] if grid.has_netstat else []
-    setups += [Setup(scope="others", features=it, classes=n) for it in ladder for n in (6, 5)]
+    feature_sets: list[Features] = ["7 raw", "7 ratios", "agent"]
+    feature_sets += ["agent + receiver"] if grid.has_receiver else []
+    feature_sets += ["netstat", "netstat ratios"] if grid.has_netstat else []
+    setups += [Setup(scope="others", features=it, classes=n) for it in feature_sets for n in (6, 5)]
     if extent != "quick":
         setups += [Setup(scope="others", cca=cca) for cca in grid.ccas]
         most = grid.per_label * (FOLDS - 1) // FOLDS

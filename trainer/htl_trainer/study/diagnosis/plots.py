@@ -1,9 +1,7 @@
 """The study's figures, after the paper's."""
 
-import io
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,7 +10,6 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from sklearn.tree import plot_tree
 
-from htl_agent.core.files import write_atomically
 from htl_agent.core.rows import Floats
 from htl_trainer.diagnosis.learners.catalogue import PAPER_LEARNERS
 from htl_trainer.diagnosis.learners.trees import Tree
@@ -23,12 +20,12 @@ from htl_trainer.study.intervals import CONFIDENCE, estimate
 
 _COLOURS = ("#D55E00", "#0072B2", "#009E73", "#CC79A7")  # Okabe and Ito's
 _TREE_LEAVES = 8
-_INTERVALS = f"means and {CONFIDENCE:.0%} intervals over the networks learned from"
+_INTERVALS = f"means and {CONFIDENCE:.0%} intervals over the training networks"
 
 Bars = Mapping[str, Mapping[str, Floats]]  # series, then place on the axis
 
 
-def draw_all(grid: Grid, outcomes: Outcomes, folder: Path) -> list[Path]:
+def draw_all(grid: Grid, outcomes: Outcomes) -> dict[str, Figure]:
     figures = {
         "learners": _learners(outcomes),
         "selection": _selection(outcomes),
@@ -41,11 +38,7 @@ def draw_all(grid: Grid, outcomes: Outcomes, folder: Path) -> list[Path]:
         figures["congestion-control"] = _congestion_control(grid, outcomes)
     if outcomes.series("second"):
         figures["effort"] = _effort(outcomes)
-    for name, figure in figures.items():
-        image = io.BytesIO()
-        figure.savefig(image, format="png", dpi=80)
-        write_atomically(folder / f"{name}.png", image.getvalue())
-    return [folder / f"{name}.png" for name in figures]
+    return figures
 
 
 def _figure(

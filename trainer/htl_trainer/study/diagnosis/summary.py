@@ -48,7 +48,7 @@ class Outcomes:
             self.results.setdefault(result.trial.setup, {})[result.trial.network] = result
 
     def f(self, setup: Setup, scored_on: str | None = None) -> Floats:
-        """Mean F for each network that was learned from. A `cca` is scored on itself by default."""
+        """Mean F for each training network. A `cca` is scored on itself by default."""
         return np.array([fmean(scores) for scores in self._scores(setup, scored_on)])
 
     def series(self, field: str) -> dict[int, Floats]:

@@ -3,17 +3,14 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from statistics import fmean
-from typing import Literal
 
 import msgspec
 
-from htl_trainer.study.intervals import Estimate, estimate
+from htl_trainer.study.intervals import Estimate, Verdict, estimate
 from htl_trainer.study.latency.plan import BASE_NETWORK, LABEL_COUNTS, Result, Scaling
 from htl_trainer.study.latency.summary import gains
 
 _FEW, _MANY = LABEL_COUNTS[0], LABEL_COUNTS[-1]
-
-Verdict = Literal["held", "unclear", "reversed"]
 
 
 class Finding(msgspec.Struct, frozen=True, kw_only=True, tag_field="kind", tag="finding"):
@@ -155,13 +152,7 @@ def judge(results: Sequence[Result]) -> list[Finding]:
                     claim=claim,
                     measure=measure,
                     difference=difference,
-                    verdict=_verdict(difference),
+                    verdict=difference.verdict(),
                 )
             )
     return findings
-
-
-def _verdict(difference: Estimate) -> Verdict:
-    if difference.low > 0:
-        return "held"
-    return "reversed" if difference.high < 0 else "unclear"

@@ -7,10 +7,10 @@ from typing import Literal, get_args
 import msgspec
 
 from htl_trainer.networks.architectures import ARCHITECTURES
+from htl_trainer.study.runner import Extent
 
 Strategy = Literal["scratch", "random-input", "transfer-input"]
 Scaling = Literal["unscaled", "standardised"]
-Extent = Literal["quick", "standard", "full"]  # each holds the one before it
 
 STRATEGIES: tuple[Strategy, ...] = get_args(Strategy)
 TRANSFERS = STRATEGIES[1:]
@@ -49,7 +49,7 @@ def plan(traces: Sequence[str], repeats: int, extent: Extent) -> list[Trial]:
     """Repeat by repeat, with the trials of one source network together."""
     trials: dict[Trial, None] = {}
     for trial in _transfers(traces, repeats):
-        if _belongs(trial, extent):
+        if _is_included(trial, extent):
             trials[trial] = trials[trial.from_scratch()] = None
     return list(trials)
 
@@ -70,7 +70,7 @@ def _transfers(traces: Sequence[str], repeats: int) -> Iterator[Trial]:
             )
 
 
-def _belongs(trial: Trial, extent: Extent) -> bool:
+def _is_included(trial: Trial, extent: Extent) -> bool:
     if extent == "full":
         return True
     if extent == "quick":

@@ -1,9 +1,7 @@
 """The study's figures, after the paper's Figures 6 to 11."""
 
-import io
 from collections.abc import Sequence
 from itertools import product
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,7 +9,6 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FormatStrFormatter, LogLocator, NullFormatter
 
-from htl_agent.core.files import write_atomically
 from htl_trainer.networks.architectures import ARCHITECTURES
 from htl_trainer.study.intervals import CONFIDENCE, Estimate
 from htl_trainer.study.latency import plan
@@ -26,10 +23,8 @@ _MEDIAN_LINE: dict[str, Any] = {"color": "black", "linestyle": "--", "linewidth"
 _MEDIAN = "median of the labels"
 
 
-def draw_all(
-    scenarios: Sequence[Scenario], conditions: Sequence[Condition], folder: Path
-) -> list[Path]:
-    paths = []
+def draw_all(scenarios: Sequence[Scenario], conditions: Sequence[Condition]) -> dict[str, Figure]:
+    drawn = {}
     for scenario in scenarios:
         own = _select(conditions, trace=scenario.trace)
         figures = {"labels": (_error_by_labels, f"{plan.BASE_NETWORK} by number of labels")}
@@ -41,9 +36,8 @@ def draw_all(
                 f"{scenario.trace}, {scenario.source_task} to {scenario.target_task}: {subject}\n"
                 f"means and {CONFIDENCE:.0%} intervals of {own[0].repeats} repeats"
             )
-            paths.append(folder / f"{scenario.trace}-{name}.png")
-            _save(draw(own), title, paths[-1])
-    return paths
+            drawn[f"{scenario.trace}-{name}"] = _with_title_and_legend(draw(own), title)
+    return drawn
 
 
 def _error_by_labels(conditions: Sequence[Condition]) -> Figure:
@@ -168,10 +162,8 @@ def _name_changes(panels: Sequence[Axes], changes: Sequence[tuple[int, int]]) ->
         axes.set_title(f"{source} to {target} features", fontsize="medium")
 
 
-def _save(figure: Figure, title: str, path: Path) -> None:
+def _with_title_and_legend(figure: Figure, title: str) -> Figure:
     figure.suptitle(title, parse_math=False)
     handles, labels = figure.axes[0].get_legend_handles_labels()
     figure.legend(handles, labels, loc="outside lower center", ncols=len(labels), frameon=False)
-    image = io.BytesIO()
-    figure.savefig(image, format="png", dpi=80)
-    write_atomically(path, image.getvalue())
+    return figure

@@ -1,4 +1,4 @@
-"""A study's finished trials on disk, so that a run can stop anywhere and go on later."""
+"""A study's finished trials on disk, so that an interrupted run can resume."""
 
 import fcntl
 import os
@@ -17,12 +17,12 @@ FILE_NAME = "trials.jsonl"
 Entry = TypeVar("Entry")
 
 
-class _Heading(msgspec.Struct):
+class _Header(msgspec.Struct):
     format: int
     settings: dict[str, object] = {}
 
 
-class Logbook(Generic[Entry]):
+class TrialLog(Generic[Entry]):
     """JSON lines: the settings that decide the results, then one line for each trial."""
 
     def __init__(self, file: BinaryIO, entries: list[Entry]) -> None:
@@ -35,9 +35,9 @@ class Logbook(Generic[Entry]):
 
 
 @contextmanager
-def open_logbook(
+def open_trial_log(
     folder: Path, settings: Mapping[str, object], kind: type[Entry]
-) -> Iterator[Logbook[Entry]]:
+) -> Iterator[TrialLog[Entry]]:
     """Start or resume. Results of other settings are refused and left as they are."""
     folder.mkdir(parents=True, exist_ok=True)
     path = folder / FILE_NAME
@@ -48,15 +48,15 @@ def open_logbook(
             raise InputError(f"{folder}: another study is running here") from None
         file.seek(0)
         *lines, torn = file.read().split(b"\n")
-        heading = _Heading(FORMAT, msgspec.json.decode(msgspec.json.encode(settings)))
-        if lines or not msgspec.json.encode(heading).startswith(torn):
-            _require_same(path, _decode(path, 1, lines[0] if lines else torn, _Heading), heading)
+        header = _Header(FORMAT, msgspec.json.decode(msgspec.json.encode(settings)))
+        if lines or not msgspec.json.encode(header).startswith(torn):
+            _require_same(path, _decode(path, 1, lines[0] if lines else torn, _Header), header)
         entries = [_decode(path, number, line, kind) for number, line in enumerate(lines[1:], 2)]
         file.truncate(file.tell() - len(torn))  # a crash can cut the last line short
         file.seek(0, os.SEEK_END)
         if not lines:
-            _append(file, heading)
-        yield Logbook(file, entries)
+            _append(file, header)
+        yield TrialLog(file, entries)
 
 
 def _append(file: BinaryIO, record: object) -> None:
@@ -71,7 +71,7 @@ def _decode(path: Path, number: int, line: bytes, kind: type[Entry]) -> Entry:
         raise InputError(f"{path}, line {number}: damaged, or not a study's: {error}") from error
 
 
-def _require_same(path: Path, found: _Heading, wanted: _Heading) -> None:
+def _require_same(path: Path, found: _Header, wanted: _Header) -> None:
     if found.format != FORMAT:
         raise InputError(f"{path}: study format {found.format}; this release reads format {FORMAT}")
     names = found.settings | wanted.settings

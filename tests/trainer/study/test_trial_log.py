@@ -1,16 +1,16 @@
 import pytest
 
 from htl_agent.core.errors import InputError
-from htl_trainer.study.logbook import FILE_NAME, open_logbook
+from htl_trainer.study.trial_log import FILE_NAME, open_trial_log
 
 SETTINGS = {"seed": 0, "sizes": (1, 2)}
 
 
 def add(folder, *entries, settings=SETTINGS):
-    with open_logbook(folder, settings, int) as logbook:
+    with open_trial_log(folder, settings, int) as log:
         for entry in entries:
-            logbook.add(entry)
-        return logbook.entries
+            log.add(entry)
+        return log.entries
 
 
 def test_a_file_cut_at_any_byte_resumes_with_its_whole_entries(tmp_path):
@@ -46,5 +46,5 @@ def test_a_file_that_cannot_be_continued_is_left_untouched(tmp_path, content, ca
 
 
 def test_two_runs_cannot_share_a_folder(tmp_path):
-    with open_logbook(tmp_path, SETTINGS, int), pytest.raises(InputError, match="is running"):
+    with open_trial_log(tmp_path, SETTINGS, int), pytest.raises(InputError, match="is running"):
         add(tmp_path, 1)
