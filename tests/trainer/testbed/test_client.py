@@ -68,18 +68,18 @@ def test_answers_queue_on_a_paced_link(workspace, address):
 
 
 @pytest.fixture
-def order(workspace, address):
+def routing(workspace, address):
     workspace.start("client", [sys.executable, "-m", client.__name__])
     for message in (
         client.Settings("periodic", 1, 0.25, PASSWORD, "labels.sock"),
-        order := client.Order([address], [1], peak=200),
+        sent := client.Routing([address], [1], peak=200),
     ):
-        workspace.tell("client", msgspec.json.encode(message) + b"\n")
-    return order
+        workspace.send("client", msgspec.json.encode(message) + b"\n")
+    return sent
 
 
 @pytest.mark.needs("redis-server")
-def test_each_label_is_a_tick_of_measured_reads(workspace, order):
+def test_each_label_is_a_tick_of_measured_reads(workspace, routing):
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as agent:
         agent.bind(str(workspace.folder / "labels.sock"))
         agent.settimeout(60)
@@ -87,11 +87,11 @@ def test_each_label_is_a_tick_of_measured_reads(workspace, order):
     ticks = workspace.printed("client", client.Measurement)
     tick = min(ticks, key=lambda tick: abs(tick.time - time))
     assert (tick.time, tick.read) == pytest.approx((time, value), abs=1e-3)
-    assert tick.servers == order.servers
+    assert tick.servers == routing.servers
 
 
 @pytest.mark.needs("redis-server")
-def test_a_server_that_dies_fails_the_demo_by_name(workspace, order):
+def test_a_server_that_dies_fails_the_demo_by_name(workspace, routing):
     workspace.wait_for(lambda: workspace.printed("client", client.Measurement), "a tick")
     workspace.stop("store")
     with pytest.raises(DemoFailed, match=r"client ended with status 1: (Connection|BrokenPipe)"):

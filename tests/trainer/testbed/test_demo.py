@@ -9,13 +9,14 @@ import numpy as np
 import pytest
 
 from htl_agent.latency.registry import LatencyRegistry
-from htl_agent.latency.watch_settings import WatchSettings
 from htl_agent.sinks.journal import read_labels
 from htl_agent.sinks.journal.lookups import read_predictions
 from htl_trainer.lab.namespace import Namespace
+from htl_trainer.testbed.plan import SHORT
 from tests.support.programs import BIN
 
-pytestmark = [pytest.mark.needs("redis-server"), pytest.mark.timeout(2400)]
+VALIDATION_LABELS = SHORT.watch["validation_labels"]
+pytestmark = [pytest.mark.slow, pytest.mark.needs("redis-server"), pytest.mark.timeout(2400)]
 
 
 class Demo:
@@ -23,7 +24,7 @@ class Demo:
         command = [*wrapper, BIN / "htl-trainer", "demo", "--short", "--json", "--keep", "kept"]
         done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
-        self.story = done.stderr
+        self.log = done.stderr
         self.changes = [json.loads(line) for line in done.stdout.splitlines()]
         self.report = (folder / "htl-demo.html").read_text()
         self.state = folder / "kept/scorer"
@@ -32,9 +33,8 @@ class Demo:
 
     @property
     def events(self):
-        found = re.findall(r"^ *\d+:\d\d  (?:watcher: )?([a-z_-]+):", self.story, re.MULTILINE)
-        # On a busy machine a candidate may lose, or be overtaken by a host that starts late.
-        return [event for event in found if event not in ("training", "rejected", "cancelled")]
+        found = re.findall(r"^ *\d+:\d\d  (?:watcher: )?([a-z_-]+):", self.log, re.MULTILINE)
+        return [event for event in found if event != "training"]
 
     @property
     def manifests(self):
@@ -77,9 +77,9 @@ def test_the_samples_are_what_the_journal_holds(fleet):
     for change, promotion in zip(fleet.changes, fleet.promotions[1:], strict=True):
         first, last = promotion["labels_from"], promotion["labels_to"]
         used = [value for time, value in labels.items() if first <= time <= last]
-        taught = used[: -WatchSettings().validation_labels]
+        training_rows = used[:-VALIDATION_LABELS]
         assert change["changed_at"] < first
-        assert WatchSettings().validation_labels < change["labels_used"] <= len(used)
+        assert VALIDATION_LABELS < change["labels_used"] <= len(used)
         assert change["samples"]
         for sample in change["samples"]:
             assert sample["time"] >= promotion["time"] > last
@@ -88,7 +88,7 @@ def test_the_samples_are_what_the_journal_holds(fleet):
         (median,) = {sample["median"] for sample in change["samples"]}
         assert min(used) < median < max(used)
         if change["labels_used"] == len(used):  # on a busy machine, a label may lack its rows
-            assert median == pytest.approx(statistics.median(taught), abs=1e-3)
+            assert median == pytest.approx(statistics.median(training_rows), abs=1e-3)
     assert {sample["stale"] for sample in fleet.changes[1]["samples"]} == {None}
 
 
@@ -96,9 +96,9 @@ def test_the_samples_are_what_the_journal_holds(fleet):
 def test_the_report_gives_the_errors_of_the_samples(fleet):
     for change in fleet.changes:
         measured = np.array([sample["measured"] for sample in change["samples"]])
-        for contender in "transferred", "scratch", "median":
-            errors = np.abs([sample[contender] for sample in change["samples"]] - measured)
-            stated = change["nmae"][contender]
+        for predictor in "transferred", "scratch", "median":
+            errors = np.abs([sample[predictor] for sample in change["samples"]] - measured)
+            stated = change["nmae"][predictor]
             assert stated == pytest.approx(errors.sum() / measured.sum(), abs=1e-4)
             assert f"<td>{stated:.3f}</td>" in fleet.report
     assert "share one kernel" in fleet.report
@@ -109,7 +109,7 @@ def test_without_namespaces_one_host_loses_a_collector(tmp_path):
     # As in a container: a loopback that no other test uses, and no right to make namespaces.
     with Namespace() as container, container.entered():
         demo = Demo(tmp_path, "setpriv", "--bounding-set", "-sys_admin")
-    assert "single-host version" in demo.story
+    assert "single-host version" in demo.log
     assert demo.events == ["start", "promoted", "collector-off", "change", "promoted"]
     assert [change["event"] for change in demo.changes] == ["collector-off"]
     before, after = demo.manifests

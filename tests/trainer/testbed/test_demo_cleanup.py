@@ -25,6 +25,7 @@ def running(process):
 @pytest.mark.parametrize(
     ("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143), (signal.SIGKILL, -9)]
 )
+@pytest.mark.slow
 def test_a_signal_leaves_no_process_interface_mount_or_file(tmp_path, number, status):
     interfaces, mounts = socket.if_nameindex(), Path("/proc/self/mounts").read_text()
     with subprocess.Popen(
@@ -61,6 +62,7 @@ def test_a_folder_with_files_is_not_used(tmp_path):
 
 
 @pytest.mark.root
+@pytest.mark.slow
 def test_a_broker_that_does_not_answer_is_named(tmp_path):
     address = f"127.0.0.1:{free_port()}"
     assert_refused(run("htl-trainer", "demo", "--kafka", address, cwd=tmp_path), address)

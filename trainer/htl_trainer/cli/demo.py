@@ -10,11 +10,11 @@ import click
 from htl_agent.cli.output import console, json_option, plain, print_json, table
 from htl_agent.core.errors import InputError
 from htl_trainer.cli.outputs import report_options, report_path
+from htl_trainer.testbed.deployments import DemoOptions
 from htl_trainer.testbed.load import LOADS
 from htl_trainer.testbed.plan import FULL, SHORT
 from htl_trainer.testbed.report import summary
 from htl_trainer.testbed.run import run_demo
-from htl_trainer.testbed.sites import Choices
 from htl_trainer.testbed.workspace import DemoFailed
 
 _REPORT = "htl-demo.html"
@@ -69,7 +69,7 @@ def demo(
         signal.signal(signal.SIGHUP, _leave)
     try:
         results = run_demo(
-            Choices(SHORT if short else FULL, load, seed),
+            DemoOptions(SHORT if short else FULL, load, seed),
             single_host=single_host,
             kafka=kafka,
             keep=keep,

@@ -41,9 +41,9 @@ def _describe(address: str) -> Broker:
         KafkaSettings(brokers=(address,))
     except ValueError:
         raise InputError("--kafka takes one broker, as HOST:PORT") from None
-    asker = Producer({"bootstrap.servers": address, "log_level": 0})
+    client = Producer({"bootstrap.servers": address, "log_level": 0})
     try:
-        cluster = asker.list_topics(TOPIC, timeout=_ANSWER_SECONDS)
+        cluster = client.list_topics(TOPIC, timeout=_ANSWER_SECONDS)
     except KafkaException as error:
         cause = error.args[0].str()
         raise InputError(f"--kafka {address}: no answer without TLS or SASL: {cause}") from None

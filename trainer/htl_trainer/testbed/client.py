@@ -1,6 +1,6 @@
 """The sharding client, run as a process of its own so that nothing else delays its clock.
 
-Standard input takes JSON lines: `Settings`, then an `Order` whenever the servers change.
+Standard input takes JSON lines: `Settings`, then an `Routing` whenever the servers change.
 Each tick it prints a `Measurement`, and pushes the mean read latency to the agent as a label.
 """
 
@@ -39,7 +39,7 @@ class Settings(msgspec.Struct):
     label_socket: str
 
 
-class Order(msgspec.Struct):
+class Routing(msgspec.Struct):
     servers: list[tuple[str, int]]
     weights: list[float]  # their shares of the keys
     peak: float  # requests a second
@@ -105,16 +105,16 @@ def owners(shards: Sequence[T], weights: Sequence[float]) -> list[tuple[bytes, T
 
 
 class Client:
-    def __init__(self, settings: Settings, order: Order) -> None:
+    def __init__(self, settings: Settings, routing: Routing) -> None:
         self._settings = settings
-        self._draw = random.Random(settings.seed)
+        self._rng = random.Random(settings.seed)
         level = LOADS[settings.load](settings.seed)
         self._level = lambda seconds: level(seconds / settings.tick_seconds)
         self._started = time.monotonic()
         self._labels = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK)
         self._shards: dict[tuple[str, int], Shard] = {}
         self._took: dict[Kind, list[float]] = {"read": [], "write": [], "setup": []}
-        self._follow(order)
+        self._follow(routing)
 
     def run(self) -> None:
         tick = self._settings.tick_seconds
@@ -129,7 +129,7 @@ class Client:
                     for kind, seconds in ready.receive():
                         self._took[kind].append(seconds)
                 elif line := _next_line():
-                    self._follow(msgspec.json.decode(line, type=Order))
+                    self._follow(msgspec.json.decode(line, type=Routing))
                     break
                 else:
                     return
@@ -140,23 +140,23 @@ class Client:
                 self._publish(now - opened)
                 opened, closes = now, closes + tick * (1 + (now - closes) // tick)
 
-    def _follow(self, order: Order) -> None:
+    def _follow(self, routing: Routing) -> None:
         old, password = self._shards, self._settings.password
         self._shards = {
             address: old.pop(address) if address in old else Shard(address, password)
-            for address in order.servers
+            for address in routing.servers
         }
         for retired in old.values():
             retired.close()
-        self._order = order
-        self._owners = owners([*self._shards.values()], order.weights)
+        self._routing = routing
+        self._owners = owners([*self._shards.values()], routing.weights)
         elapsed = time.monotonic() - self._started
-        self._arrivals = arrivals(self._level, order.peak, elapsed, self._draw)
+        self._arrivals = arrivals(self._level, routing.peak, elapsed, self._rng)
         self._next = next(self._arrivals)
 
     def _request(self) -> None:
-        key, shard = self._draw.choice(self._owners)
-        if self._draw.random() < _WRITE_SHARE:
+        key, shard = self._rng.choice(self._owners)
+        if self._rng.random() < _WRITE_SHARE:
             shard.send("write", b"SET", key, _VALUE)
         else:
             shard.send("read", b"GET", key)
@@ -167,7 +167,7 @@ class Client:
         self._took = {kind: [] for kind in self._took}
         measured = Measurement(
             time=time.time(),
-            servers=self._order.servers,
+            servers=self._routing.servers,
             requests=(len(reads) + len(writes)) / seconds,
             read=1000 * fmean(reads) if reads else None,
             write=1000 * fmean(writes) if writes else None,
@@ -188,5 +188,5 @@ def _next_line() -> bytes:
 if __name__ == "__main__":
     Client(
         msgspec.json.decode(_next_line(), type=Settings),
-        msgspec.json.decode(_next_line(), type=Order),
+        msgspec.json.decode(_next_line(), type=Routing),
     ).run()

@@ -15,7 +15,7 @@ from htl_trainer.testbed.relay import Relay
 from htl_trainer.testbed.workspace import Workspace
 
 _PORT = 6379
-_ONE_FRAME = 1600  # a bucket that holds no more lets no burst skip the queue
+_ONE_FRAME = 1600  # with a larger token bucket, bursts would skip the queue
 _QUEUE_BYTES = 1 << 20
 # /sys shows the interfaces of the namespace that mounted it. Both mounts are private.
 _OWN_MOUNTS = (

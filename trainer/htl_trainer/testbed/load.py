@@ -34,10 +34,10 @@ def flash_crowd(seed: int) -> Level:
 
     def level(seconds: float) -> float:
         span, moment = divmod(seconds, _CROWD_SECONDS)
-        draw = random.Random(f"{seed}/{span:.0f}")
-        age = moment - draw.uniform(0, _CROWD_SECONDS - length)
+        rng = random.Random(f"{seed}/{span:.0f}")
+        age = moment - rng.uniform(0, _CROWD_SECONDS - length)
         present = max(0.0, min(age / _RAMP_UP, 1.0, (length - age) / _RAMP_DOWN))
-        return QUIET + (draw.uniform(_SMALLEST_CROWD, 1) - QUIET) * present
+        return QUIET + (rng.uniform(_SMALLEST_CROWD, 1) - QUIET) * present
 
     return level
 
@@ -55,10 +55,10 @@ LOADS: dict[str, Callable[[int], Level]] = {
 }
 
 
-def arrivals(level: Level, peak: float, start: float, draw: random.Random) -> Iterator[float]:
-    """The moments of requests: a Poisson process at the peak rate, thinned to the level."""
+def arrivals(level: Level, peak: float, start: float, rng: random.Random) -> Iterator[float]:
+    """Request times: a Poisson process at the peak rate, thinned to the level."""
     moment = start
     while True:
-        moment += draw.expovariate(peak)
-        if draw.random() < level(moment):
+        moment += rng.expovariate(peak)
+        if rng.random() < level(moment):
             yield moment

@@ -18,7 +18,9 @@ _ETHERNET_SEGMENT = 1448
 
 def start_link(workspace: Workspace, server: Endpoint, mbit: float) -> Endpoint:
     """Returns the address for clients."""
-    workspace.start(_NAME, [sys.executable, "-m", __name__, json.dumps([server, mbit])])
+    workspace.start(
+        _NAME, [sys.executable, "-m", __name__, json.dumps([server, mbit])], realtime=True
+    )
     return _LOOPBACK, workspace.wait_for(lambda: workspace.printed(_NAME, int), "the link")[0]
 
 

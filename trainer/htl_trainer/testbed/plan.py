@@ -1,7 +1,9 @@
-"""What the demo does: its servers and their load at each stage, and how long it lingers."""
+"""What the demo does: its servers and their load at each stage, and its timing."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+
+from htl_trainer.testbed.load import PERIOD_SECONDS
 
 
 @dataclass(frozen=True)
@@ -18,17 +20,17 @@ class Server:
 @dataclass(frozen=True)
 class Stage:
     event: str
-    story: str
+    description: str
     servers: tuple[Server, ...]
     peak: float  # requests a second, at which the links are about 85% busy
     collectors_off: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
-class Pace:
+class Timing:
     tick_seconds: float  # between rows, and between labels
     sample_seconds: float  # how long a promoted model is followed
-    patience_seconds: float  # for a promotion: several times what it takes on an idle machine
+    timeout_seconds: float  # for a promotion: several times what it takes on an idle machine
     watch: Mapping[str, object] = field(default_factory=dict)  # the `[watch]` table
 
 
@@ -63,18 +65,20 @@ SINGLE_HOST = (
     ),
 )
 
-FULL = Pace(tick_seconds=1, sample_seconds=95, patience_seconds=420)
-SHORT = Pace(
+FULL = Timing(tick_seconds=1, sample_seconds=95, timeout_seconds=420)
+_WAVE_LABELS = round(PERIOD_SECONDS)  # the load speeds up with the ticks
+SHORT = Timing(
     tick_seconds=0.25,
     sample_seconds=5,
-    # For a busy machine: training yields to all else there, and noise may defeat a few candidates.
-    patience_seconds=900,
+    timeout_seconds=900,  # training runs at low priority, so a busy machine slows it a lot
     watch={
-        "first_labels": 120,
+        # Quarter-second labels are noisy. A model trains on one whole wave of load and is validated
+        # on the next, so that the verdict does not depend on where in the wave a change falls.
+        "first_labels": 2 * _WAVE_LABELS,
+        "transfer_labels": 2 * _WAVE_LABELS,
+        "validation_labels": _WAVE_LABELS,
         "settle_seconds": 20,
-        "keep_after_attempts": 100,
-        "retry_seconds": 10,
-        "probation_labels": 10_000,  # none ends, so nothing is spent on refinements
+        "probation_labels": 10_000,  # no probation ends, so no time goes to refinements
     },
 )
 

@@ -39,7 +39,7 @@ def start_store(
         f"bind {address[0]}\nport {address[1]}\nrequirepass {PASSWORD}\n"
         'save ""\nhz 1\nlogfile /dev/stderr\n',
     )
-    workspace.start(name, [*wrapper, store_program(), config])
+    workspace.start(name, [*wrapper, store_program(), config], realtime=True)
 
 
 def await_log(workspace: Workspace, name: str, words: str) -> None:

@@ -11,7 +11,7 @@ from htl_trainer.testbed.forwarding import Endpoint, forwarding
 
 
 class Relay:
-    """Plays each broker's address on a namespace's loopback, so records take no shaped link."""
+    """Proxies each broker's address on a namespace's loopback, so records avoid the shaped link."""
 
     def __init__(self, namespace: Namespace, brokers: Iterable[Endpoint]) -> None:
         self._names: dict[str, str] = {}
@@ -33,7 +33,7 @@ class Relay:
 
     @property
     def hosts_file(self) -> str:
-        """An /etc/hosts that leads the brokers' names here."""
+        """An /etc/hosts that resolves the brokers' names to the proxies."""
         return "".join(f"{address} {name}\n" for name, address in self._names.items())
 
     def _local_address(self, namespace: Namespace, host: str) -> str:

@@ -12,10 +12,10 @@ from htl_agent.latency.watch_state import WatchDecision
 from htl_trainer.reports.page import write_page
 from htl_trainer.reports.plots import Plot, encoded, new_axes
 from htl_trainer.reports.story import Listing
+from htl_trainer.testbed.baselines import PREDICTORS, UNVALIDATED, Result
 from htl_trainer.testbed.client import Measurement
-from htl_trainer.testbed.contenders import CONTENDERS, UNVALIDATED, Result
+from htl_trainer.testbed.deployments import Deployment
 from htl_trainer.testbed.plan import clock
-from htl_trainer.testbed.sites import Site
 
 _MEASURED, _DEGRADED, _EVENT, _PROMOTION = "#33383d", "#d9822b", "#b3261e", "#2e7d32"
 _COLOURS = {"transferred": "#1f6fb2", "stale": _DEGRADED, "scratch": "#8e5bb5", "median": "#8a939c"}
@@ -38,23 +38,23 @@ def summary(results: Sequence[Result]) -> Listing:
             f"{result.seconds_to_promotion:.0f} s",
             str(result.labels_used),
             str(len(result.samples)),
-            *(_error(result, name) for name in CONTENDERS),
+            *(_error(result, name) for name in PREDICTORS),
         )
         for result in results
     ]
-    headers = ("Change", "Promoted after", "Labels used", "Samples", *CONTENDERS)
+    headers = ("Change", "Promoted after", "Labels used", "Samples", *PREDICTORS)
     return Listing("NMAE after each promotion", headers, rows)
 
 
-def write_report(path: Path, site: Site, run: Run) -> None:
-    told = [(run.started, site.stages[0].event, site.stages[0].story)]
-    told += [
-        (result.changed_at, stage.event, stage.story)
-        for result, stage in zip(run.results, site.stages[1:], strict=True)
+def write_report(path: Path, deployment: Deployment, run: Run) -> None:
+    entries = [(run.started, deployment.stages[0].event, deployment.stages[0].description)]
+    entries += [
+        (result.changed_at, stage.event, stage.description)
+        for result, stage in zip(run.results, deployment.stages[1:], strict=True)
     ]
-    told += [(each.time, each.decision, each.reason) for each in run.decisions]
+    entries += [(each.time, each.decision, each.reason) for each in run.decisions]
     events: list[tuple[str, ...]] = [
-        (clock(time - run.started), what, why) for time, what, why in sorted(told)
+        (clock(time - run.started), what, why) for time, what, why in sorted(entries)
     ]
     write_page(
         path,
@@ -63,9 +63,9 @@ def write_report(path: Path, site: Site, run: Run) -> None:
         "clients' read latency from host counters, and htl-trainer watch looked after the model.",
         facts={
             "Length": f"{clock(run.ticks[-1].time - run.started)} minutes",
-            "Load": f"{site.choices.load}, seed {site.choices.seed}",
+            "Load": f"{deployment.options.load}, seed {deployment.options.seed}",
             "Labels": f"{np.isfinite(run.served.labels).sum():,}, "
-            f"one every {site.choices.pace.tick_seconds:g} s",
+            f"one every {deployment.options.timing.tick_seconds:g} s",
             "Changes": ", ".join(result.event for result in run.results),
         },
         plots=[_timeline(run), _load(run), *(_after(each, run.started) for each in run.results)],
@@ -85,16 +85,16 @@ def write_report(path: Path, site: Site, run: Run) -> None:
                 for result in run.results
                 if result.unserved
             ),
-            site.caveat,
+            deployment.caveat,
         ],
     )
 
 
-def _error(result: Result, contender: str) -> str:
-    error = result.nmae[contender]
+def _error(result: Result, predictor: str) -> str:
+    error = result.nmae[predictor]
     if error is None:
         return "withheld"
-    answered = sum(getattr(sample, contender) is not None for sample in result.samples)
+    answered = sum(getattr(sample, predictor) is not None for sample in result.samples)
     return f"{error:.3f}" + (f" (on {answered})" if answered < len(result.samples) else "")
 
 
@@ -136,13 +136,13 @@ def _after(result: Result, started: float) -> Plot:
     axes = new_axes((5.0, 3.4))
     measured = [sample.measured for sample in result.samples]
     axes.plot(minutes, measured, ".", color=_MEASURED, ms=4)
-    for name in CONTENDERS:
+    for name in PREDICTORS:
         if result.nmae[name] is not None:
             values = np.array([getattr(sample, name) for sample in result.samples], float)
             width = 1.6 if name == "transferred" else 0.9
             axes.plot(minutes, values, color=_COLOURS[name], lw=width, label=name)
     axes.set(xlabel="minutes", ylabel="read latency (ms)", ylim=(0, None))
-    caption = f"The contenders after {result.event}. Dots are measured"
+    caption = f"Predictions after {result.event}. Dots are measured"
     return Plot(caption, encoded(_with_legend(axes)))
 
 

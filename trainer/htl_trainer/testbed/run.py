@@ -7,20 +7,20 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from htl_agent.core.errors import InputError
+from htl_trainer.testbed.baselines import Evaluator, Result
 from htl_trainer.testbed.broker import reach_broker
 from htl_trainer.testbed.client import Measurement
-from htl_trainer.testbed.contenders import Records, Result
-from htl_trainer.testbed.director import Director
+from htl_trainer.testbed.deployments import CLIENT, DemoOptions, Fleet, SingleHost
 from htl_trainer.testbed.hosts import why_no_hosts
 from htl_trainer.testbed.plan import clock
 from htl_trainer.testbed.programs import check_installed
 from htl_trainer.testbed.report import Run, write_report
-from htl_trainer.testbed.sites import CLIENT, Choices, Fleet, SingleHost
+from htl_trainer.testbed.runner import StageRunner
 from htl_trainer.testbed.workspace import Workspace
 
 
 def run_demo(
-    choices: Choices,
+    options: DemoOptions,
     *,
     single_host: bool,
     kafka: str | None,
@@ -46,17 +46,17 @@ def run_demo(
         # TensorFlow leaves temporary files behind when it is killed.
         stack.callback(setattr, tempfile, "tempdir", tempfile.tempdir)
         tempfile.tempdir = str(workspace.scratch)
-        site = Fleet(workspace, choices, broker) if broker else SingleHost(workspace, choices)
-        stack.enter_context(site)
-        director = Director(site, say)
-        changes = director.play()
+        deployment = Fleet(workspace, options, broker) if broker else SingleHost(workspace, options)
+        stack.enter_context(deployment)
+        runner = StageRunner(deployment, say)
+        changes = runner.run()
 
         say("The servers are stopped. Training models from scratch, to compare.")
-        records = Records(site.config)
-        results = [records.judge(change) for change in changes]
+        evaluator = Evaluator(deployment.config)
+        results = [evaluator.evaluate(change) for change in changes]
         if report:
             ticks = workspace.printed(CLIENT, Measurement)
-            run = Run(started, records.history.outcomes(), ticks, director.decisions, results)
-            write_report(report, site, run)
+            run = Run(started, evaluator.history.outcomes(), ticks, runner.decisions, results)
+            write_report(report, deployment, run)
             say(f"The report is {report}")
         return results

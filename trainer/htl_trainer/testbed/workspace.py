@@ -17,9 +17,9 @@ from htl_agent.core.files import write_atomically
 T = TypeVar("T")
 
 _STOP_SECONDS = 10
-_LOOK_SECONDS = 0.2
-# Reads to the end of a pipe that this process and all its children hold open.
-_JANITOR = 'trap "" HUP INT TERM; read _; rm -rf -- "$0" || { sleep 2; rm -rf -- "$0"; }'
+_POLL_SECONDS = 0.2
+# Waits for EOF on a pipe that this process and all its children hold open.
+_CLEANUP_SCRIPT = 'trap "" HUP INT TERM; read _; rm -rf -- "$0" || { sleep 2; rm -rf -- "$0"; }'
 
 
 class DemoFailed(Exception):
@@ -33,9 +33,9 @@ class Workspace:
         self.folder = keep.absolute() if keep else Path(tempfile.mkdtemp(prefix="htl-demo-"))
         self.scratch = self.folder / "tmp"
         self.processes: dict[str, subprocess.Popen[bytes]] = {}
-        watched, self._lifeline = os.pipe()
-        self._janitor = subprocess.Popen(
-            ["sh", "-c", _JANITOR, self.scratch if keep else self.folder],
+        watched, self._keepalive_pipe = os.pipe()
+        self._cleaner = subprocess.Popen(
+            ["sh", "-c", _CLEANUP_SCRIPT, self.scratch if keep else self.folder],
             stdin=watched,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
@@ -51,8 +51,8 @@ class Workspace:
     def __exit__(self, *_: object) -> None:
         for process in self.processes.values():
             _kill(process)
-        os.close(self._lifeline)
-        self._janitor.wait()
+        os.close(self._keepalive_pipe)
+        self._cleaner.wait()
 
     def write(self, name: str, text: str) -> Path:
         path = self.folder / name
@@ -67,8 +67,14 @@ class Workspace:
         lines = (self.folder / f"{name}.out").read_bytes().rpartition(b"\n")[0]
         return msgspec.json.Decoder(kind).decode_lines(lines)
 
-    def start(self, name: str, command: Sequence[str | Path]) -> subprocess.Popen[bytes]:
-        """Call it from the main thread: the kernel kills the child when this thread ends."""
+    def start(
+        self, name: str, command: Sequence[str | Path], *, realtime: bool = False
+    ) -> subprocess.Popen[bytes]:
+        """Call it from the main thread: the kernel kills the child when this thread ends.
+
+        `realtime` is for the few light processes on a request's path. Where it is permitted, it
+        keeps waits for a CPU out of the latency that the demo measures.
+        """
         with (
             (self.folder / f"{name}.log").open("w") as log,
             (self.folder / f"{name}.out").open("w") as output,
@@ -81,12 +87,15 @@ class Workspace:
                 stderr=log,
                 cwd=self.folder,
                 env={**os.environ, "TMPDIR": str(self.scratch)},
-                pass_fds=[self._lifeline],
+                pass_fds=[self._keepalive_pipe],
                 start_new_session=True,  # Ctrl-C is for this process, which then stops the rest
             )
+        if realtime:
+            with suppress(OSError):
+                os.sched_setscheduler(self.processes[name].pid, os.SCHED_RR, os.sched_param(1))
         return self.processes[name]
 
-    def tell(self, name: str, line: bytes) -> None:
+    def send(self, name: str, line: bytes) -> None:
         stdin = self.processes[name].stdin
         assert stdin
         with suppress(BrokenPipeError):  # the next wait says why it ended
@@ -106,11 +115,11 @@ class Workspace:
         while not (outcome := condition()):
             for name, process in self.processes.items():
                 if process.poll() is not None:
-                    last = self.log(name).strip().rpartition("\n")[2] or "it said nothing"
+                    last = self.log(name).strip().rpartition("\n")[2] or "it logged nothing"
                     raise DemoFailed(f"{name} ended with status {process.returncode}: {last}")
             if time.monotonic() > deadline:
-                raise DemoFailed(f"waited {seconds:.0f} s in vain for {what}")
-            time.sleep(_LOOK_SECONDS)
+                raise DemoFailed(f"waited {seconds:.0f} s for {what}")
+            time.sleep(_POLL_SECONDS)
         return outcome
 
 

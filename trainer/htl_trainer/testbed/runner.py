@@ -1,4 +1,4 @@
-"""Taking the service through its stages, and telling what the watcher makes of them."""
+"""Runs the demo's stages in order, and reports the watcher's decisions."""
 
 import re
 import time
@@ -9,12 +9,12 @@ from htl_agent.daemon.config import load_config
 from htl_agent.latency.history import SETTLE_SECONDS, ServiceHistory
 from htl_agent.latency.watch_state import WatchDecision
 from htl_trainer.testbed.client import Measurement
+from htl_trainer.testbed.deployments import CLIENT, SCORER, WATCHER, Deployment
 from htl_trainer.testbed.plan import Stage
-from htl_trainer.testbed.sites import CLIENT, SCORER, WATCHER, Site
 from htl_trainer.testbed.workspace import DemoFailed
 
-_REMARK_SECONDS = 20
-_FIRST_MODEL_TICKS = 20  # for which it serves before anything changes
+_PROGRESS_SECONDS = 20
+_FIRST_MODEL_TICKS = 20  # how long the first model serves before the first change
 
 
 @dataclass(frozen=True)
@@ -25,46 +25,46 @@ class Change:
     followed_until: float
 
 
-class Director:
-    def __init__(self, site: Site, say: Callable[[str], None]) -> None:
+class StageRunner:
+    def __init__(self, deployment: Deployment, say: Callable[[str], None]) -> None:
         self.decisions: list[WatchDecision] = []
-        self._site, self._workspace, self._say = site, site.workspace, say
-        self._pace = site.choices.pace
-        self._remarked = time.time()
+        self._deployment, self._workspace, self._say = deployment, deployment.workspace, say
+        self._timing = deployment.options.timing
+        self._last_progress = time.time()
 
-    def play(self) -> list[Change]:
-        self.learn()
-        self.linger(_FIRST_MODEL_TICKS * self._pace.tick_seconds)
-        changes = [self._change(stage) for stage in self._site.stages[1:]]
-        self.linger(SETTLE_SECONDS)
+    def run(self) -> list[Change]:
+        self.train_first_model()
+        self.wait(_FIRST_MODEL_TICKS * self._timing.tick_seconds)
+        changes = [self._change(stage) for stage in self._deployment.stages[1:]]
+        self.wait(SETTLE_SECONDS)
         self._workspace.stop(WATCHER, SCORER, CLIENT)
         self._workspace.stop(*self._workspace.processes)
         return changes
 
-    def learn(self) -> None:
-        first = self._site.stages[0]
-        self._site.start()
+    def train_first_model(self) -> None:
+        first = self._deployment.stages[0]
+        self._deployment.start()
         address = re.findall(r"serving (http://\S+/)metrics", self._workspace.log(SCORER))[0]
         self._say(f"The agent that scores the service is at {address}")
-        self._say(f"{first.event}: {first.story}")
-        self._site.enter(first)
+        self._say(f"{first.event}: {first.description}")
+        self._deployment.enter(first)
         self._await_promotion("the first model", since=0)
 
-    def linger(self, seconds: float) -> None:
+    def wait(self, seconds: float) -> None:
         end = time.monotonic() + seconds
         self._await(lambda: time.monotonic() >= end, "time to pass", seconds)
 
     def _change(self, stage: Stage) -> Change:
-        self._say(f"{stage.event}: {stage.story}")
+        self._say(f"{stage.event}: {stage.description}")
         began = time.time()
-        self._site.enter(stage)
+        self._deployment.enter(stage)
         promotion = self._await_promotion(f"a transferred model after {stage.event}", began)
         self._say(
             f"Version {promotion.version} took over {promotion.time - began:.0f} s after "
             f"the change, from {promotion.labels_used} labels. Following it for a while."
         )
         self._await_service(promotion)
-        self.linger(self._pace.sample_seconds)
+        self.wait(self._timing.sample_seconds)
         return Change(stage, began, promotion, time.time())
 
     def _await_promotion(self, what: str, since: float) -> WatchDecision:
@@ -84,7 +84,7 @@ class Director:
         return verdict
 
     def _await_service(self, promotion: WatchDecision) -> None:
-        config = load_config(self._site.config)
+        config = load_config(self._deployment.config)
         history = ServiceHistory(config.state_dir, config.services[0])
         self._await(
             lambda: promotion.version in history.outcomes(promotion.time).version,
@@ -96,20 +96,20 @@ class Director:
             self._narrate()
             return condition()
 
-        self._workspace.wait_for(narrated, what, self._pace.patience_seconds + extra_seconds)
+        self._workspace.wait_for(narrated, what, self._timing.timeout_seconds + extra_seconds)
 
     def _narrate(self) -> None:
         for decision in self._workspace.printed(WATCHER, WatchDecision)[len(self.decisions) :]:
             self.decisions.append(decision)
             self._say(f"watcher: {decision.decision}: {decision.reason}")
-        if time.time() >= self._remarked + _REMARK_SECONDS:
+        if time.time() >= self._last_progress + _PROGRESS_SECONDS:
             ticks = self._workspace.printed(CLIENT, Measurement)
-            if recent := [tick for tick in ticks if tick.time > self._remarked]:
+            if recent := [tick for tick in ticks if tick.time > self._last_progress]:
                 rates = _span([tick.requests for tick in recent])
                 reads = _span([tick.read for tick in recent])
                 writes = _span([tick.write for tick in recent])
                 self._say(f"  client: {rates} requests/s, reads {reads} ms, writes {writes} ms")
-            self._remarked = time.time()
+            self._last_progress = time.time()
 
 
 def _span(values: list[float | None]) -> str:

@@ -1,4 +1,4 @@
-"""What the agent served after a change, beside what it could have served instead."""
+"""The error of what the agent served after a change, and that of three baselines."""
 
 from math import isnan
 from pathlib import Path
@@ -16,10 +16,10 @@ from htl_agent.models.file import ModelFile
 from htl_trainer.datasets.dataset import Dataset
 from htl_trainer.latency.api import train
 from htl_trainer.scores import nmae
-from htl_trainer.testbed.director import Change
+from htl_trainer.testbed.runner import Change
 from htl_trainer.testbed.workspace import DemoFailed
 
-CONTENDERS = ("transferred", "stale", "scratch", "median")
+PREDICTORS = ("transferred", "stale", "scratch", "median")
 UNVALIDATED = "scratch_unvalidated"  # fitted on the validation labels too
 
 
@@ -45,8 +45,8 @@ class Result(msgspec.Struct):
     samples: list[Sample]
 
 
-class Records:
-    """The scoring agent's journals and registry."""
+class Evaluator:
+    """Reads the scoring agent's journals and registry."""
 
     def __init__(self, config_path: Path) -> None:
         config = load_config(config_path)
@@ -54,34 +54,39 @@ class Records:
         self._registry = LatencyRegistry(config.state_dir)
         self.history = ServiceHistory(config.state_dir, self._service)
 
-    def judge(self, change: Change) -> Result:
+    def evaluate(self, change: Change) -> Result:
         promotion = change.promotion
         assert promotion.version and promotion.labels_used
         assert promotion.labels_from and promotion.labels_to
-        # The rivals learn from the labels that the transfer learned from. The rest validated it.
+        # The baselines train on the transfer's training labels, without its validation labels.
         first, last = promotion.labels_from, promotion.labels_to
         used = self.history.rows(first, last + self._service.step_seconds / 2)
         learned = self._registry.load(self._service.name, promotion.version).manifest.rows
-        taught = self.history.rows(first, used.times[~np.isnan(used.labels)][learned])
-        median = float(np.nanmedian(taught.labels))
+        training_rows = self.history.rows(first, used.times[~np.isnan(used.labels)][learned])
+        median = float(np.nanmedian(training_rows.labels))
 
         served = self.history.outcomes(promotion.time, change.followed_until)
         rows = self.history.rows(promotion.time, change.followed_until)
-        followed = _reign(served, promotion.version) & ~np.isnan(served.labels)
+        followed = _served_by(served, promotion.version) & ~np.isnan(served.labels)
         scored = followed & ~np.isnan(served.prediction) & np.isin(served.times, rows.times)
         if not scored.any():
             raise DemoFailed(f"version {promotion.version} was promoted, but never served")
         at = rows.times.searchsorted(served.times[scored])
 
-        def from_scratch(lessons: Rows) -> Floats:
+        def from_scratch(training: Rows) -> Floats:
             """Where a model withholds its answer, the agent would serve the median."""
-            return np.nan_to_num(_predict(self._train(lessons), rows)[at], nan=median)
+            return np.nan_to_num(_predict(self._train(training), rows)[at], nan=median)
 
         measured = served.labels[scored]
         stale = _predict(self._serving_at(change.time), rows)[at]
-        predicted = served.prediction[scored], stale, from_scratch(taught), np.full(len(at), median)
+        predicted = (
+            served.prediction[scored],
+            stale,
+            from_scratch(training_rows),
+            np.full(len(at), median),
+        )
         errors = {
-            name: nmae(measured, values) for name, values in zip(CONTENDERS, predicted, strict=True)
+            name: nmae(measured, values) for name, values in zip(PREDICTORS, predicted, strict=True)
         }
         errors[UNVALIDATED] = nmae(measured, from_scratch(used))
         table = np.column_stack([served.times[scored], measured, *predicted]).round(4)
@@ -111,13 +116,13 @@ class Records:
         return train(dataset).model
 
 
-def _reign(served: Outcomes, version: int) -> NDArray[np.bool_]:
-    """From its first answer until a refinement's, which has had more labels than the rivals."""
+def _served_by(served: Outcomes, version: int) -> NDArray[np.bool_]:
+    """The rows that it served, up to any refinement, which has more labels than the baselines."""
     began, ended = (
         np.cumsum(it) > 0 for it in (served.version == version, served.version > version)
     )
-    reign: NDArray[np.bool_] = began & ~ended
-    return reign
+    in_service: NDArray[np.bool_] = began & ~ended
+    return in_service
 
 
 def _predict(model: ModelFile, rows: Rows) -> Floats:

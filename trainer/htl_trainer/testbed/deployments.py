@@ -16,7 +16,7 @@ from htl_trainer.testbed import client, plan
 from htl_trainer.testbed.broker import Broker
 from htl_trainer.testbed.hosts import Host
 from htl_trainer.testbed.paced_link import start_link
-from htl_trainer.testbed.plan import Pace, Server, Stage
+from htl_trainer.testbed.plan import Server, Stage, Timing
 from htl_trainer.testbed.programs import (
     AGENT,
     PASSWORD,
@@ -32,20 +32,20 @@ SCORER, WATCHER, CLIENT = "scorer", "watcher", "client"
 
 
 @dataclass(frozen=True)
-class Choices:
-    pace: Pace
+class DemoOptions:
+    timing: Timing
     load: str
     seed: int
 
 
-class Site(ABC):
+class Deployment(ABC):
     """The service and its client, the agent that scores it, and the watcher."""
 
     stages: tuple[Stage, ...]
     caveat: str  # for the report
 
-    def __init__(self, workspace: Workspace, choices: Choices) -> None:
-        self.workspace, self.choices = workspace, choices
+    def __init__(self, workspace: Workspace, options: DemoOptions) -> None:
+        self.workspace, self.options = workspace, options
         self.config = workspace.folder / f"{SCORER}.toml"
         self._stack = ExitStack()
 
@@ -61,11 +61,11 @@ class Site(ABC):
         await_log(self.workspace, SCORER, "serving http")
         self.workspace.start(WATCHER, [*TRAINER, "watch", "--config", self.config, "--json"])
         with self._client_network():
-            self.workspace.start(CLIENT, [sys.executable, "-m", client.__name__])
+            self.workspace.start(CLIENT, [sys.executable, "-m", client.__name__], realtime=True)
         # Relative, because a socket's path may be 107 bytes at most.
         labels = str(Path(SCORER, "labels", f"{SERVICE}.sock"))
-        load, seed, tick = self.choices.load, self.choices.seed, self.choices.pace.tick_seconds
-        self._tell_client(client.Settings(load, seed, tick, PASSWORD, labels))
+        load, seed, tick = self.options.load, self.options.seed, self.options.timing.tick_seconds
+        self._send_to_client(client.Settings(load, seed, tick, PASSWORD, labels))
 
     def start_scorer(self) -> None:
         self.workspace.start(SCORER, [*AGENT, "--config", self.config])
@@ -80,42 +80,42 @@ class Site(ABC):
         return nullcontext()
 
     def _write_config(self, hosts: list[str], **tables: object) -> None:
-        pace = self.choices.pace
+        timing = self.options.timing
         service = {
             "name": SERVICE,
             "hosts": hosts,
             "labels": {"push": True, "unit": "ms"},
-            "step_seconds": pace.tick_seconds,
+            "step_seconds": timing.tick_seconds,
         }
-        tables |= {"services": [service], "watch": pace.watch}
-        agent_config(self.workspace, SCORER, pace.tick_seconds, tables)
+        tables |= {"services": [service], "watch": timing.watch}
+        agent_config(self.workspace, SCORER, timing.tick_seconds, tables)
 
-    def _tell_client(self, message: client.Settings | client.Order) -> None:
-        self.workspace.tell(CLIENT, msgspec.json.encode(message) + b"\n")
+    def _send_to_client(self, message: client.Settings | client.Routing) -> None:
+        self.workspace.send(CLIENT, msgspec.json.encode(message) + b"\n")
 
 
-class Fleet(Site):
+class Fleet(Deployment):
     stages = plan.FLEET
     caveat = (
         "The hosts are network namespaces. Each has its own interfaces, sockets and protocol "
         "counters, but they share one kernel's CPU, memory and disk counters."
     )
 
-    def __init__(self, workspace: Workspace, choices: Choices, broker: Broker) -> None:
-        super().__init__(workspace, choices)
+    def __init__(self, workspace: Workspace, options: DemoOptions, broker: Broker) -> None:
+        super().__init__(workspace, options)
         self.hosts: dict[Server, Host] = {}
         self._broker = broker
         self._clients = self._stack.enter_context(Namespace())
 
     def enter(self, stage: Stage) -> None:
         joining = [server for server in stage.servers if server not in self.hosts]
-        tick = self.choices.pace.tick_seconds
+        tick = self.options.timing.tick_seconds
         for server in joining:
             self.hosts[server] = Host(self.workspace, server, self._clients, self._broker, tick)
             self._stack.callback(self.hosts[server].close)
         addresses = [self.hosts[server].address for server in stage.servers]
         rates = [server.mbit for server in stage.servers]
-        self._tell_client(client.Order(addresses, rates, stage.peak))
+        self._send_to_client(client.Routing(addresses, rates, stage.peak))
         for server in joining:
             self.hosts[server].start_agent()
         self.workspace.wait_for(lambda: self._client_uses(stage), "the client to move")
@@ -138,7 +138,7 @@ class Fleet(Site):
         return self._clients.entered()
 
 
-class SingleHost(Site):
+class SingleHost(Deployment):
     stages = plan.SINGLE_HOST
     caveat = (
         "This is the single-host version: the counters are this host's own, "
@@ -155,7 +155,7 @@ class SingleHost(Site):
         self._address = start_link(self.workspace, store, server.mbit)
 
     def enter(self, stage: Stage) -> None:
-        self._tell_client(client.Order([self._address], [1], stage.peak))
+        self._send_to_client(client.Routing([self._address], [1], stage.peak))
         if stage.collectors_off:
             self._configure(stage)
             self.workspace.processes[SCORER].send_signal(signal.SIGHUP)
