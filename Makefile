@@ -9,7 +9,7 @@ EVERYTHING := .venv/everything-installed
 # Public data sets for some tests and benchmarks, which are skipped without them: docs/development.md
 export HTL_REFERENCE_DATA ?= $(abspath ../shared/data)
 
-.PHONY: run test test-slow demo bench lint model soak fuzz test-guest test-systemd lock
+.PHONY: run test test-slow test-kafka demo bench lint model soak fuzz test-guest test-systemd lock
 
 run: $(AGENT)
 	@exec $(BIN)/htl-agent $(ARGS)
@@ -19,6 +19,10 @@ test: $(EVERYTHING)
 
 test-slow: $(EVERYTHING)
 	$(PARALLEL) -m "slow and not kafka" $(ARGS)
+
+# Needs Java 17 and Maven, which fetches the broker's jars.
+test-kafka: $(EVERYTHING)
+	$(BIN)/pytest -m kafka tests/apache_kafka $(ARGS)
 
 demo: $(EVERYTHING)
 	@exec $(BIN)/htl-trainer demo $(ARGS)

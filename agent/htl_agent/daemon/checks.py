@@ -22,7 +22,7 @@ from htl_agent.latency.standalone import StandaloneModels
 from htl_agent.sinks.journal import journal_path, read_host_rows
 from htl_agent.sinks.kafka import probe
 from htl_agent.sources.fleet.bookmark import load_bookmark
-from htl_agent.sources.fleet.topic import Topic
+from htl_agent.sources.fleet.topic import check_readable
 from htl_agent.sources.host import HostSampler
 from htl_agent.sources.labels.feed import attempt, remote_source
 from htl_agent.sources.labels.push import socket_path
@@ -201,9 +201,7 @@ def _labels(config: Config, service: ServiceSettings) -> Check:
 def _fleet(config: Config) -> Check:
     def read() -> None:
         load_bookmark(bookmark_path(config.state_dir), config.kafka.topic)
-        with closing(Topic(config.kafka, _KAFKA_SECONDS)) as topic:
-            topic.follow({})
-            topic.poll()
+        check_readable(config.kafka, _KAFKA_SECONDS)
 
     if problem := problem_of(read, config.kafka, _KAFKA_SECONDS):
         return Check("fleet", "fail", problem)

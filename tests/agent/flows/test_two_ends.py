@@ -17,7 +17,7 @@ from htl_agent.sinks.kafka import KafkaSink
 from htl_agent.sources.host import ReceiveErrors
 from tests.support.agent import RunningAgent
 from tests.support.flows import ends_of, report_of
-from tests.support.kafka import any_broker
+from tests.support.kafka import mock_broker
 from tests.support.programs import wait_for
 
 LOSSES = [3, 0, 0, 0, 9, 8, 0]
@@ -108,7 +108,7 @@ def send(broker, folder, host, records):
 
 def test_a_fleet_agent_joins_two_hosts_records_from_kafka(tmp_path):
     config = "hostname = 'fleet'\n[[services]]\nname = 'kv'\nhosts = ['web1', 'db1']\n"
-    with any_broker() as broker, RunningAgent(tmp_path / "fleet", config + broker.toml()) as agent:
+    with mock_broker() as broker, RunningAgent(tmp_path / "fleet", config + broker.toml()) as agent:
         wait_for(lambda: agent.metric("htl_fleet_connected"), "the consumer")
         now = time.time()
         send(broker, tmp_path, "db1", receivers_records(now, LOSSES))
