@@ -169,7 +169,10 @@ class Forecaster:
         self._range = lowest, highest = inputs.min(axis=0), inputs.max(axis=0)
         # The level's range leaves out the latest rows, or an incident would soon be familiar.
         earlier = guesses[ages[rows] >= min(_FAMILIAR_AGE, np.median(ages[rows])), 0]
-        lowest[0], highest[0] = min(self._usual - earlier.max(), 0), max(self._usual - earlier.min(), 0)
+        lowest[0], highest[0] = (
+            min(self._usual - earlier.max(), 0),
+            max(self._usual - earlier.min(), 0),
+        )
         changes = outcomes - guesses[:, 0]
         self._slopes[:, 0] = _median_regression(inputs, changes)
         self._slopes[np.append(_NEAR, -1), 1] = _median_regression(inputs[:, _NEAR], changes)

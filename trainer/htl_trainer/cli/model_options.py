@@ -48,6 +48,13 @@ def registry_option(command: _Command) -> _Command:
     return config(state_dir(command))
 
 
+load_option = click.option(
+    "--load",
+    metavar="COUNTER",
+    help="The counter that measures load, summed over the hosts.  [default: the likeliest]",
+)
+
+
 @dataclass(frozen=True)
 class FoundModel:
     file: ModelFile
@@ -55,6 +62,11 @@ class FoundModel:
     path: Path
     name: str | None = None  # set, with the version, for a model from the registry
     version: int | None = None
+
+    @property
+    def stem(self) -> str:
+        """For the names of reports. That of a model in the registry is in the current folder."""
+        return f"{self.name}@{self.version}" if self.name else str(self.path)
 
 
 def find_model(reference: str, registry: Registry, *, attachments: bool = False) -> FoundModel:

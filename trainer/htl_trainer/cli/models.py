@@ -117,7 +117,8 @@ def show(model: str, unfold: bool, registry: Registry, as_json: bool) -> None:
     if as_json:
         print_json({"file": str(path), **result})
     else:
-        print_summary(facts | story.facts(), listings, unfold=unfold)
+        verdict = story.verdict() if isinstance(story, Story) else ""
+        print_summary(facts | story.facts(), listings, unfold=unfold, verdict=verdict)
 
 
 @models.command()

@@ -54,7 +54,7 @@ def fit_load_curve(load: LoadCounter, labels: Floats, names: Sequence[str]) -> L
     loads, labels = load.values[known], labels[known]
     if len(loads) < 2 * _BIN_ROWS:
         return None
-    lowest, highest = _seen_range(loads)
+    lowest, highest = seen_range(loads)
     span = highest - lowest
     if span <= 1e-6 * abs(highest):
         return None
@@ -81,7 +81,7 @@ def fit_load_curve(load: LoadCounter, labels: Floats, names: Sequence[str]) -> L
     )
 
 
-def _seen_range(loads: Floats) -> tuple[float, float]:
+def seen_range(loads: Floats) -> tuple[float, float]:
     """Without the odd burst, which shows too little to count as seen."""
     ordered = np.sort(loads)
     odd = max(1, len(loads) // 200)

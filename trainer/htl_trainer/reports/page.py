@@ -10,6 +10,8 @@ from htl_agent.core.files import write_atomically
 from htl_trainer.reports.plots import Plot
 from htl_trainer.reports.story import Listing
 
+_NMAE = "NMAE is the mean absolute error over the mean measured value: 0.05 is 5% off."
+
 
 def write_page(
     path: Path,
@@ -20,6 +22,8 @@ def write_page(
     plots: Sequence[Plot],
     listings: Sequence[Listing],
     notes: Sequence[str],
+    verdict: str = "",
+    definitions: str = _NMAE,
 ) -> None:
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("htl_trainer.reports", "."),
@@ -35,6 +39,8 @@ def write_page(
         plots=plots,
         listings=listings,
         notes=notes,
+        verdict=verdict,
+        definitions=definitions,
     )
     try:
         write_atomically(path, page.encode(errors="backslashreplace"))

@@ -12,10 +12,13 @@ from matplotlib import dates
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from htl_agent.core.rows import Floats
+from htl_agent.latency.capacity import LoadCurve
+from htl_trainer.latency.comparison import Comparison
 from htl_trainer.latency.types import Validation
 from htl_trainer.reports.story import Candidate
 
-_MODEL, _MEASURED, _QUIET = "#1f6fb2", "#33383d", "#b9c0c7"
+_MODEL, _NEW, _MEASURED, _QUIET = "#1f6fb2", "#d1651b", "#33383d", "#b9c0c7"
 _MOST_POINTS = 3000
 _MOST_BARS = 15
 _LONGEST_LABEL = 44
@@ -55,15 +58,58 @@ def over_time(series: Validation, quantity: str, *, dated: bool) -> Plot:
 
 
 def against_measured(series: Validation, quantity: str) -> Plot:
-    shown, sample = _thinned(len(series.times))
-    measured = series.measured[shown]
     axes = new_axes(_HALF)
-    size, alpha = (20, 0.8) if len(measured) < 200 else (6, 0.3)
-    axes.scatter(measured, series.predicted[shown], s=size, alpha=alpha, color=_MODEL, lw=0)
-    middle = float(np.median(measured))
+    sample = _scatter(axes, series.measured, series.predicted, _MODEL, None)
+    middle = float(np.median(series.measured))
     axes.axline((middle, middle), slope=1, color=_MEASURED, lw=0.8)
     axes.set(xlabel=_literal(f"measured {quantity}"), ylabel="predicted")
     return Plot(f"A perfect prediction lies on the line{sample}", encoded(axes))
+
+
+def load_curve(curve: LoadCurve, loads: Floats, labels: Floats, quantity: str) -> Plot:
+    axes = new_axes(_WIDE)
+    lowest, edge = curve.loads[0], curve.highest_seen
+    x = np.linspace(lowest, edge + (edge - lowest) / 2, 100)
+    latency, low, high = curve.at(x).T
+    sample = _scatter(axes, loads, labels, _MEASURED, "measured")
+    axes.fill_between(
+        x, low, high, color=_MODEL, alpha=0.2, lw=0, label="what the data leaves open"
+    )
+    axes.plot(x, latency, color=_MODEL, label="median")
+    axes.axvline(edge, color=_MEASURED, lw=0.8, ls=":", label="highest load seen")
+    _load_axes(axes, curve.counter, quantity, np.append(labels, latency[-1]), latency[-1])
+    axes.set_xlim(lowest - (edge - lowest) / 50, x[-1])
+    caption = f"Past the highest load seen, predictions follow this curve{sample}"
+    return Plot(caption, encoded(axes), wide=True)
+
+
+def comparison(result: Comparison, names: tuple[str, str], quantity: str) -> Plot:
+    axes = new_axes((10.0, 4.5))
+    for side, name, colour in zip((result.old, result.new), names, (_MODEL, _NEW), strict=True):
+        _scatter(axes, side.loads, side.labels, colour, None)
+        axes.plot(result.loads, side.line, color=colour, lw=2, label=_literal(name))
+    labels = np.append(result.old.labels, result.new.labels)
+    _load_axes(
+        axes, result.load, quantity, labels, max(result.old.line.max(), result.new.line.max())
+    )
+    caption = "Measurements, and the typical value over the loads that both have seen"
+    return Plot(caption, encoded(axes), wide=True)
+
+
+def _scatter(axes: Axes, x: Floats, y: Floats, colour: str, label: str | None) -> str:
+    shown, sample = _thinned(len(x))
+    size, alpha = (16, 0.7) if len(x) < 200 else (6, 0.3)
+    axes.scatter(x[shown], y[shown], s=size, alpha=alpha, color=colour, lw=0, label=label)
+    return sample
+
+
+def _load_axes(axes: Axes, counter: str, quantity: str, labels: Floats, top: float) -> None:
+    """A few time-outs must not flatten all the rest."""
+    low, high = np.quantile(labels, [0.005, 0.99])
+    high = max(high, top)
+    room = (high - low) / 10 or abs(high) / 10 or 1
+    axes.set(xlabel=_literal(counter), ylabel=_literal(quantity), ylim=(low - room, high + room))
+    axes.legend(ncols=4, frameon=False, loc="lower left", bbox_to_anchor=(0, 1))
 
 
 def candidate_errors(candidates: Sequence[Candidate]) -> Plot:

@@ -8,6 +8,9 @@ import msgspec
 
 from htl_agent.core.errors import InputError
 from htl_agent.core.feature_names import split_host
+from htl_agent.core.resources import resource_of
+from htl_agent.latency.capacity import LoadCurve
+from htl_agent.latency.model import Verdict
 from htl_agent.models.file import ModelFile
 from htl_trainer.datasets.table import some_of
 
@@ -40,8 +43,11 @@ class Inherited(msgspec.Struct):
 
 
 class _Details(msgspec.Struct):
+    drivers: list[str] = []
     candidates: list[Candidate] = []
     mapping: Inherited | None = None
+    verdict: Verdict | None = None
+    load_curve: LoadCurve | None = None
 
 
 class Story:
@@ -54,6 +60,24 @@ class Story:
             raise InputError(f"{origin}: damaged manifest: {error}") from error
         self.candidates = details.candidates
         self._mapping = details.mapping
+        self._verdict, self.curve = details.verdict, details.load_curve
+        self._drivers = details.drivers
+
+    def verdict(self) -> str:
+        """One sentence on whether the model is worth serving. Empty for one of release 0.1.0."""
+        scores, target = self._manifest.scores, self._manifest.target
+        if self._verdict is None or not {"nmae", "median_nmae"} <= scores.keys():
+            return ""
+        errors = f"off by {scores['nmae']:.1%} on average, against {scores['median_nmae']:.1%}"
+        if self._verdict == "no_better":
+            return f"This model is no better than the median of {target} ({errors}): do not rely on it."
+        if self._verdict == "untested":
+            return (
+                f"These labels span too little of the load to test this model ({errors} for their "
+                "median), so it rests on its source."
+            )
+        cause = f", mostly from {resource_of(self._drivers[0])}" if self._drivers else ""
+        return f"This model predicts {target}{cause}: {errors} for the median."
 
     def as_json(self) -> dict[str, Any]:
         manifest = self._manifest
@@ -65,6 +89,9 @@ class Story:
             "unit": manifest.unit,
             "labels": manifest.rows,
             "nmae": manifest.scores.get("nmae"),
+            "median_nmae": manifest.scores.get("median_nmae"),
+            "verdict": self._verdict,
+            "load": self.curve and self.curve.counter,
             "gain": manifest.scores.get("gain"),
             "candidates": self.candidates,
             "mapping": self._mapping,
@@ -81,6 +108,10 @@ class Story:
             "Inputs": f"{len(manifest.inputs):,}",
             "Validation NMAE": figure(manifest.scores.get("nmae")),
         }
+        if curve := self.curve:
+            shape = "with a knee" if curve.has_knee else "with no knee"
+            shape = f"latency rises {shape}" if curve.rises else "latency does not follow it"
+            facts["Load"] = f"{curve.counter}, seen up to {amount(curve.highest_seen)}; {shape}"
         if (gain := manifest.scores.get("gain")) is not None:
             scratch = figure(manifest.scores.get("scratch_nmae"))
             facts["Transfer gain"] = f"{gain:+.4f} against {scratch} from scratch"
@@ -104,13 +135,21 @@ def figure(error: float | None) -> str:
     return "-" if error is None or error != error else f"{error:.4f}"
 
 
+def amount(value: float) -> str:
+    """
+    >>> amount(0.20449), amount(17.91), amount(21_347.5)
+    ('0.204', '17.9', '21,348')
+    """
+    return f"{value:,.0f}" if 100 <= abs(value) < 1e15 else f"{value:.3g}"
+
+
 def _mapping_listings(mapping: Inherited) -> list[Listing]:
     pairs = {**mapping.hosts, **mapping.devices} or mapping.mapped
     brief: list[tuple[str, ...]] = [
         ("kept", f"{mapping.kept:,}", ""),
         ("mapped", f"{len(mapping.mapped):,}", some_of([f"{n}={o}" for n, o in pairs.items()], 24)),
-        ("added", f"{len(mapping.added):,}", _in_brief(mapping.added)),
-        ("dropped", f"{len(mapping.dropped):,}", _in_brief(mapping.dropped)),
+        ("added", f"{len(mapping.added):,}", _by_host(mapping.added)),
+        ("dropped", f"{len(mapping.dropped):,}", _by_host(mapping.dropped)),
     ]
     return [
         Listing("Features against the source's", ("Features", "Count", "Which (NEW=OLD)"), brief),
@@ -120,7 +159,7 @@ def _mapping_listings(mapping: Inherited) -> list[Listing]:
     ]
 
 
-def _in_brief(names: list[str]) -> str:
+def _by_host(names: list[str]) -> str:
     hosts = Counter(split_host(name)[0] for name in names)
     if len(names) <= 8 or None in hosts:
         return some_of(names)

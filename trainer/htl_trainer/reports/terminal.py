@@ -7,9 +7,16 @@ from htl_trainer.reports.story import Listing
 
 
 def print_summary(
-    facts: Mapping[str, str], listings: Iterable[Listing], *, unfold: bool = False
+    facts: Mapping[str, str],
+    listings: Iterable[Listing],
+    *,
+    unfold: bool = False,
+    verdict: str = "",
 ) -> None:
     screen = console()
+    if verdict:
+        screen.print(plain(verdict), style="bold", soft_wrap=True)
+        screen.print()
     width = max(map(len, facts))
     for name, value in facts.items():
         screen.print(plain(f"{name:<{width}}  {value}"), soft_wrap=True)
