@@ -32,8 +32,10 @@ def write_report(
     quantity = _quantity(dataset.target, dataset.unit)
     drawn = [plots.over_time(series, quantity, dated=dataset.dated)]
     if curve:
-        columns = [dataset.names.index(name) for name in curve.shares]
-        loads = total_load(dataset.values[np.ix_(dataset.labelled, columns)], curve.shares)
+        columns = np.array([dataset.names.index(name) for name in curve.shares])
+        loads = total_load(
+            dataset.values[np.ix_(np.flatnonzero(dataset.labelled), columns)], curve.shares
+        )
         drawn.append(plots.load_curve(curve, loads, dataset.labels[dataset.labelled], quantity))
     drawn.append(plots.against_measured(series, quantity))
     if candidates:

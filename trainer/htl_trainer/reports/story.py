@@ -70,7 +70,7 @@ class Story:
             return ""
         errors = f"off by {scores['nmae']:.1%} on average, against {scores['median_nmae']:.1%}"
         if self._verdict == "no_better":
-            return f"This model is no better than the median of {target} ({errors}): do not rely on it."
+            return f"This model is no better than the median of {target}: {errors}."
         if self._verdict == "untested":
             return (
                 f"These labels span too little of the load to test this model ({errors} for their "
