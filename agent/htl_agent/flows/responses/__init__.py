@@ -1,0 +1,1 @@
+"""Response times of local ports and of dependencies, from socket statistics alone."""

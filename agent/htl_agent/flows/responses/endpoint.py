@@ -1,0 +1,268 @@
+"""One local port or dependency over time: its figures, its usual time, and whether it is slow."""
+
+import numpy as np
+
+from htl_agent.core.findings import Subject
+from htl_agent.core.rows import Floats
+from htl_agent.flows.responses.estimate import (
+    BACK_TO_BACK,
+    Estimate,
+    NoFigure,
+    Sums,
+    estimate,
+    is_countable,
+    mean_of_waits,
+    protocol_doubt,
+)
+from htl_agent.flows.responses.histogram import BUCKETS, quantile, shares_from_ages
+from htl_agent.flows.responses.memory import RECENT_DECAY
+from htl_agent.flows.responses.silence import Silence, Waiting
+from htl_agent.flows.responses.status import Histogram, ResponseTimes, Side
+from htl_agent.flows.responses.tally import Sum
+from htl_agent.flows.responses.usual import LEVEL_SECONDS, SLOW_FACTOR, Level, Usual
+
+MEAN_SECONDS = 30
+_P95_SECONDS = 300
+_RECENT_SECONDS = 10  # what `slow_responses` looks at, if that holds enough
+_EVIDENCE_SECONDS = 120  # the time constant of the evidence on the protocol
+_AGES_KEPT = 200
+_LONG_POLL_SECONDS = 3
+_SLOW_POLLS = 3  # with answers, in a row
+_POLLS_TO_KNOW = 5  # an endpoint's protocol, or that it answers at all
+_SHOWN_SECONDS = 300  # after its last traffic
+_MEASURED = (None, NoFigure.too_fast)
+_PAUSED = (NoFigure.too_few, NoFigure.no_answers)
+_NO_LEVEL = (NoFigure.stream, NoFigure.overlap, NoFigure.no_answers, NoFigure.long_poll)
+
+
+class Endpoint:
+    def __init__(self, side: Side, subject: Subject, peer: str, now: float) -> None:
+        self.side, self.subject, self.peer = side, subject, peer
+        self.usual = Usual()
+        self.recent: Level | None = None  # over the last few seconds with answers
+        self.silence: Silence | None = None
+        self.poll_mean: float | None = None
+        self.answered_at = -np.inf
+        self.since = self.seen_at = self.active_at = now  # a socket is seen without data too
+        self._window = np.empty((0, len(Sum)))  # a row for each poll
+        self._sums: Sums = [0.0] * len(Sum)
+        self._evidence = np.zeros(len(Sum))
+        self._unlearned = np.zeros(len(Sum))
+        self._estimate: Estimate | None = None
+        self._doubt: NoFigure | None = None
+        self._countable = False
+        self._recent = np.zeros(len(Sum))
+        self._active_polls = self._answering_polls = self._slow_polls = 0
+        self._waiting = Waiting()
+        self._ages, self._ages_rate = np.zeros(BUCKETS), 0.0
+        self._counts, self._seconds = np.zeros(BUCKETS), 0.0
+        self._past_counts = [(now, self._counts)]  # one every few seconds, for the p95
+        self._p95: float | None = None
+
+    @property
+    def is_slow(self) -> bool:
+        return self._slow_polls >= _SLOW_POLLS
+
+    @property
+    def outage(self) -> Silence | None:
+        return self.silence if self.silence and self.silence.is_outage else None
+
+    @property
+    def has_answered(self) -> bool:
+        return self._answering_polls >= _POLLS_TO_KNOW
+
+    @property
+    def tie_votes(self) -> float:
+        return float(self._evidence[Sum.tie_votes])
+
+    @property
+    def parks_after(self) -> float:
+        """Seconds after which a request that others have overtaken is taken for a long poll."""
+        return max(_LONG_POLL_SECONDS, 10 * self._estimate.mean if self._estimate else 30)
+
+    def is_dormant(self, now: float) -> bool:
+        """Whether a poll without traffic would change nothing."""
+        return now - self.active_at > MEAN_SECONDS + 5 and not self.silence and not self.is_slow
+
+    def is_shown(self, now: float) -> bool:
+        return now - self.active_at < _SHOWN_SECONDS or bool(self.outage)
+
+    def update(
+        self, now: float, row: Floats, times: Floats, ages: Floats, waiting: Waiting
+    ) -> None:
+        poll: Sums = row.tolist()
+        self._waiting = waiting
+        self._window = _last(np.vstack([self._window, row]), MEAN_SECONDS)
+        self._sums = self._window.sum(axis=0).tolist()
+        if poll[Sum.active] or poll[Sum.abandoned]:
+            self.active_at = now
+            self._active_polls += 1
+            self._evidence *= np.exp(-poll[Sum.seconds] / _EVIDENCE_SECONDS)
+            self._evidence += row
+        evidence = self._evidence.tolist()
+        self._countable = is_countable(evidence)
+        self._estimate = estimate(self._sums, countable=self._countable)
+        self._doubt = protocol_doubt(evidence) or self._doubt_of(self._estimate)
+        if self._doubt in _MEASURED and self._active_polls < _POLLS_TO_KNOW:
+            self._doubt = NoFigure.too_few
+        self._recent = self._recent * RECENT_DECAY + row
+        self._follow_silence(now, poll)
+        self._judge(now, poll)
+        self._learn(row)
+        self._record(now, poll, times, ages)
+
+    def _doubt_of(self, found: Estimate | None) -> NoFigure | None:
+        if not self._sums[Sum.exchanges] and (self._waiting.requests or self._sums[Sum.abandoned]):
+            return NoFigure.no_answers
+        if found is None:
+            return NoFigure.too_few
+        # What has been quick before and now takes seconds is slow, not a long poll.
+        if found.mean > _LONG_POLL_SECONDS and not self.usual.level:
+            return NoFigure.long_poll
+        return found.doubt
+
+    def _follow_silence(self, now: float, poll: Sums) -> None:
+        exchanges, waiting = poll[Sum.exchanges], self._waiting
+        if exchanges:
+            is_stream = self._doubt in (NoFigure.stream, NoFigure.no_answers)
+            self._answering_polls = 0 if is_stream else self._answering_polls + 1
+            self.answered_at, self.silence = now, None
+            return
+        if not self.silence and (waiting.requests or poll[Sum.abandoned]):
+            since = max(now - waiting.oldest, self.answered_at)
+            self.silence = Silence(since, is_abrupt=since - self.answered_at < 2)
+        if not self.silence:
+            return
+        if not self.silence.update(now, waiting, poll[Sum.asked], poll[Sum.abandoned]):
+            self.silence = None
+        elif self.has_answered:
+            self.silence.judge(self.usual.level, self._recent.tolist())
+            if self.silence.is_outage:
+                self.usual.unsettle()
+
+    def _judge(self, now: float, poll: Sums) -> None:
+        """Only answers change the verdict, so it holds while requests wait for theirs."""
+        usual = self.usual.level
+        if not usual or not (poll[Sum.exchanges] or poll[Sum.abandoned]):
+            if not self.silence and now - self.active_at > MEAN_SECONDS:
+                self._slow_polls = 0
+            return
+        if self._doubt is NoFigure.stream or not (level := self._recent_level()):
+            return
+        self.recent = level
+        if self.is_slow:
+            # Between the usual time and the threshold it stays slow, so that it does not flap.
+            is_slow = level.mean > (usual.mean + 2 * self.usual.slow_above) / 3
+        else:
+            is_slow = level.mean > self.usual.slow_above and not _is_empty_poll(poll, usual)
+        self._slow_polls = self._slow_polls + 1 if is_slow else 0
+
+    def _recent_level(self) -> Level | None:
+        for polls in _last(self._window, _RECENT_SECONDS), self._window:
+            sums = polls.sum(axis=0)
+            if not (found := estimate(sums.tolist(), countable=self._countable)):
+                continue
+            if found.mean > self.usual.slow_above and not self.is_slow:
+                if found.doubt is NoFigure.hidden:  # a few waits say little by themselves
+                    has_risen = found.mean > SLOW_FACTOR * mean_of_waits(self._evidence.tolist())
+                    return _level(sums.tolist(), found) if has_risen else self.usual.level
+                # A stray slow request or two must not make a finding.
+                worst = np.argsort(-polls[:, Sum.weighted_time])[: 2 * found.is_timed]
+                rest = (sums - polls[worst].sum(axis=0)).tolist()
+                if not (trimmed := estimate(rest, countable=self._countable, min_samples=1)):
+                    continue
+                found = trimmed if trimmed.mean <= self.usual.slow_above else found
+            return _level(sums.tolist(), found)
+        return None
+
+    def _learn(self, row: Floats) -> None:
+        """A lower bound is learned too, since its rise shows a slowdown as well."""
+        if self._doubt in _NO_LEVEL or self.outage:
+            self._unlearned[:] = 0
+            return
+        self._unlearned += row
+        if self._unlearned[Sum.seconds] >= LEVEL_SECONDS - 0.5 and row[Sum.exchanges]:
+            sums = self._unlearned.tolist()
+            if found := estimate(sums, countable=self._countable):
+                if self._doubt_of(found) is not NoFigure.long_poll:
+                    self.usual.learn(_level(sums, found), is_slow=self.is_slow)
+                self._unlearned[:] = 0
+
+    def _record(self, now: float, poll: Sums, times: Floats, ages: Floats) -> None:
+        """This poll's mean, and its part of the histogram."""
+        exchanges, found = poll[Sum.exchanges], self._estimate
+        kept = max(1 - ages.sum() / _AGES_KEPT, 0.5) if exchanges else 1
+        self._ages = self._ages * kept + ages
+        self._ages_rate = self._ages_rate * kept + exchanges / poll[Sum.seconds]
+        self.poll_mean = self.outage.seconds if self.outage else None
+        if not found or self._doubt not in _MEASURED:
+            return
+        if found.is_timed and poll[Sum.weight]:
+            self.poll_mean = max(poll[Sum.weighted_time] / poll[Sum.weight], self.poll_mean or 0)
+        elif not found.is_timed and exchanges:
+            alone = estimate(poll, countable=True) if found.mean < poll[Sum.seconds] / 4 else None
+            self.poll_mean = (alone or found).mean
+        if found.waiting_share > 0.5 and self._countable and self._ages_rate:
+            self._counts = self._counts + exchanges * shares_from_ages(self._ages, self._ages_rate)
+            self._seconds += exchanges * found.mean
+        else:
+            self._counts = self._counts + times
+            self._seconds += poll[Sum.weighted_time]
+        if self._p95 is None or now - self._past_counts[-1][0] >= 5:
+            past = [it for it in self._past_counts if now - it[0] <= _P95_SECONDS]
+            self._past_counts = [*past, (now, self._counts)]
+            counts = self._counts - self._past_counts[0][1]
+            self._p95 = quantile(counts, 0.95) if counts.sum() >= 20 else None
+
+    def times(self) -> ResponseTimes:
+        sums, doubt, usual = self._sums, self._doubt, self.usual.level
+        mean = self._estimate.mean if self._estimate and not doubt else None
+        network = None
+        if self.outage:
+            mean, doubt = max(mean or 0, self.outage.seconds), None
+        elif self.is_slow and self.recent and doubt in _PAUSED:  # too slow to give samples
+            mean, doubt = max(self.recent.mean, self.silence.seconds if self.silence else 0), None
+        elif mean is not None and self._estimate and self.side == "client":
+            network = _level(sums, self._estimate).network
+        has_rate = self._countable and self._doubt not in (NoFigure.stream, NoFigure.overlap)
+        is_measured = self._counts.any()
+        return ResponseTimes(
+            side=self.side,
+            subject=self.subject.name,
+            port=self.subject.port or 0,
+            peer=self.peer,
+            mean=mean,
+            no_figure=doubt and doubt.value,
+            p95=None if mean is None or self.outage else self._p95,
+            usual=usual.mean if usual and self._doubt in (*_MEASURED, *_PAUSED) else None,
+            network=network,
+            peer_time=None if mean is None or network is None else mean - network,
+            rate=sums[Sum.exchanges] / sums[Sum.seconds] if has_rate else None,
+            waiting=int(self._waiting.requests),
+            histogram=Histogram(tuple(self._counts.cumsum().tolist()), self._seconds)
+            if is_measured
+            else None,
+        )
+
+
+def _last(polls: Floats, seconds: float) -> Floats:
+    """The rows of the polls that cover the last so many seconds."""
+    covered = polls[::-1, Sum.seconds].cumsum()
+    return polls[-int(covered.searchsorted(seconds - 0.5)) - 1 :]
+
+
+def _level(sums: Sums, found: Estimate) -> Level:
+    exchanges = max(sums[Sum.exchanges], 1)
+    network = (sums[Sum.network_seconds] + sums[Sum.resend_seconds]) / exchanges
+    answer_bytes = sums[Sum.answer_bytes] / exchanges
+    return Level(found.mean, min(network, found.mean), answer_bytes, found.waiting_share)
+
+
+def _is_empty_poll(poll: Sums, usual: Level) -> bool:
+    """A consumer whose queue has run dry waits out its time-out, and gets next to nothing."""
+    exchanges = poll[Sum.exchanges]
+    return (
+        poll[Sum.answer_bytes] < exchanges * usual.answer_bytes / 2
+        and poll[Sum.exchanges_then_waiting] > BACK_TO_BACK * exchanges
+        and poll[Sum.waiting_seconds] > 0.3 * exchanges
+    )

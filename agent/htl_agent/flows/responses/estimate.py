@@ -1,0 +1,116 @@
+"""A mean response time from an endpoint's sums, or the reason that they give none.
+
+There are two estimates. The mean of the timed exchanges needs sockets that pause. Little's law,
+the time spent waiting over the number of exchanges, needs segments that can be counted as messages.
+"""
+
+from collections.abc import Sequence
+from enum import StrEnum
+from math import sqrt
+from typing import NamedTuple
+
+from htl_agent.flows.responses.tally import Sum
+from htl_agent.flows.responses.turns import TICK
+
+Sums = Sequence[float]
+
+MIN_SAMPLES = 3
+BACK_TO_BACK = 0.85  # the share of its time that a socket waits
+_MAX_TICK_ERROR = 0.15  # the standard error that rounding to ticks may add, over the mean
+
+
+class NoFigure(StrEnum):
+    """Each value completes "No figure: ..."."""
+
+    too_few = "too few requests"
+    too_fast = "answers are too quick for the kernel's clock at this request rate"
+    no_answers = "requests get no answers, as with one-way senders and long polls"
+    stream = "data flows without being asked for, as in a stream"
+    overlap = "requests overlap, as with pipelining or multiplexing"
+    long_poll = "requests wait for seconds, as long polls do"
+    hidden = "a short message after each answer hides its time"
+    uncountable = "requests come back to back, and in pieces that cannot be counted"
+
+
+class Estimate(NamedTuple):
+    mean: float  # seconds; a lower bound if there is a `doubt`
+    waiting_share: float  # of a typical exchange's socket
+    is_timed: bool  # by the samples, at least in part
+    doubt: NoFigure | None = None
+
+
+def protocol_doubt(sums: Sums) -> NoFigure | None:
+    """From sums over a few minutes."""
+    if sums[Sum.out_of_turn] > max(0.15 * sums[Sum.active], 1.5):
+        return NoFigure.stream if sums[Sum.answer_bytes] > sums[Sum.active] else NoFigure.no_answers
+    lead_changes = min(sums[Sum.more_requests], sums[Sum.more_answers])
+    if lead_changes > max(0.08 * sums[Sum.comparable], 1.5):
+        return NoFigure.overlap
+    if sums[Sum.fixed_depth] > max(0.25 * sums[Sum.comparable], 1.5):
+        return NoFigure.overlap
+    return None
+
+
+def is_countable(sums: Sums) -> bool:
+    """Whether `Sum.exchanges` is their true number, from sums over a few minutes."""
+    if sums[Sum.doubtful_exchanges] > 0.2 * sums[Sum.exchanges]:
+        return False
+    # By chance a third of true counts are indivisible. Random arrivals are on schedule 63% of the
+    # time and regular ones always, but no more than half if each is counted twice.
+    return (
+        sums[Sum.indivisible] > 0.15 * sums[Sum.counted]
+        or sums[Sum.on_schedule] > 0.6 * sums[Sum.repeated]
+    )
+
+
+def estimate(sums: Sums, *, countable: bool, min_samples: int = MIN_SAMPLES) -> Estimate | None:
+    exchanges = sums[Sum.exchanges] + sums[Sum.abandoned]
+    if exchanges < min_samples:
+        return None
+    share = sums[Sum.exchanges_then_waiting] / exchanges
+    resends = sums[Sum.resend_seconds] / exchanges
+    # A client that keeps step with the polls may be found waiting every time. Its pauses tell.
+    waiting = sums[Sum.waiting_seconds]
+    if waiting:
+        seen = waiting + sums[Sum.samples] * sums[Sum.seconds] / sums[Sum.polls]
+        waiting = min(waiting, seen * max(1 - sums[Sum.pause_seconds] / waiting, 0))
+    little = waiting / exchanges
+
+    is_covered = sums[Sum.samples] >= min_samples and sums[Sum.weight] > 0.3 * exchanges
+    if share > BACK_TO_BACK or (not is_covered and share > 0.5):
+        return Estimate(little, share, False, None if countable else NoFigure.uncountable)
+
+    mean = sums[Sum.weighted_time] / sums[Sum.weight] if is_covered else 0
+    # Waits that the samples are far too short for: what was timed is a ping or a goodbye.
+    if (hidden := mean_of_waits(sums, strays=3)) > 3 * mean:
+        return Estimate(hidden, share, True, NoFigure.hidden)
+    if not is_covered:
+        return None
+    samples = sums[Sum.weight] ** 2 / sums[Sum.weight_squared]  # the effective number
+    if countable and mean / 2 < little < mean * 2:
+        mean = _blend(sums, mean, little, share, samples)
+    is_coarse = mean < 2.5 * TICK and sqrt(_rounding(mean) / samples) >= _MAX_TICK_ERROR * mean
+    return Estimate(mean + resends, share, True, NoFigure.too_fast if is_coarse else None)
+
+
+def mean_of_waits(sums: Sums, strays: int = 0) -> float:
+    """Little's law on the waits of ordinary clients, less so many that may be chance."""
+    seconds = (sums[Sum.ordinary_waits] - strays) * sums[Sum.seconds] / sums[Sum.polls]
+    return seconds / max(sums[Sum.exchanges], 1)
+
+
+def _blend(sums: Sums, mean: float, little: float, share: float, samples: float) -> float:
+    """Each estimate weighted by the inverse of its squared relative error."""
+    spread = max(sums[Sum.weighted_time_squared] / sums[Sum.weight] / mean**2 - 1, 0)
+    unseen = max(1 - sums[Sum.samples] / sums[Sum.weight], 0)
+    # A client on a fixed schedule pauses less after a slow answer, which is then timed less often.
+    bias = 0.5 * spread * share / (1 - share) * unseen
+    timed_error = spread * unseen / samples + bias**2
+    found_waiting = sums[Sum.waiting_seconds] * sums[Sum.polls] / sums[Sum.seconds]
+    little_error = (1 - share) / found_waiting
+    return mean + (little - mean) * timed_error / (timed_error + little_error)
+
+
+def _rounding(mean: float) -> float:
+    """The variance that whole ticks add to one sample."""
+    return mean * (TICK - mean) if mean < TICK / 2 else TICK**2 / 4

@@ -1,0 +1,129 @@
+"""What one poll must know of a socket from those before. A request that waits leaves no trace in
+later polls, since its socket looks idle."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from htl_agent.core.rows import Floats
+from htl_agent.core.tcp_stats import Stat, State
+from htl_agent.flows.responses.tally import is_sampled
+from htl_agent.flows.responses.turns import Mask, Turns
+from htl_agent.sources.tcp.sockets import Ends
+from htl_agent.sources.tcp.steps import Steps
+
+RECENT_DECAY = 0.8  # for each poll, of the counts of recent exchanges
+_IDLE_SECONDS = 15  # after which a socket that does not wait is forgotten
+_UNREAD_SECONDS = 2
+_ROW = np.dtype(
+    [
+        ("cookie", "u8"),
+        ("slot", "i8"),  # its endpoint's
+        ("asked_at", "f8"),
+        ("moved_at", "f8"),
+        ("unsampled", "f8"),  # exchanges that no sample stands for yet
+        ("recent", "f8"),  # exchanges
+        ("waits", "?"),
+        ("is_sure", "?"),
+        ("is_shaking_hands", "?"),
+        ("is_unread", "?"),
+    ],
+    align=True,
+)
+_RAW = np.dtype((np.void, _ROW.itemsize))  # numpy copies these whole, not field by field
+_UNKNOWN = np.zeros(1, _ROW)
+_UNKNOWN["cookie"] = 2**64 - 1
+
+
+class SocketMemory:
+    def __init__(self) -> None:
+        self._rows = _UNKNOWN.copy()  # by cookie; the last stands for any other socket
+
+    def __len__(self) -> int:
+        return len(self._rows) - 1
+
+    def find(self, steps: Steps) -> NDArray[np.intp]:
+        cookies = self._rows["cookie"]
+        places = cookies.searchsorted(steps.ends["cookie"])
+        places[cookies[places] != steps.ends["cookie"]] = -1
+        return places
+
+    def recall(self, steps: Steps, places: NDArray[np.intp], is_server: Mask) -> tuple[Mask, Mask]:
+        """Whether each socket was waiting, and whether it was shaking hands."""
+        lead = steps.before[:, Stat.lastsnd] - steps.before[:, Stat.lastrcv]
+        by_clock = np.where(is_server, lead > 0, lead < 0)
+        was_waiting = np.where(places < 0, by_clock, self._rows["waits"][places])
+        return was_waiting, self._rows["is_shaking_hands"][places]
+
+    def update(
+        self,
+        steps: Steps,
+        turns: Turns,
+        places: NDArray[np.intp],
+        slots: NDArray[np.intp],
+        now: float,
+    ) -> Floats:
+        """Take in a poll, and return each socket's weight as a sample, or 0.
+
+        A sample stands for its socket's unsampled exchanges, so that a busy socket outweighs an
+        idle one. Those of this poll go to the next sample: they are fewer when this one is slow.
+        """
+        rows = self._rows.view(_RAW)[places].view(_ROW)
+        has_data = turns.requests + turns.answers > 0
+        # A request that was forgotten while it waited is a long poll, or was no request.
+        is_known = (places >= 0) | steps.is_new | (turns.requests > 0)
+        sampled = is_sampled(turns) & (is_known | ~turns.is_waiting)
+        others = np.maximum(turns.exchanges - sampled, 0)
+        weights: Floats = sampled * (1 + rows["unsampled"] + others * turns.is_closed)
+        rows["unsampled"] = rows["unsampled"] * ~sampled + others
+        rows["cookie"], rows["slot"], rows["moved_at"] = steps.ends["cookie"], slots, now
+        rows["recent"] += turns.exchanges / RECENT_DECAY  # which `forget` applies
+        rows["waits"], rows["is_shaking_hands"] = turns.is_waiting, turns.is_shaking_hands
+        rows["asked_at"] = now - turns.request_age
+        rows["is_sure"] = np.where(has_data, turns.is_sure, rows["is_sure"])
+        fin = steps.ends["state"] != State.established  # it counts as a byte
+        rows["is_unread"] = turns.is_server & (steps.now[:, Stat.recv_q] > fin)
+
+        kept = np.ones(len(self._rows), np.bool_)
+        kept[places] = False
+        kept[-1] = True
+        new = rows.view(_RAW)[~turns.is_closed & (has_data | (places >= 0))]
+        rows = np.concatenate([self._rows.view(_RAW)[kept], new]).view(_ROW)
+        self._rows = rows.view(_RAW)[np.argsort(rows["cookie"], kind="stable")].view(_ROW)
+        return weights
+
+    def forget(self, now: float, present: Ends, answered_at: Floats, parks_after: Floats) -> None:
+        """Drop sockets that are idle or gone, and requests that others have long overtaken.
+
+        The last two arguments are by slot.
+        """
+        rows = self._rows
+        rows["recent"] *= RECENT_DECAY
+        slots, asked_at = rows["slot"], rows["asked_at"]
+        is_parked = (now - asked_at > parks_after[slots]) & (asked_at < answered_at[slots] - 2)
+        is_unanswered = np.isinf(answered_at[slots]) & (now - asked_at > 60)
+        kept = np.where(
+            rows["waits"], ~(is_parked | is_unanswered), now - rows["moved_at"] < _IDLE_SECONDS
+        )
+        # The news of a close may be lost.
+        if len(quiet := np.flatnonzero(kept & rows["waits"] & (now - rows["moved_at"] > 2))):
+            kept[quiet] = np.isin(rows["cookie"][quiet], present["cookie"])
+        kept[-1] = True
+        if not kept.all():
+            self._rows = rows.view(_RAW)[kept].view(_ROW)
+
+    def forget_slot(self, slot: int) -> None:
+        kept = self._rows["slot"] != slot
+        kept[-1] = True
+        self._rows = self._rows[kept]
+
+    def waiting(self, now: float, count: int) -> tuple[NDArray[np.intp], Floats, Floats]:
+        """The slot and age of each request that waits, and each slot's fields of `Waiting`."""
+        rows = self._rows.view(_RAW)[self._rows["waits"]].view(_ROW)
+        slots, ages = rows["slot"], now - rows["asked_at"]
+        is_sure = rows["is_sure"] | rows["is_unread"]
+        fields = np.zeros((4, count))
+        fields[0] = np.bincount(slots, is_sure, count)
+        fields[1] = np.bincount(slots, rows["is_unread"] & (ages > _UNREAD_SECONDS), count)
+        np.maximum.at(fields[2], slots, ages * is_sure)
+        fields[3] = np.bincount(slots, rows["recent"] * is_sure, count)
+        return slots, ages, fields.T

@@ -1,0 +1,147 @@
+"""Whose turn it is on each socket, and what was exchanged on it since the last poll.
+
+The kernel stamps `lastsnd` when it transmits data, retransmissions included, and `lastrcv` when
+data arrives in order. The handshake sets both; ACKs and FINs move neither. So a socket shows when
+its last request and its last answer ended, to the nearest kernel tick.
+"""
+
+import time
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from htl_agent.core.rows import Floats
+from htl_agent.core.tcp_stats import Stat, State
+from htl_agent.sources.tcp.steps import Steps
+
+Mask = NDArray[np.bool_]
+
+_CLOCK_MONOTONIC_COARSE = 6
+TICK = time.clock_getres(_CLOCK_MONOTONIC_COARSE)  # seconds in a jiffy
+SEGMENT_BYTES = 1200  # nearly every path carries at least this much in a segment
+_HANDSHAKE_SEGMENTS = 4  # a client's, up to and with its first request over TLS
+_LARGE_ANSWER_BYTES = 64_000
+# A Linux peer holds its ACK this long for the answer to carry it, which puts its time into `rtt`.
+_ACK_DELAY_MICROSECONDS = 40_000 + TICK * 1e6
+
+
+@dataclass(frozen=True, slots=True)
+class Turns:
+    requests: Floats  # data segments since the last poll
+    answers: Floats
+    request_bytes: Floats
+    answer_bytes: Floats
+    lost: Floats  # segments that this host had to send again
+    lead: Floats  # request segments less answer segments, over the socket's life
+    request_age: Floats  # seconds
+    answer_age: Floats
+    rtt: Floats  # the part of the round trip that is surely the network's
+    exchanges: Floats  # completed since the last poll; too many if both sides split their messages
+    is_server: Mask
+    is_closed: Mask
+    was_waiting: Mask
+    is_waiting: Mask  # for an answer
+    is_sure: Mask  # of `is_waiting`
+    is_young: Mask  # all that it has carried may be a handshake and one request
+    is_doubtful: Mask  # young, so its few exchanges are counted as one
+    is_shaking_hands: Mask  # young, and what looks like an answer may be a TLS session ticket
+    is_receiving: Mask  # a large answer is under way
+
+    @property
+    def gap(self) -> Floats:
+        """The last response time or, on a waiting socket, the pause before its request."""
+        gap: Floats = np.abs(self.request_age - self.answer_age)
+        return gap
+
+
+def turns_of(
+    steps: Steps, is_server: Mask, was_waiting: Mask, was_shaking_hands: Mask, tie_votes: Floats
+) -> Turns:
+    """`tie_votes` is above 0 where an endpoint's clients have proved quicker than its server."""
+    stats, is_closed = steps.now.T, steps.is_closed
+
+    def by_role(sent: Floats, received: Floats) -> tuple[Floats, Floats]:
+        return np.where(is_server, received, sent), np.where(is_server, sent, received)
+
+    sent, received = steps.growth(Stat.data_segs_out), steps.growth(Stat.data_segs_in)
+    resent = steps.growth(Stat.retrans)
+    requests, answers = by_role(np.maximum(sent - resent, np.minimum(sent, steps.is_new)), received)
+    bytes_sent = np.maximum(steps.growth(Stat.bytes_sent), steps.growth(Stat.bytes_acked))
+    request_bytes, answer_bytes = by_role(bytes_sent, steps.growth(Stat.bytes_received))
+    all_requests, all_answers = by_role(stats[Stat.data_segs_out], stats[Stat.data_segs_in])
+    request_age, answer_age = by_role(stats[Stat.lastsnd] / 1e6, stats[Stat.lastrcv] / 1e6)
+
+    has_data = requests + answers > 0
+    was_waiting = was_waiting | (was_shaking_hands & (answers > 0))
+    is_tie = request_age == answer_age
+    bare_acks_in = steps.growth(Stat.segs_in) - received
+    bare_acks_out = steps.growth(Stat.segs_out) - sent
+    tie_waits, is_sure = _break_ties(steps, is_server, bare_acks_in - bare_acks_out, tie_votes)
+    # A lone answer went to the request that was waiting, not to a new one.
+    is_next = was_waiting & (answers == 1) & (requests > 0)
+    is_sure |= ~is_tie | is_next
+    is_waiting = np.where(is_tie, tie_waits | is_next, request_age < answer_age)
+    # Where the counters show who spoke last, they overrule the clock.
+    one_spoke = (requests > 0) != (answers > 0)
+    is_first = (all_requests <= 1) & (all_answers > 0) & is_tie & is_closed
+    is_waiting = np.where(one_spoke, requests > 0, is_waiting & ~is_first)
+    is_sure |= one_spoke | is_first
+    is_waiting = np.where(has_data, is_waiting, was_waiting)
+
+    is_large = answer_bytes > _LARGE_ANSWER_BYTES * np.maximum(requests, 1)
+    is_flowing = (answer_age < 1.5 * TICK) | (is_server & (stats[Stat.notsent] > 0))
+    is_receiving = is_large & is_flowing & ~is_waiting & ~is_closed & (all_requests > 0)
+    is_waiting |= is_receiving
+
+    is_young = all_requests <= _HANDSHAKE_SEGMENTS
+    is_new = (requests == all_requests) & (requests > 1)
+    is_prompt = request_age - answer_age < 1.5 * TICK
+    is_shaking_hands = is_young & is_new & (is_waiting | (is_prompt & ~is_closed))
+    exchanges = np.minimum(answers, requests + was_waiting - is_waiting).clip(0)
+    exchanges[is_shaking_hands] = 0
+    is_doubtful = is_young & (exchanges > 1)
+    exchanges[is_doubtful] = 1
+    return Turns(
+        requests=requests,
+        answers=answers,
+        request_bytes=request_bytes,
+        answer_bytes=answer_bytes,
+        lost=np.maximum(resent - steps.growth(Stat.dsack_dups), 0),
+        lead=all_requests - all_answers - np.where(is_server, 0, stats[Stat.retrans]),
+        request_age=request_age,
+        answer_age=answer_age,
+        rtt=np.fmax(np.fmax(stats[Stat.minrtt], stats[Stat.rtt] - _ACK_DELAY_MICROSECONDS), 0)
+        / 1e6,
+        exchanges=exchanges,
+        is_server=is_server,
+        is_closed=is_closed,
+        was_waiting=was_waiting,
+        is_waiting=is_waiting,
+        is_sure=is_sure,
+        is_young=is_young,
+        is_doubtful=is_doubtful,
+        is_shaking_hands=np.where(has_data, is_shaking_hands, was_shaking_hands),
+        is_receiving=is_receiving,
+    )
+
+
+def _break_ties(
+    steps: Steps, is_server: Mask, ack_surplus: Floats, tie_votes: Floats
+) -> tuple[Mask, Mask]:
+    """Whether a socket waits, if its request and answer fell in one tick; and whether that is sure.
+
+    Either the answer took less than a tick, or the next request followed it within one.
+    `ack_surplus` is the bare ACKs that were received less those that were sent.
+    """
+    stats, is_open = steps.now.T, steps.ends["state"] == State.established
+    # Data carries an ACK, so the peer has not spoken since data that is unacknowledged or that
+    # a later, bare ACK covered.
+    spoke_last = (stats[Stat.unacked] > 0) | (stats[Stat.lastack] < stats[Stat.lastrcv])
+    spoke_last &= is_open
+    is_unread = is_server & is_open & (stats[Stat.recv_q] > 0)
+    # The side that replies at once sends its ACKs with its data, and so fewer bare ones.
+    acks_say_waiting = np.where(is_server, ack_surplus <= 0, ack_surplus > 0)
+    guess = np.where(np.abs(tie_votes) >= 2, tie_votes > 0, acks_say_waiting)
+    is_waiting = is_unread | np.where(spoke_last, ~is_server, guess)
+    return is_waiting, spoke_last | is_unread | (guess == acks_say_waiting)
