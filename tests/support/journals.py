@@ -12,6 +12,8 @@ from htl_agent.sinks.journal.outbox import Outbox
 from htl_agent.sinks.journal.retention import summarise_backlog
 from htl_agent.sinks.journal.store import Store
 
+NIGHT = 1_700_000_000.0  # a time in the past
+
 
 def opened(state_dir, host="web1", **settings):
     return closing(PatientJournal(state_dir, host, JournalSettings(**settings)))

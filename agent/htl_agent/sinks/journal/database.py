@@ -16,6 +16,7 @@ FORMAT_VERSION = 2
 APPLICATION_ID = int.from_bytes(b"HTLj")
 PAGE_BYTES = 2048  # a commit rewrites whole pages, so small ones spare the disk
 LAST_SEQ = 2**63 - 1
+FLEET_FOLDER = "fleet"  # in a fleet agent's state directory, with a journal of its hosts
 
 AnyPath = str | os.PathLike[str]
 

@@ -2,6 +2,7 @@
 
 import sqlite3
 import time
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from functools import cached_property
@@ -12,7 +13,14 @@ from pathlib import Path
 import msgspec
 
 from htl_agent.core.records import FlowRecord, Record
-from htl_agent.sinks.journal.database import FINDINGS_SINCE, AnyPath, has_lane, load_mark
+from htl_agent.sinks.journal.database import (
+    FINDINGS_SINCE,
+    FLEET_FOLDER,
+    AnyPath,
+    has_lane,
+    journal_path,
+    load_mark,
+)
 from htl_agent.sinks.journal.entries import Stored
 from htl_agent.sinks.journal.kinds import KINDS
 from htl_agent.sinks.journal.lock import is_in_use
@@ -41,6 +49,7 @@ from htl_agent.sinks.journal.writer import BATCH_SECONDS
 MAX_POINTS = 2000
 MAX_SERIES = 500
 _HOST = KINDS["host"]
+_MARGIN = longest_pause(MAX_POLL_SECONDS)  # to see the polls on both sides of a span
 _CUT_SHORT = "the agent stopped without warning, and it may go on"
 
 
@@ -48,7 +57,7 @@ _CUT_SHORT = "the agent stopped without warning, and it may go on"
 def open_history(path: AnyPath) -> Iterator["History"]:
     """`path` is a journal or its state directory. Raises InputError if it cannot be read."""
     with reading(path) as database:
-        yield History(database, journal_file(path))
+        yield History(database, journal_file(path).absolute())
 
 
 class History:
@@ -60,7 +69,7 @@ class History:
     def __init__(self, database: sqlite3.Connection, path: Path) -> None:
         self.database = database
         self._is_live = is_in_use(path)
-        self._is_fleet = path.parent.name == "fleet"
+        self.is_fleet = path.parent.name == FLEET_FOLDER and journal_path(path.parents[1]).exists()
 
     def extent(self) -> Span | None:
         """From the oldest host row to the newest, or to the present while an agent runs."""
@@ -77,8 +86,17 @@ class History:
         self, since: float = -inf, until: float = inf, host: str | None = None
     ) -> list[Span]:
         """The stretches in which the agent polled, cut to the span. The rest has no data."""
-        margin = longest_pause(MAX_POLL_SECONDS)  # to see the polls on both sides
-        samples = self._host_samples(Selection(since - margin, until + margin, host))
+        samples = self._host_samples(Selection(since - _MARGIN, until + _MARGIN, host))
+        return self._stretches(samples, since, until)
+
+    def coverage_by_host(self, since: float, until: float) -> dict[str, list[Span]]:
+        """Of every host that has rows in the span or in the hour before it."""
+        by_host = defaultdict(list)
+        for sample in self._host_samples(Selection(since - 3600, until + _MARGIN)):
+            by_host[sample.row.host.decode()].append(sample)
+        return {host: self._stretches(it, since, until) for host, it in by_host.items()}
+
+    def _stretches(self, samples: list[Sample], since: float, until: float) -> list[Span]:
         spans = stretches(samples) if samples else []
         if spans:
             spans[-1] = Span(spans[-1].start, self._up_to_now(spans[-1].end))
@@ -89,6 +107,12 @@ class History:
         """Those with rows in the span, to within a quarter of an hour."""
         samples = read_samples(self.database, _HOST, Selection(since, until), QUARTERS)
         return sorted({sample.row.host.decode() for sample, _ in samples})
+
+    def own_host(self) -> str | None:
+        """The name on the newest row."""
+        query = f"SELECT CAST(host AS BLOB) FROM {_HOST.lane} ORDER BY seq DESC LIMIT 1"
+        row = has_lane(self.database, _HOST.lane) and self.database.execute(query).fetchone()
+        return row[0].decode(errors="replace") if row and row[0] else None
 
     def findings_since(self) -> float:
         """Before this time there may be rows, but findings were not recorded or are not kept."""
@@ -169,7 +193,7 @@ class History:
         last, row = trail.last, trail.last_row
         if last.event == "end":
             return trail.finding(last.time, last.reason)
-        if (end := self._last_heard(row) if self._is_fleet else self._last_poll(row)) is None:
+        if (end := self._last_heard(row) if self.is_fleet else self._last_poll(row)) is None:
             return trail.finding(None, None)
         return trail.finding(max(end, last.time), _CUT_SHORT)
 

@@ -37,6 +37,21 @@ class Sample(NamedTuple):
             return cls._make((row, *_HEADER.unpack_from(row.body), True))
         return cls(row, row.time, 1, row.seq, row.seq, row.seq, False)
 
+    @property
+    def span(self) -> float:
+        """The seconds that a summary's records stand for. A lone record is taken for one."""
+        steps = self.records - 1
+        return round((self.last - self.row.time) / steps * self.records, 1) if steps else 1.0
+
+    def rounded(self, stored_names: Names) -> Floats:
+        """The numbers, without the false digits that widening a summary's float32 adds."""
+        _, numbers = self.numbers(stored_names)
+        if not self.is_summary:
+            return numbers
+        scale = 10 ** np.clip(6 - np.floor(np.log10(np.abs(numbers) + 1e-30)), 0, 22)
+        rounded: Floats = np.round(numbers * scale) / scale
+        return rounded
+
     def numbers(self, stored_names: Names) -> tuple[Names, Floats]:
         """The names, and an array whose rows are the mean, low and peak. A record has one row."""
         body = self.row.body

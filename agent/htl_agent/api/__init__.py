@@ -1,0 +1,19 @@
+"""The Python interface: what `htl-agent history`, `export` and `diagnose` print, as objects."""
+
+from htl_agent.api.changes import Change
+from htl_agent.api.past import ExplainedFinding, Gap, Report, history
+from htl_agent.api.records import export
+from htl_agent.api.text import Diagnosis, diagnose
+from htl_agent.core.errors import InputError
+
+__all__ = [
+    "Change",
+    "Diagnosis",
+    "ExplainedFinding",
+    "Gap",
+    "InputError",
+    "Report",
+    "diagnose",
+    "export",
+    "history",
+]

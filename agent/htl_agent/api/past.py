@@ -1,0 +1,146 @@
+"""What was wrong at a time or over a span, and which parts of it have no data."""
+
+import ipaddress
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from math import inf
+from typing import NamedTuple
+
+import msgspec
+
+from htl_agent.api.changes import Change, changes_with
+from htl_agent.api.journals import Source, open_sources
+from htl_agent.core.errors import InputError
+from htl_agent.core.times import Moment, parse_span, parse_time
+from htl_agent.sinks.journal import PastFinding, Span
+from htl_agent.sinks.journal.database import AnyPath
+
+MAX_FINDINGS = 10_000
+_EXPLAINED = 10
+_DEFAULT_SECONDS = 86_400
+_POLL_SLACK = 1.5  # a poll speaks for about this long on either side
+
+
+class ExplainedFinding(PastFinding, frozen=True, kw_only=True):
+    moved: list[Change] | None = None  # worked out for the ten worst findings
+
+
+class Gap(NamedTuple):
+    """Nothing is known of findings in this time."""
+
+    start: float
+    end: float
+    host: str | None = None  # of a fleet's; None for the agent's own
+    has_rows: bool = False  # but its findings are no longer kept, or release 0.1.0 wrote it
+
+
+class Report(NamedTuple):
+    since: float
+    until: float
+    findings: list[ExplainedFinding]  # by start
+    gaps: list[Gap]
+    left_out: int  # findings past MAX_FINDINGS, the mildest and oldest
+    kept: Span | None  # the whole journal's first and last time
+    is_fleet: bool
+    has_data: bool  # without any, having no findings says nothing
+
+
+class _Coverage(NamedTuple):
+    host: str | None
+    stretches: list[Span]
+    findings_since: float
+
+
+def history(
+    state_dir: AnyPath | None = None,
+    *,
+    at: Moment | None = None,
+    since: Moment | None = None,
+    until: Moment | None = None,
+    port: int | None = None,
+    peer: str | None = None,
+    cause: str | None = None,
+    host: str | None = None,
+) -> Report:
+    """The findings open `at` a time, or at any time in a span: by default, the last day kept."""
+    now = time.time()
+    if at is None:
+        start, end = parse_span(since, until, now)
+    elif since is None and until is None:
+        start = end = parse_time(at, now)
+    else:
+        raise InputError("give a time with --at, or a span with --since and --until, not both")
+    with open_sources(state_dir, host) as sources:
+        kept = sources[0].journal.extent()
+        span = _span(start, end, kept or Span(now, now), now)
+        found = [
+            (finding, source)
+            for source in sources
+            for finding in source.journal.findings(*span, source.host, limit=100 * MAX_FINDINGS)
+            if port in (None, finding.port) and cause in (None, finding.cause)
+            if peer is None or _has_peer(finding, peer)
+        ]
+        found.sort(key=lambda it: (it[0].rank, -(it[0].end or inf)))
+        findings = [
+            ExplainedFinding(
+                **msgspec.structs.asdict(finding),
+                moved=changes_with(source.journal, finding) if place < _EXPLAINED else None,
+            )
+            for place, (finding, source) in enumerate(found[:MAX_FINDINGS])
+        ]
+        covered = [it for source in sources for it in _coverage(source, span)]
+        is_fleet = any(source.journal.is_fleet for source in sources)
+    gaps = sorted((gap for it in covered for gap in _gaps(it, span)), key=lambda gap: gap.start)
+    has_data = bool(findings) or any(
+        min(stretch.end, span.end) > it.findings_since for it in covered for stretch in it.stretches
+    )
+    findings.sort(key=lambda it: (it.start, it.rank, it.host, it.cause, it.subject))
+    return Report(*span, findings, gaps, len(found) - len(findings), kept, is_fleet, has_data)
+
+
+def _span(since: float | None, until: float | None, kept: Span, now: float) -> Span:
+    present = max(now, kept.end)
+    until = present if until is None else until
+    if since is None:
+        since = min(max(min(until, kept.end) - _DEFAULT_SECONDS, kept.start), until)
+    return Span(since, max(since, min(until, present)))
+
+
+def _has_peer(finding: PastFinding, wanted: str) -> bool:
+    """By its name in `[peers]`, its address, a network that overlaps it, or the whole subject."""
+    subject, wanted = finding.subject.lower(), wanted.strip().lower()
+    name = subject.partition(" from ")[2] or subject.removesuffix(f":{finding.port}")
+    if wanted in (subject, name, f"{finding.peer}:{finding.port}"):
+        return True
+    with suppress(ValueError):
+        return _network(wanted).overlaps(_network(finding.peer or ""))
+    return False
+
+
+def _network(text: str) -> ipaddress.IPv4Network | ipaddress.IPv6Network:
+    text = text.strip("[]")
+    return ipaddress.ip_network(text.removeprefix("::ffff:") if "." in text else text, False)
+
+
+def _coverage(source: Source, span: Span) -> list[_Coverage]:
+    journal = source.journal
+    wider = span.start - _POLL_SLACK, span.end + _POLL_SLACK
+    since = journal.findings_since()
+    if source.host or not journal.is_fleet:
+        return [_Coverage(source.host, journal.coverage(*wider, source.host), since)]
+    by_host = journal.coverage_by_host(*wider)
+    return [_Coverage(host, it, since) for host, it in by_host.items() if host != source.skipped]
+
+
+def _gaps(covered: _Coverage, span: Span) -> Iterator[Gap]:
+    host, stretches, findings_since = covered
+    reached = span.start
+    for start, end in stretches:
+        if start - reached > _POLL_SLACK:
+            yield Gap(reached, start, host)
+        if (first := min(max(start, span.start), span.end)) <= findings_since:
+            yield Gap(first, max(first, min(end, findings_since, span.end)), host, has_rows=True)
+        reached = end
+    if not stretches or span.end - reached > _POLL_SLACK:
+        yield Gap(reached, span.end, host)

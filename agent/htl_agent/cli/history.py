@@ -1,0 +1,138 @@
+"""`htl-agent history`."""
+
+import difflib
+from collections.abc import Iterator
+
+import click
+from rich.text import Text
+
+from htl_agent import api
+from htl_agent.cli.finding_table import finding_lines, headline
+from htl_agent.cli.flow_table import LABEL_WIDTH
+from htl_agent.cli.options import chosen_state_dir
+from htl_agent.cli.output import console, json_option, plain, print_json
+from htl_agent.cli.past_options import TIME_HELP, past_options
+from htl_agent.core import wording
+from htl_agent.core.times import local_time
+
+_GAPS_SHOWN = 10
+_FINDINGS_SHOWN = 200
+
+
+@click.command(epilog=TIME_HELP)
+@click.option("--at", metavar="TIME", help="One moment, in place of a span.")
+@past_options
+@click.option("--port", type=click.IntRange(1, 65535), metavar="N", help="Local, or the peer's.")
+@click.option("--peer", metavar="PEER", help="An address, a network, or a name in [peers].")
+@click.option("--cause", metavar="CAUSE", help="Such as loss or slow_responses.")
+@json_option
+def history(
+    at: str | None,
+    since: str | None,
+    until: str | None,
+    host: str | None,
+    port: int | None,
+    peer: str | None,
+    cause: str | None,
+    as_json: bool,
+) -> None:
+    """Show what was wrong at a time or over a span, by default in the last day.
+
+    It reads the journal, so the agent need not be running. Times with no data are named on
+    standard error.
+    """
+    cause = cause and cause.lower().replace("-", "_")
+    times = {"at": at, "since": since, "until": until}
+    report = api.history(chosen_state_dir(), **times, port=port, peer=peer, cause=cause, host=host)
+    if cause is not None and not report.findings:
+        _check_cause(cause)
+    if as_json:
+        for finding in report.findings:
+            print_json(finding)
+    elif report.has_data:
+        screen = console()
+        for line in _timeline(report, is_filtered=bool(port or peer or cause)):
+            screen.print(line, soft_wrap=True)
+    for note in _notes(report):
+        click.echo(plain(note).plain, err=True)
+
+
+def _check_cause(cause: str) -> None:
+    from htl_agent.daemon.causes import CAUSES  # brings in every pipeline
+
+    if cause not in CAUSES:
+        (meant,) = difflib.get_close_matches(cause, CAUSES, 1, 0)
+        raise click.UsageError(f"--cause: none is called {cause}; did you mean {meant}?")
+
+
+def _timeline(report: api.Report, is_filtered: bool) -> Iterator[Text]:
+    findings = report.findings
+    summary = headline(findings) + " that match" * (is_filtered and not findings)
+    partly = ", where there is data" * bool(report.gaps and not findings)
+    zone = local_time(report.until, "%Z")
+    yield plain(f"{summary} {_when(report.since, report.until)} {zone}{partly}")
+    worst = {
+        *sorted(range(len(findings)), key=lambda at: (findings[at].rank, -at))[:_FINDINGS_SHOWN]
+    }
+    for finding in (it for at, it in enumerate(findings) if at in worst):
+        yield Text()
+        yield from _finding_lines(finding, report.is_fleet)
+    if hidden := len(findings) - len(worst):
+        yield Text(f"\n... and {hidden:,} milder or older ones; --json lists them all")
+
+
+def _finding_lines(finding: api.ExplainedFinding, with_host: bool) -> Iterator[Text]:
+    start, end = finding.start or 0, finding.end
+    if end is None:
+        when = f"{local_time(start)}, still open"
+    else:
+        when = f"{_between(start, end)} ({wording.duration(max(round(end - start), 1))})"
+    heading = plain(when + f" on {finding.host}" * with_host)
+    heading.stylize("bold")
+    yield heading
+    yield from finding_lines([finding])
+    indent = " " * LABEL_WIDTH
+    for number, change in enumerate(finding.moved or ()):
+        before, during = (_figure(it, change.unit) for it in (change.before, change.during))
+        yield plain(
+            f"{indent}{'' if number else 'Moved:':7}{change.title} from {before} to {during}"
+        )
+    if finding.reason:
+        yield plain(f"{indent}Ended: {finding.reason}")
+
+
+def _figure(value: float, unit: str) -> str:
+    if unit in ("s", "ms"):
+        return wording.duration(value / 1000 if unit == "ms" else value)
+    if unit.startswith("kB"):
+        return wording.size(value * 1024) + unit.removeprefix("kB")
+    return (f"{value:,.0f}" if abs(value) >= 9.95 else f"{value:.2g}") + unit
+
+
+def _notes(report: api.Report) -> Iterator[str]:
+    longest = sorted(report.gaps, key=lambda gap: gap.start - gap.end)[:_GAPS_SHOWN]
+    for gap in sorted(longest, key=lambda gap: gap.start):
+        place = (f" for {gap.host}" if gap.host else "") + f" {_when(gap.start, gap.end)}"
+        if gap.has_rows:
+            yield (
+                f"No data on findings{place}: they are no longer kept, or release 0.1.0 wrote the"
+                " journal. `htl-agent export flow` lists the faults of flows."
+            )
+        else:
+            yield f"No data{place}."
+    if more := len(report.gaps) - len(longest):
+        yield f"No data in {wording.plural(more, 'shorter gap')} either."
+    if not report.has_data:
+        kept = report.kept
+        yield f"The journal runs {_when(*kept)}." if kept else "The journal has no rows yet."
+    if report.left_out:
+        yield f"{report.left_out:,} more findings are left out; ask for a shorter span."
+
+
+def _when(start: float, end: float) -> str:
+    return f"at {local_time(start)}" if start == end else f"from {_between(start, end)}"
+
+
+def _between(start: float, end: float) -> str:
+    is_one_day = local_time(start, "%F") == local_time(end, "%F")
+    return f"{local_time(start)} to {local_time(end, '%T' if is_one_day else '%F %T')}"

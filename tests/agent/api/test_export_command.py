@@ -1,0 +1,85 @@
+import csv
+import io
+import json
+
+import numpy as np
+import pytest
+
+from htl_agent import api
+from htl_agent.core.rows import HostRow
+from htl_agent.sinks.journal.kinds import KINDS
+from htl_agent.sinks.journal.outbox import Outbox
+from htl_agent.sinks.journal.store import Store
+from tests.support.journals import NIGHT, drain, host_rows, opened
+
+
+def rows_of(result):
+    text = io.StringIO(result.stdout_bytes.decode("utf-8-sig"), newline="")
+    header, *rows = csv.reader(text)
+    return [dict(zip(header, row, strict=True)) for row in rows]
+
+
+@pytest.fixture(scope="module")
+def sent(night):
+    with opened(night) as journal:
+        return [json.loads(value) for value in drain(Outbox(journal))]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_each_kind_is_what_kafka_gets_and_has_a_row_for_each_record(night, sent, command, kind):
+    expected = [it for it in sent if it["kind"] == kind]
+    printed = command("export", night, kind, "--json").stdout.splitlines()
+    assert [*map(json.loads, printed)] == list(api.export(kind, night)) == expected
+    result = command("export", night, kind)
+    assert result.stdout.removeprefix("\ufeff").startswith("time,utc,host")
+    assert [float(row["time"]) for row in rows_of(result)] == [it["time"] for it in expected]
+    assert bool(result.stderr) == (not expected)
+
+
+def test_text_stays_text_and_measures_get_columns(night, command):
+    result = command("export", night, "findings", "--since", NIGHT + 602, "--until", NIGHT + 660)
+    loss, full = rows_of(result)
+    assert (loss["measures.ratio"], loss["utc"], loss["muted"]) == (
+        "0.02",
+        "2023-11-14 22:23:22",
+        "False",
+    )
+    assert (full["evidence"], full["process"][:5], full["measures.ratio"]) == (
+        'a,"b"\r±',
+        "'=cmd",
+        "",
+    )
+    assert result.stdout_bytes.startswith(b"\xef\xbb\xbf")
+
+
+def test_counters_that_come_and_go_share_one_header(tmp_path, command):
+    with opened(tmp_path) as journal:
+        journal.write([HostRow(1, ("a", "b"), np.array([0.1 + 0.2, np.nan]))])
+        journal.write([HostRow(2, ("=c,d", "a"), np.array([-1e-7, 0]))])
+    assert command("export", tmp_path, "host").stdout.splitlines() == [
+        'time,utc,host,a,b,"\'=c,d"',
+        "1.0,1970-01-01 00:00:01,web1,0.30000000000000004,,",
+        "2.0,1970-01-01 00:00:02,web1,0.0,,-1e-7",
+    ]
+
+
+def test_folded_rows_carry_their_span_low_and_peak(tmp_path, command, monkeypatch):
+    monkeypatch.setattr(Store, "is_full", lambda store, _: store._used_pages > 150)
+    with opened(tmp_path) as journal:
+        journal.write(host_rows(range(900)))
+    first, *_, last = rows = rows_of(command("export", tmp_path, "host"))
+    cells = [first[name] for name in ("span", "feature1", "feature0 (low)", "feature0 (peak)")]
+    assert cells == ["60.0", "29.64286", "0.0", "59.0"]
+    assert (last["span"], last["feature0"], last["feature0 (peak)"]) == ("", "899.0", "")
+    assert sum(float(row["span"] or 1) for row in rows) == 900
+    record = next(api.export("host", tmp_path))
+    assert (record["span"], record["features"]["feature0"], record["peak"]["feature0"]) == (
+        60,
+        29.5,
+        59,
+    )
+
+
+def test_an_unknown_kind_is_refused_with_the_choices(night):
+    with pytest.raises(api.InputError, match="choose from host, label"):
+        next(api.export("rows", night))
