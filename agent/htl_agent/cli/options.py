@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from htl_agent.core.state import default_state_dir
+
 if TYPE_CHECKING:
     from htl_agent.daemon.config import Config
 
@@ -31,6 +33,14 @@ state_dir_option = _option(
 
 def agent_options(command: _Command) -> _Command:
     return config_option(listen_option(state_dir_option(command)))
+
+
+def chosen_state_dir() -> Path:
+    """Loads the config, and with it every pipeline, only if one is named."""
+    given = click.get_current_context().meta.get(_KEY, {})
+    if "path" in given:
+        return chosen_config().state_dir
+    return Path(given.get("state_dir") or default_state_dir())
 
 
 def chosen_config() -> "Config":

@@ -67,7 +67,11 @@ class Agent:
         records += [*latency.records, *tcp.records]
         observed = {"flows": tcp.observations, "latency": latency.observations}
         records += self._findings.update(observed, self.config.mute, started, wall)
-        self._journal.append(records)
+        findings = self._findings.open()
+        # Kafka and the watcher read rows as they come, and an incident's must survive a crash.
+        is_awaited = self._kafka or self.config.services
+        is_quiet = all(finding.severity == "info" for finding in findings)
+        self._journal.append(records, may_wait=is_quiet and not is_awaited)
 
         self._collectors = after_poll(self._collectors, self._host.status | tcp.errors, tcp.skipped)
         self.status = Status(
@@ -78,7 +82,7 @@ class Agent:
             polls_missed=self.polls_missed,
             config_error=self.config_error,
             collectors=self._collectors,
-            findings=self._findings.open(),
+            findings=findings,
             tcp=self._flows.status(),
             receive_errors=self._host.receive_errors,
             latency=self._latency.status(),
@@ -140,5 +144,6 @@ class Agent:
         if self._kafka:
             self._kafka.stop(_KAFKA_STOP_SECONDS)
         self._kafka = kafka
+        self._journal.has_kafka = kafka is not None
         if kafka:
             kafka.start()

@@ -8,12 +8,13 @@ from pathlib import Path
 from htl_agent.brokers.settings import KafkaSettings
 from htl_agent.core.errors import InputError
 from htl_agent.core.grid import Grid
+from htl_agent.core.records import FindingRecord
 from htl_agent.core.rows import HostRow
 from htl_agent.latency.history import fleet_dir
 from htl_agent.latency.settings import ServiceSettings, host_matcher
 from htl_agent.latency.status import FleetStatus
 from htl_agent.sinks.journal import Journal, JournalSettings
-from htl_agent.sinks.journal.entries import ForeignRow, Layout, pack_names
+from htl_agent.sinks.journal.entries import ForeignRecord, ForeignRow, Layout, pack_names
 from htl_agent.sinks.journal.lookups import read_last_row_marks
 from htl_agent.sources.fleet.bookmark import load_bookmark
 from htl_agent.sources.fleet.consumer import FleetConsumer
@@ -82,6 +83,8 @@ class Fleet:
             subscriber.host_row(host, row)
 
     def other_record(self, host: str, record: OtherRecord) -> None:
+        if isinstance(record, FindingRecord):
+            self.journal.append([ForeignRecord(host, record)])
         for subscriber in self._subscribers:
             subscriber.other_record(host, record)
 

@@ -20,6 +20,7 @@ from htl_agent.core.rows import Floats
 from htl_agent.latency.lineup import WAIT_SECONDS, Slots, held_slots, standing_rows
 from htl_agent.latency.settings import ServiceSettings, host_matcher
 from htl_agent.sinks.journal import journal_path, read_host_rows, read_labels
+from htl_agent.sinks.journal.database import FLEET_FOLDER
 from htl_agent.sinks.journal.lookups import read_predictions, read_row_marks
 
 SETTLE_SECONDS = WAIT_SECONDS + 1.5
@@ -28,7 +29,7 @@ MAX_VALUES = 250_000_000
 
 def fleet_dir(state_dir: Path) -> Path:
     """Holds a journal of its own, with the rows of every host that a service names."""
-    return state_dir / "fleet"
+    return state_dir / FLEET_FOLDER
 
 
 @dataclass(frozen=True)

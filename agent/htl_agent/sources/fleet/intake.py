@@ -12,6 +12,7 @@ from htl_agent.core.grid import FilledSlots, Grid
 from htl_agent.core.records import (
     WIRE_VERSION,
     DamageRecord,
+    FindingRecord,
     FlowRecord,
     HostRecord,
     LabelRecord,
@@ -42,7 +43,7 @@ OUTCOMES = (
     "passed_over",
 )
 
-OtherRecord = FlowRecord | DamageRecord | PredictionRecord | LabelRecord
+OtherRecord = FlowRecord | DamageRecord | PredictionRecord | LabelRecord | FindingRecord
 
 
 class Subscriber(Protocol):
@@ -63,7 +64,7 @@ class _Head(msgspec.Struct):
 
 _head = msgspec.json.Decoder(_Head)
 _record = msgspec.json.Decoder(HostRecord | OtherRecord)
-_KINDS = ("host", "flow", "damage", "prediction", "label")
+_KINDS = ("host", "flow", "damage", "prediction", "label", "finding")
 
 
 @dataclass(slots=True)
@@ -136,6 +137,8 @@ class Intake:
             return self._take_row(name, record, now, caught_up)
         if name in self._hosts:
             record.time += self._hosts[name].clock.offset
+            if isinstance(record, FindingRecord):
+                record.start += self._hosts[name].clock.offset
         self._subscriber.other_record(name, record)
         return "other_kind"
 
