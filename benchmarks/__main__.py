@@ -17,6 +17,8 @@ ALL = [
     "closed_loop",
     "churn",
     "healthy_traffic",
+    "response_times",
+    "response_quiet",
 ]
 
 failed = []

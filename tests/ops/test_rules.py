@@ -16,6 +16,11 @@ RULE_TESTS = sorted(path.name for path in PROMETHEUS.glob("*_test.yml"))
 ALERTS = {rule["alert"] for rule in alert_rules()}
 LABELS = {
     **{metric.name: {*metric.labels, "job", "instance"} for metric in METRICS.values()},
+    **{
+        f"{metric.name}_{part}": {*metric.labels, "job", "instance", "le"}
+        for metric in METRICS.values()
+        for part in ("bucket", "count", "sum") * metric.is_histogram
+    },
     "model:htl_latency_objective:seconds": {"model"},
     "up": {"job", "instance"},
 }

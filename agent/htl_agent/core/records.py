@@ -125,6 +125,25 @@ class LabelRecord(Record, tag="label", omit_defaults=True):
     ] = ""
 
 
+class ResponseEntry(msgspec.Struct, omit_defaults=True):
+    """A local port's or a dependency's response times, in seconds. `rate` is requests a second."""
+
+    side: Literal["server", "client"]
+    port: int
+    mean: float
+    peer: str = ""
+    p95: float | None = None
+    usual: float | None = None
+    network: float | None = None
+    rate: float | None = None
+
+
+class ResponsesRecord(Record, tag="responses"):
+    """Every port and dependency that has a mean response time, over the 30 s up to `time`."""
+
+    endpoints: list[ResponseEntry]
+
+
 class Envelope(msgspec.Struct):
     """The keys that every record gains on the wire."""
 

@@ -62,7 +62,7 @@ class Agent:
         started, wall = time.monotonic(), time.time()
         row = self._host.sample(started, wall)
         records: list[Appendable] = [row] if row else []
-        tcp = self._flows.poll(row, self._host.receive_errors, started, wall)
+        tcp = self._flows.poll(row, self._host.receive_errors, started, wall, self._findings.open())
         latency = self._latency.poll(row)
         records += [*latency.records, *tcp.records]
         observed = {"flows": tcp.observations, "latency": latency.observations}
@@ -84,6 +84,7 @@ class Agent:
             collectors=self._collectors,
             findings=findings,
             tcp=self._flows.status(),
+            responses=self._flows.responses.status,
             receive_errors=self._host.receive_errors,
             latency=self._latency.status(),
             journal=self._journal.health(),
@@ -114,6 +115,7 @@ class Agent:
             self._host.close()
             self._host = HostSampler(config.host)
         self._flows.reconfigure(config.flows, classifier)
+        self._flows.responses.reconfigure(self.web.address.port)
         self._journal.settings = config.journal
         self.config = config
 
@@ -126,6 +128,7 @@ class Agent:
     def _listen(self, config: Config, gate: Gate) -> None:
         self.web = WebServer(config.address, pages(lambda: self.status, self._history), gate)
         self._listening: str | None = config.listen
+        self._flows.responses.reconfigure(self.web.address.port)
         url = f"{gate.scheme}://{self.web.address.reachable()}"
         log.info("serving %s/metrics, and a status page at %s/", url, url)
 

@@ -1,5 +1,6 @@
 """Every cause that a finding can have."""
 
 from htl_agent.flows import causes as flows
+from htl_agent.flows.responses import causes as responses
 
-CAUSES = {cause.name: cause for cause in flows.CAUSES}
+CAUSES = {cause.name: cause for cause in (*flows.CAUSES, *responses.CAUSES)}

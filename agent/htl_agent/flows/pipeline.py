@@ -1,17 +1,19 @@
 """The agent's work on flows: when to poll them, their records, and what goes unseen."""
 
 import time
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from htl_agent.core.findings import Observation
+from htl_agent.core.findings import Finding, Observation
 from htl_agent.core.rows import HostRow
 from htl_agent.flows.budget import Budget
 from htl_agent.flows.damage import DamageReports
 from htl_agent.flows.flow_events import FlowEvents
 from htl_agent.flows.network_events import NetworkEvents
 from htl_agent.flows.report import FlowReport
+from htl_agent.flows.responses.pipeline import ResponsePipeline
 from htl_agent.flows.serving import ServedClassifier
 from htl_agent.flows.settings import FlowSettings
 from htl_agent.flows.status import FlowsStatus
@@ -38,6 +40,7 @@ class FlowsPoll(NamedTuple):
 class FlowPipeline:
     def __init__(self, settings: FlowSettings) -> None:
         self.two_ends = TwoEnds()
+        self.responses = ResponsePipeline()
         self._settings = settings
         self._model = ServedClassifier(settings.state_dir, settings.diagnosis.model)
         self._watch = FlowWatch(
@@ -61,6 +64,7 @@ class FlowPipeline:
         self._watch.sockets = SocketFilter(settings.tcp)
         self._watch.examiner.peers = PeerNames(settings.peers)
         if not settings.tcp.enabled:
+            self.responses = ResponsePipeline()
             self.close()
 
     def close(self) -> None:
@@ -71,8 +75,14 @@ class FlowPipeline:
         return [*self._unwatched(wall), *self.two_ends.end_all(wall, _UNWATCHED)]
 
     def poll(
-        self, row: HostRow | None, damaged: ReceiveErrors, monotonic: float, wall: float
+        self,
+        row: HostRow | None,
+        damaged: ReceiveErrors,
+        monotonic: float,
+        wall: float,
+        findings: Sequence[Finding] = (),
     ) -> FlowsPoll:
+        """`findings` are the open ones of every pipeline, which may explain slow responses."""
         records: list[Appendable] = []
         errors: dict[str, str | None] = {}
         skipped = []
@@ -93,6 +103,7 @@ class FlowPipeline:
         records += self.two_ends.records(monotonic, wall)
         if observed is not None:
             observed = [*self.two_ends.observations(), *observed]
+            observed += self.responses.observations(findings)
         if monotonic - self._census_at >= _CENSUS_SECONDS:
             self._census_at, self._namespaces = monotonic, other_namespaces()
         return FlowsPoll(records, errors, skipped, observed)
@@ -100,9 +111,13 @@ class FlowPipeline:
     def _poll_flows(self, records: list[Appendable], monotonic: float, wall: float) -> str | None:
         self._model.refresh()
         self._watch.classifier, self._report = self._model.classifier, None
+        self.responses.clear_status()
         started = time.thread_time()
         try:
-            _, examined, report = self._watch.poll(monotonic, self._damage.lately())
+            flows, examined, report = self._watch.poll(monotonic, self._damage.lately())
+            missed = self._watch.missed_closes
+            self.responses.poll(flows, examined.subjects, monotonic, missed_closes=missed)
+            records += self.responses.records(monotonic, wall)
             self._observed = self._whereabouts.added_to(
                 examined.observations, examined.samples, report.containers, monotonic
             )

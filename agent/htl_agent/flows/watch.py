@@ -84,6 +84,11 @@ class FlowWatch:
         )
         return Watched(flows, examined, report)
 
+    @property
+    def missed_closes(self) -> bool:
+        """Whether more sockets closed before the last poll than the kernel could report."""
+        return bool(self._closed and self._closed.overflowed)
+
     def _dump(self, monotonic: float) -> Sockets:
         helper = self.sockets.settings.namespaces_socket
         others = self.namespaces.dump(self._dumper, helper, monotonic)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from htl_agent.core.findings import Finding
+from htl_agent.flows.responses.status import ResponsesStatus
 from htl_agent.flows.status import FlowsStatus
 from htl_agent.latency.status import LatencyStatus
 from htl_agent.sinks.journal import JournalHealth
@@ -28,6 +29,7 @@ class Status:
     collectors: dict[str, CollectorHealth]
     findings: list[Finding]  # the worst first
     tcp: FlowsStatus
+    responses: ResponsesStatus
     receive_errors: ReceiveErrors
     latency: LatencyStatus
     journal: JournalHealth

@@ -6,7 +6,6 @@ import socket
 import time
 from contextlib import closing, suppress
 from dataclasses import replace
-from types import SimpleNamespace
 
 import msgspec
 import pytest
@@ -134,9 +133,8 @@ def test_a_stalled_flow_comes_after_faults_and_before_healthy_ones():
 def test_open_faults_end_when_the_agent_stops_watching(agent, monkeypatch, is_switched_off):
     fault = NetworkFault("198.51.100.0/24", "loss", "network", None, "2 of 2 flows show loss")
     report = replace(report_of({1: "loss"}), networks=NetworkReview(NO_NETWORKS.counts, [fault]))
-    monkeypatch.setattr(
-        FlowWatch, "poll", lambda *_: (None, SimpleNamespace(observations=[], samples={}), report)
-    )
+    poll = FlowWatch.poll
+    monkeypatch.setattr(FlowWatch, "poll", lambda *args: poll(*args)._replace(report=report))
     agent.poll()
     if is_switched_off:
         agent.reconfigure(msgspec.structs.replace(agent.config, tcp=TcpSettings(enabled=False)))

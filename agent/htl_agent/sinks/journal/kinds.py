@@ -12,6 +12,7 @@ from htl_agent.core.records import (
     NetworkRecord,
     PredictionRecord,
     Record,
+    ResponsesRecord,
 )
 from htl_agent.core.units import to_seconds
 
@@ -65,12 +66,22 @@ def _prediction_numbers(it: PredictionRecord) -> dict[str, float]:
     }
 
 
+def _response_numbers(record: ResponsesRecord) -> dict[str, float]:
+    """Named as `:8080/mean` for a local port, and `db:5432/mean` for a dependency."""
+    return {
+        f"{it.peer}:{it.port}/{name}": value
+        for it in record.endpoints
+        for name in ("mean", "p95", "network", "rate")
+        if (value := getattr(it, name)) is not None
+    }
+
+
 def _in_base_unit(value: float, unit: str | None) -> float:
     seconds = to_seconds(value, unit)
     return value if seconds is None else seconds
 
 
-HOST, LABEL, FLOW, PREDICTION, FINDING = range(5)
+HOST, LABEL, FLOW, PREDICTION, FINDING, RESPONSES = range(6)
 KINDS = {
     str(kind.record.__struct_config__.tag): kind
     for kind in (
@@ -81,6 +92,7 @@ KINDS = {
         Kind(DamageRecord, FLOW, "flows"),
         Kind(PredictionRecord, PREDICTION, "predictions", _prediction_numbers),
         Kind(FindingRecord, FINDING, "findings"),
+        Kind(ResponsesRecord, RESPONSES, "responses", _response_numbers),
     )
 }
 KIND_OF_CODE = {kind.code: kind for kind in KINDS.values()}

@@ -19,6 +19,7 @@ class ClosedSockets:
     """What does not fit the queue between two polls is lost, which leaves a sample."""
 
     def __init__(self) -> None:
+        self.overflowed = False  # before the last drain
         self._buffer = memoryview(np.empty((MAX_PER_POLL + 8) * _MESSAGE_BYTES, np.uint8).data)
         self._kernel = open_sock_diag()
         self._kernel.setblocking(False)
@@ -31,7 +32,7 @@ class ClosedSockets:
 
     def drain(self) -> Sockets | None:
         """Those that closed since the last call, if any did."""
-        filled = 0
+        filled, self.overflowed = 0, False
         while filled < MAX_PER_POLL * _MESSAGE_BYTES:
             try:
                 filled += self._kernel.recv_into(self._buffer[filled:])
@@ -40,6 +41,7 @@ class ClosedSockets:
             except OSError as error:
                 if error.errno != errno.ENOBUFS:
                     raise
+                self.overflowed = True
         return decode(self._buffer[:filled]) if filled else None
 
     def close(self) -> None:

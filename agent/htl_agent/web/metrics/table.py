@@ -1,23 +1,37 @@
 """A metric's name, labels and meaning."""
 
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-Sample = tuple[str, float, *tuple[str, ...]]  # a key of METRICS, the value, then the labels
+
+class Buckets(NamedTuple):
+    """A histogram's value."""
+
+    bounds: Sequence[float]
+    counts: Sequence[float]  # up to each bound, and then all
+    total: float
+
+
+Sample = tuple[str, float | Buckets, *tuple[str, ...]]  # a key of METRICS, the value, the labels
 
 
 class Metric(NamedTuple):
     name: str
     labels: tuple[str, ...]
     meaning: str
+    is_histogram: bool = False
 
     @property
-    def kind(self) -> Literal["counter", "gauge"]:
+    def kind(self) -> Literal["counter", "gauge", "histogram"]:
+        if self.is_histogram:
+            return "histogram"
         return "counter" if self.name.endswith("_total") else "gauge"
 
 
-def table(*rows: tuple[str, str]) -> dict[str, Metric]:
+def table(*rows: tuple[str, str], histogram: bool = False) -> dict[str, Metric]:
     metrics = {}
     for series, meaning in rows:
         name, _, labels = series.removesuffix("}").partition("{")
-        metrics[name] = Metric(f"htl_{name}", tuple(filter(None, labels.split(","))), meaning)
+        names = tuple(filter(None, labels.split(",")))
+        metrics[name] = Metric(f"htl_{name}", names, meaning, histogram)
     return metrics
