@@ -1,9 +1,10 @@
 from itertools import count
+from pathlib import Path
 
 import pytest
 
-from htl_trainer.datasets.load import FeatureFile, Inputs, load_features
-from htl_trainer.datasets.table import Spelling
+from htl_trainer.datasets.load import FeatureFile, Inputs, load_dataset, load_features
+from htl_trainer.datasets.table import ReadOptions, RowFilter
 
 
 @pytest.fixture
@@ -20,6 +21,19 @@ def save(tmp_path):
 
 @pytest.fixture
 def read(save):
-    return lambda content, **spelling: load_features(
-        Inputs([FeatureFile(save(content))], Spelling(**spelling))
+    return lambda content, **options: load_features(
+        Inputs([FeatureFile(save(content))], ReadOptions(**options))
     )
+
+
+@pytest.fixture
+def load(save):
+    """A dataset from features and labels, each given as a path or as a file's content."""
+
+    def dataset(features, labels, target, unit=None, *, where=(), inputs=None, **options):
+        paths = {it: it if isinstance(it, Path) else save(it) for it in (features, labels)}
+        reading = ReadOptions(where=RowFilter([it.split("=", 1) for it in where]), **options)
+        given = Inputs([FeatureFile(paths[features])], reading, **inputs or {})
+        return load_dataset(given, paths[labels], target, unit)
+
+    return dataset

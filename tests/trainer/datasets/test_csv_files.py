@@ -1,4 +1,6 @@
+import bz2
 import gzip
+import lzma
 import os
 import threading
 from contextlib import suppress
@@ -16,7 +18,8 @@ from htl_agent.sources.fleet.intake import MAX_FEATURES
 from htl_trainer.datasets import table as limits
 from htl_trainer.datasets.load import FeatureFile, Inputs, load_features
 from htl_trainer.datasets.numbers import parse_number
-from htl_trainer.datasets.table import Spelling
+from htl_trainer.datasets.table import ReadOptions
+from htl_trainer.datasets.tables.cells import CellReader
 from htl_trainer.datasets.times import parse_times
 
 CLEAN = "time,%memused,cswch/s\n1700000000,45.25,1200\n1700000001,46.5,13000.5\n"
@@ -26,6 +29,11 @@ PARIS = ZoneInfo("Europe/Paris")
 AS_SAVED = {
     "gzip": gzip.compress(CLEAN.encode()),
     "byte-order mark and CRLF": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "xz": lzma.compress(CLEAN.encode()),
+    "bzip2": bz2.compress(CLEAN.encode()),
+    "JSON lines": '{"time": 1700000000, "kind": "host", "features": {"%memused": 45.25, '
+    '"cswch/s": 1200}}\n\n{"features": {"cswch/s": 13000.5, "%memused": 46.5}, '
+    '"time": 1700000001}\n',
     "old Mac": CLEAN.replace("\n", "\r"),
     "tabs": CLEAN.replace(",", "\t"),
     "bars": CLEAN.replace(",", " | "),
@@ -136,9 +144,8 @@ def test_missing_values_are_never_zero(read):
         ("time,a\n13/01/2024,1\n01/14/2024,1\n", "line 3"),
         ("row;a\n1;0,5\n2;1.25\n3;1.250\n", "line 4: 1.250 could"),
         ("row,file-nr,file.nr\n1,2,3\n", "name the same thing"),
-        ("row,host,a\n1,x,1\n1,y,2\n2,x,1\n2,y,2\n", "several hosts"),
-        ("t,host,a\n1.1,x,1\n1.3,y,2\n2.1,x,1\n2.3,y,2\n", "several hosts"),
-        ("row,nic,a\n1,lo,1\n1,eth0,2\n2,lo,1\n2,eth0,2\n", r"each 'nic' \(eth0, lo\)"),
+        ("row,a\n1,5 ms\n2,7\n", "line 3: '7' in column 'a' is not in a unit like that of '5 ms'"),
+        ("row,a\n1,5 ms\n2,7 MiB\n", "line 3: '7 MiB'"),
         ("row,note\n1,fine\n", "no column of numbers"),
         (CLEAN.encode("utf-16"), "not UTF-8"),
         (gzip.compress(CLEAN.encode())[:-12], "gzip data is damaged"),
@@ -190,7 +197,7 @@ def test_a_number_reads_back_under_either_mark(value, decimals, grouping):
 )
 def test_a_date_reads_back(moment, form):
     moment = moment.replace(microsecond=0, tzinfo=UTC)
-    times = parse_times("f", [moment.strftime(form[0])], [2], Spelling(date_order=form[1]))
+    times = parse_times("f", [moment.strftime(form[0])], [2], ReadOptions(date_order=form[1]))
     assert times.seconds[0] == moment.timestamp()
 
 
@@ -247,3 +254,74 @@ def test_vmstats_idle_time_is_not_taken_for_the_key(read):
 def test_a_row_with_only_its_time_is_kept(read, day):
     table = read(f"time,a,b\n{day} 10:00:01,1,2\n{day} 10:00:02,,\nMarked at noon\n")
     assert np.isnan(table.values).all(axis=1).tolist() == [False, True]
+
+
+@pytest.mark.parametrize(
+    ("cells", "values"),
+    [
+        (["720 ms", "1.09 s", "0", "350 \u00b5s", "1.5 min"], [0.72, 1.09, 0, 350e-6, 90]),
+        (["512 B", "3.5 MiB", "2 kB", "1GB"], [512, 3.5 * 2**20, 2000, 1e9]),
+        (["8 kb/s", "1.5 KiB/s", "16Mbps"], [1000, 1536, 2e6]),
+        (["950", "1.20 K", "2 Mil", "3.5K req/s", "12 req/s"], [950, 1200, 2e6, 3500, 12]),
+        (["1,5\u00a0s", "1.250 ms"], [1.5, 1.25]),
+    ],
+)
+def test_units_in_cells_become_seconds_bytes_and_plain_counts(read, cells, values):
+    table = read("row;a\n" + "".join(f"{row};{cell}\n" for row, cell in enumerate(cells)))
+    assert table.values[:, 0] == pytest.approx(values)
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        "host,web,web,db\nmetric,p50,p95,p50\ntime,,,\n",
+        "time,web,,db\n,p50,p95,p50\n",
+        "Weekly export\n,web,,db\ntime,p50,p95,p50\n",
+        "time,web,web,db\nUnnamed: 0_level_1,p50,p95,p50\n",
+    ],
+)
+def test_a_header_of_several_rows_names_each_column(read, header):
+    table = read(header + "1700000000,1,2,3\n1700000001,4,5,6\n")
+    assert (table.key_name, table.names) == ("time", ("web_p50", "web_p95", "db_p50"))
+    assert table.values.tolist() == [[1, 2, 3], [4, 5, 6]]
+
+
+@pytest.mark.parametrize("ending", ["", "Total,,1\n", "#end,,\n"])
+def test_a_file_of_many_blocks_keeps_its_rows_and_line_numbers(read, ending):
+    rows = [f'{1700000000 + row},"a\nb",{row}\n' for row in range(3000)]
+    rows += [f"{1700000000 + row},c,{row}\n" for row in range(3000, 9000)]
+    text = "time,note,a\n" + "".join(rows)
+    assert read(text + ending).values[:, 0].tolist() == list(range(9000))
+    with pytest.raises(InputError, match="line 12002: 'x'"):
+        read(text + "1700009000,c,x\n")
+
+
+CELLS = ["1", "2.5", "", "NA", "-", " 3 ", '"4"', "1e3", "nan", "inf", "5%", "Total", "#", "x", "a"]
+
+
+@given(
+    st.sampled_from(["time,a,b", "load,a,b", "a,time,b"]),
+    st.lists(st.lists(st.sampled_from(CELLS), min_size=3, max_size=3), max_size=4),
+)
+def test_pyarrow_and_the_csv_module_agree(tmp_path_factory, header, rows):
+    path = tmp_path_factory.getbasetemp() / "both.csv"
+    path.write_text("\n".join([header, "1,1,1", "2,2,2", *map(",".join, rows)]) + "\n")
+
+    def outcome():
+        try:
+            table = load_features(Inputs([FeatureFile(path)]))
+        except InputError as error:
+            return str(error)
+        return table.keys, table.names, str(table.values.tolist())
+
+    with pytest.MonkeyPatch.context() as patch:
+        fast = outcome()
+        patch.setattr(CellReader, "_regular", lambda *_: None)
+        assert outcome() == fast
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_a_file_over_the_limit_is_refused_before_it_is_parsed(read, monkeypatch, pack):
+    monkeypatch.setattr(CellReader, "read", lambda *_: pytest.fail("it was parsed"))
+    with pytest.raises(InputError, match="limit of 5,000,000 rows"):
+        read(pack(b"row,a\n" + b"1,2\n" * 5_000_001))

@@ -11,8 +11,8 @@ from htl_agent.core.feature_names import feature_key
 from htl_agent.core.records import LabelRecord
 from htl_agent.core.rows import HostRow
 from htl_agent.sinks.journal import journal_path
-from htl_trainer.datasets.join import nearest
 from htl_trainer.datasets.load import FeatureFile, Inputs, load_dataset, load_features
+from htl_trainer.datasets.nearest import nearest
 from tests.support.journals import opened
 from tests.support.reference_data import reference
 

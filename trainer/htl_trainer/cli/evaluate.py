@@ -11,11 +11,12 @@ from htl_agent.core.errors import InputError
 from htl_agent.core.rows import Floats
 from htl_agent.core.units import conversion
 from htl_agent.models.registry import Registry
-from htl_trainer.cli.data_options import feature_options, labels_option, tell
+from htl_trainer.cli.data_options import feature_options, label_files, label_source_options, tell
 from htl_trainer.cli.model_options import find_model, registry_option
 from htl_trainer.cli.outputs import files_read, report_options, report_path
 from htl_trainer.cli.scoring import match_names, withheld_notes
 from htl_trainer.datasets.load import Inputs, load_dataset
+from htl_trainer.datasets.prometheus.server import LabelQuery
 from htl_trainer.latency.types import Validation
 from htl_trainer.reports.story import Story, figure
 from htl_trainer.reports.terminal import print_summary
@@ -25,7 +26,7 @@ from htl_trainer.scores import nmae
 @click.command()
 @click.argument("model")
 @feature_options
-@labels_option
+@label_source_options
 @click.option("--target", metavar="COLUMN", help="The labels' column.  [default: the model's]")
 @click.option("--unit", metavar="s|ms|us|TEXT", help="The labels' unit.  [default: the model's]")
 @report_options("MODEL.evaluation.html")
@@ -34,7 +35,7 @@ from htl_trainer.scores import nmae
 def evaluate(
     model: str,
     inputs: Inputs,
-    labels: Path,
+    labels: Path | LabelQuery,
     target: str | None,
     unit: str | None,
     report: Path | None,
@@ -42,20 +43,20 @@ def evaluate(
     registry: Registry,
     as_json: bool,
 ) -> None:
-    """Measure MODEL against labels, best ones that it has not learned from.
+    """Measure MODEL against labels, ideally ones that it was not trained on.
 
     MODEL is a file, or NAME or NAME@VERSION in the registry.
     """
     found = find_model(model, registry)
     manifest, story = found.file.manifest, Story(found.file, model)
     stem = f"{found.name}@{found.version}" if found.name else str(found.path)
-    taken = [*files_read(inputs, labels), found.path]
+    taken = [*files_read(inputs, *label_files(labels)), found.path]
     report = report_path(report, no_report, Path(f"{stem}.evaluation.html"), taken)
     unit = unit or manifest.unit
     scale = conversion(manifest.unit or unit, unit)
     if scale is None:
         raise InputError(f"{model}: predicts in {manifest.unit}, which does not convert to {unit}")
-    dataset = load_dataset(inputs, labels, target or manifest.target, unit)
+    dataset = load_dataset(inputs, labels, target or manifest.target, unit, for_training=False)
     names, notes = match_names(found.scorer, model, dataset.names)
     rows = dataset.labelled
     answers = found.scorer.predict(names, dataset.values if rows.all() else dataset.values[rows])

@@ -14,11 +14,19 @@ from rich.progress import Progress
 from htl_agent.cli.output import json_option, print_json
 from htl_agent.models.file import ModelFile, write_model
 from htl_agent.models.registry import Registry
-from htl_trainer.cli.data_options import feature_options, labels_option, stacked, tell
+from htl_trainer.cli.data_options import (
+    feature_options,
+    label_files,
+    label_source_options,
+    stacked,
+    tell,
+)
+from htl_trainer.cli.data_summary import summary_facts, summary_json
 from htl_trainer.cli.model_options import FoundModel, find_model, registry_option
 from htl_trainer.cli.outputs import check_output, files_read, report_options, report_path
 from htl_trainer.datasets.dataset import Dataset
 from htl_trainer.datasets.load import Inputs, load_dataset
+from htl_trainer.datasets.prometheus.server import LabelQuery
 from htl_trainer.latency.types import MIN_LABELS, STRATEGIES, Options, Outcome, Strategy
 from htl_trainer.networks.architectures import ARCHITECTURES
 from htl_trainer.reports.story import Listing, Story, figure
@@ -30,10 +38,11 @@ class _Request:
     """The options that both commands take."""
 
     inputs: Inputs
-    labels: Path
-    target: str
+    labels: Path | LabelQuery
+    target: str | None
     unit: str | None
-    out: Path
+    out: Path | None
+    dry_run: bool
     ignore: tuple[str, ...]
     strategy: Strategy
     network: str | None
@@ -47,8 +56,12 @@ class _Request:
 def _training_options(strategies: Sequence[str]) -> Callable[[Any], Any]:
     return stacked(
         feature_options,
-        labels_option,
-        click.option("--target", required=True, metavar="COLUMN", help="The column to predict."),
+        label_source_options,
+        click.option(
+            "--target",
+            metavar="COLUMN",
+            help="The column or metric to predict. With --label-query, just a name for it.",
+        ),
         click.option(
             "--unit",
             metavar="s|ms|us|TEXT",
@@ -57,10 +70,12 @@ def _training_options(strategies: Sequence[str]) -> Callable[[Any], Any]:
         ),
         click.option(
             "--out",
-            required=True,
             metavar="MODEL",
             type=click.Path(path_type=Path),
             help="Where to write the model.",
+        ),
+        click.option(
+            "--dry-run", is_flag=True, help="Show how the data was read, and train nothing."
         ),
         click.option(
             "--ignore",
@@ -118,6 +133,11 @@ def train(**options: Any) -> None:
     \b
     htl-trainer train --features kv1=kv1.csv --features kv2=kv2.csv \\
         --labels latency.csv --target read --unit ms --out reads.htl
+
+    \b
+    htl-trainer train --prometheus http://localhost:9090 --instance web1:9100 --since 14d \\
+        --label-query 'histogram_quantile(0.95, sum by (le) (rate(web_seconds_bucket[1m])))' \\
+        --unit s --out web.htl
     """
     _learn(_Request(**options), {}, {})
 
@@ -150,35 +170,52 @@ def transfer(
     htl-trainer transfer --from reads.htl --features kv2=kv2.csv --features kv3=kv3.csv \\
         --labels new.csv --target read --unit ms --out reads2.htl
 
-    Give --unit again: the source's says nothing of the new labels.
+    Give --unit again: the new labels may be in another unit than the source's.
     """
     sources = {each: find_model(each, registry, attachments=True) for each in references}
     _learn(_Request(**options), sources, mapping)
 
 
 def _learn(request: _Request, sources: dict[str, FoundModel], mapping: dict[str, str]) -> None:
-    out = request.out
-    taken = [*files_read(request.inputs, request.labels), *(s.path for s in sources.values())]
+    if request.target is None and isinstance(request.labels, Path):
+        raise click.UsageError("Missing option '--target'.")
+    if request.dry_run:
+        _show_dry_run(_load(request), as_json=request.as_json)
+        return
+    if (out := request.out) is None:
+        raise click.UsageError("Missing option '--out'.")
+    taken = files_read(request.inputs, *label_files(request.labels))
+    taken += [source.path for source in sources.values()]
     check_output(out, "model", taken)
     beside = out.with_name(f"{out.name}.html")
     report = report_path(request.report, request.no_report, beside, [*taken, out])
     dataset = _load(request)
+    tell(f"{name:<8}  {fact}" for name, fact in summary_facts(dataset).items())
+    tell(dataset.notes)
     outcome = _fit(request, dataset, [source.file for source in sources.values()], mapping)
     write_model(out, outcome.model)
-    tell(dataset.notes)
-    _present(request, dataset, outcome, list(sources), report)
+    _present(request, out, dataset, outcome, list(sources), report)
+
+
+def _show_dry_run(dataset: Dataset, *, as_json: bool) -> None:
+    if as_json:
+        print_json(summary_json(dataset))
+    else:
+        print_summary(summary_facts(dataset), [])
+        sys.stdout.flush()
+        tell(dataset.notes)
 
 
 def _load(request: _Request) -> Dataset:
     dataset = load_dataset(
         request.inputs,
         request.labels,
-        request.target,
+        request.target or "latency",
         request.unit,
         ignore=request.ignore,
         min_labels=MIN_LABELS,
     )
-    if request.unit:
+    if dataset.unit:
         return dataset
     note = (
         "no --unit was given, so the agent will export htl_predicted_value, "
@@ -216,10 +253,15 @@ def _progress_bar() -> Iterator[Callable[[str, float], None]]:
 
 
 def _present(
-    request: _Request, dataset: Dataset, outcome: Outcome, sources: list[str], report: Path | None
+    request: _Request,
+    out: Path,
+    dataset: Dataset,
+    outcome: Outcome,
+    sources: list[str],
+    report: Path | None,
 ) -> None:
-    story = Story(outcome.model, str(request.out))
-    facts = {"Model": str(request.out), **story.facts()}
+    story = Story(outcome.model, str(out))
+    facts = {"Model": str(out), **story.facts()}
     listings = story.listings()
     picked = None if outcome.source is None else sources[outcome.source]
     errors = dict(zip(sources, outcome.source_errors, strict=True))
@@ -238,7 +280,7 @@ def _present(
             report,
             dataset,
             outcome.validation,
-            title=f"{'Transfer' if sources else 'Training'} of {request.out.name}",
+            title=f"{'Transfer' if sources else 'Training'} of {out.name}",
             introduction="Each prediction here comes from candidates fitted without that row.",
             facts=facts,
             listings=listings,
@@ -247,7 +289,7 @@ def _present(
         )
         facts["Report"] = str(report)
     if request.as_json:
-        written = {"model": str(request.out), "report": report and str(report)}
+        written = {"model": str(out), "report": report and str(report)}
         about = {"source": picked, "sources": errors, "importance": outcome.importance}
         print_json({**written, **story.as_json(), **about, "notes": dataset.notes})
     else:

@@ -18,6 +18,7 @@ class Dataset:
     unit: str | None = None
     dated: bool = False  # whether `times` are moments rather than a counter
     notes: tuple[str, ...] = ()  # what reading and joining did, for the user
+    key: str = "row"  # the key column and its range, in words
 
     @property
     def labelled(self) -> NDArray[np.bool_]:

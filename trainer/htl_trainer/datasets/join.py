@@ -11,11 +11,12 @@ from numpy.typing import NDArray
 from htl_agent.core.errors import InputError
 from htl_agent.core.feature_names import feature_key
 from htl_agent.core.rows import Floats
+from htl_trainer.datasets.nearest import half_interval, nearest
 from htl_trainer.datasets.table import Table, check_size, counted
+from htl_trainer.datasets.zones import check_zones, explain_gap
 
-Indices = NDArray[np.intp]
-_SLACK = 1e-6  # float64 holds an epoch time to a quarter of a microsecond
 _GAP_STEPS = 2.5
+_BLOCK_CELLS = 1 << 21
 
 
 def stack(tables: Sequence[Table]) -> list[Table]:
@@ -68,15 +69,17 @@ def side_by_side(tables: Sequence[Table], tolerance: float | None) -> Table:
     first = tables[0]
     if len(tables) == 1:
         return first
+    zone_notes: list[str] = []
     for table in tables[1:]:
-        _require_same_kind(first, table)
+        _require_joinable(first, table)
+        zone_notes += check_zones(first, table, are_labels=False)
     others = [in_time_order(table) for table in tables[1:]]
     limits = [_tolerance(table, tables) if tolerance is None else tolerance for table in others]
     times, keys = first.times, list(first.keys)
     for table, limit in zip(others, limits, strict=True):
-        lonely = np.flatnonzero(nearest(np.sort(times), table.times, limit) < 0)
-        times = np.concatenate([times, table.times[lonely]])
-        keys += [table.keys[row] for row in lonely.tolist()]
+        unmatched = np.flatnonzero(nearest(np.sort(times), table.times, limit) < 0)
+        times = np.concatenate([times, table.times[unmatched]])
+        keys += [table.keys[row] for row in unmatched.tolist()]
     names = tuple(name for table in tables for name in table.names)
     key, repeats = Counter(map(feature_key, names)).most_common(1)[0]
     if repeats > 1:
@@ -90,14 +93,14 @@ def side_by_side(tables: Sequence[Table], tolerance: float | None) -> Table:
     borrowed = nearest(first.times[by_time], times, reach)
     picks = [np.select([order < len(by_time), borrowed >= 0], [order, by_time[borrowed]], -1)]
     picks += [nearest(t.times, times, limit) for t, limit in zip(others, limits, strict=True)]
-    company = np.sum([pick >= 0 for pick in picks], axis=0)
+    files_present = np.sum([pick >= 0 for pick in picks], axis=0)
     values = np.full((len(times), len(names)), np.nan, np.float32)
-    notes = [f"feature files were joined {_within(max(reach, *limits), first.dated)}"]
+    notes = [f"feature files were joined {_within(max(reach, *limits), first.dated)}", *zone_notes]
     start = 0
     for table, pick in zip([first, *others], picks, strict=True):
-        if not (company[pick >= 0] > 1).any():
+        if not (files_present[pick >= 0] > 1).any():
             other = others[0] if table is first else first
-            raise _no_overlap(table, other, max(reach, *limits))
+            raise _no_overlap(table, other, max(reach, *limits), are_labels=False)
         for rows in np.array_split(np.flatnonzero(pick >= 0), len(pick) // 4096 + 1):
             values[rows, start : start + len(table.names)] = table.values[pick[rows]]
         start += len(table.names)
@@ -123,18 +126,21 @@ class Labels:
 
 def attach_labels(features: Table, labels: Table, tolerance: float | None) -> Labels:
     """Each label goes to the nearest row. Labels that meet at one row are averaged."""
-    _require_same_kind(features, labels)
+    _require_joinable(features, labels)
     limit = _tolerance(features, [labels]) if tolerance is None else tolerance
     present = ~np.isnan(labels.values[:, 0])
-    rows = nearest(features.times, labels.times[present], limit)
+    # A row that is a mean over a window stands for the window's middle.
+    lag = (features.window - labels.window) / 2
+    rows = nearest(features.times, labels.times[present] + lag, limit)
     matched = rows >= 0
     if not matched.any():
-        raise _no_overlap(features, labels, limit)
+        raise _no_overlap(features, labels, limit, are_labels=True)
+    zone_notes = check_zones(features, labels, are_labels=True)
     size = len(features.times)
     counts = np.bincount(rows[matched], minlength=size)
     with np.errstate(invalid="ignore"):
         means = np.bincount(rows[matched], labels.values[present, 0][matched], size) / counts
-    within = _within(limit, features.dated)
+    within = "by position" if features.unkeyed_rows else _within(limit, features.dated)
     notes = [f"{np.count_nonzero(counts):,} of {size:,} rows have a label, joined {within}"]
     for count, what in (
         (np.count_nonzero(~present), "with no value skipped"),
@@ -143,7 +149,25 @@ def attach_labels(features: Table, labels: Table, tolerance: float | None) -> La
     ):
         if count:
             notes.append(f"{labels.origin}: {counted(int(count), 'label')} {what}")
-    return Labels(means, tuple(notes))
+    return Labels(means, (*notes, *zone_notes))
+
+
+def trailing_means(table: Table, window: float) -> Table:
+    """Replaces each row by the mean of the rows in the `window` seconds that end with it."""
+    starts = np.searchsorted(table.times, table.times - window + 1e-3)
+    values = np.empty_like(table.values)
+    step = max(1, _BLOCK_CELLS // len(starts))
+    for first in range(0, len(table.names), step):
+        block = table.values[:, first : first + step]
+        sums, counts = (
+            np.pad(np.cumsum(part, axis=0, dtype=float), ((1, 0), (0, 0)))
+            for part in (np.nan_to_num(block), ~np.isnan(block))
+        )
+        with np.errstate(invalid="ignore"):
+            means = (sums[1:] - sums[starts]) / (counts[1:] - counts[starts])
+        values[:, first : first + step] = means
+    note = f"each row of counters is the mean of the {window:g} s that its label covers"
+    return replace(table, values=values, window=window, notes=(*table.notes, note))
 
 
 def gap_notes(table: Table) -> tuple[str, ...]:
@@ -159,19 +183,7 @@ def _tolerance(table: Table, others: Sequence[Table]) -> float:
     """Half the sampling interval. Row numbers, which are whole on all sides, must be equal."""
     if not table.dated and not any((each.times % 1).any() for each in (table, *others)):
         return 0.0
-    steps = np.diff(np.unique(table.times))
-    # The lower quartile, so that gaps do not pass for the interval.
-    return float(np.quantile(steps, 0.25, method="lower")) / 2 if steps.size else 0.5
-
-
-def nearest(ordered: Floats, wanted: Floats, tolerance: float) -> Indices:
-    """For each wanted time, the index of the closest one within the tolerance, else -1."""
-    after = np.searchsorted(ordered, wanted).clip(max=len(ordered) - 1)
-    before = (after - 1).clip(min=0)
-    # A tie goes to the later row, whose rates cover the time before it.
-    closer = np.abs(ordered[before] - wanted) < np.abs(ordered[after] - wanted)
-    best = np.where(closer, before, after)
-    return np.where(np.abs(ordered[best] - wanted) <= tolerance + _SLACK, best, -1)
+    return half_interval(table.times)
 
 
 def _concatenate(tables: Sequence[Table]) -> Table:
@@ -185,6 +197,12 @@ def _concatenate(tables: Sequence[Table]) -> Table:
     origin = f"{tables[0].origin} and {counted(len(tables) - 1, 'other file')}"
     times = np.concatenate([table.times for table in tables])
     check_size(origin, len(times), len(names))
+    keys = [key for table in tables for key in table.keys]
+    ends = np.cumsum([table.unkeyed_rows for table in tables])
+    if ends[-1]:  # the row numbers run on from one file into the next
+        offsets = ends - [table.unkeyed_rows for table in tables]
+        times = times + np.repeat(offsets, [len(table.times) for table in tables])
+        keys = [f"{number:.0f}" for number in times.tolist()]
     values: NDArray[Any] = np.full((len(times), len(names)), np.nan, np.float32)
     start = 0
     for table in tables:
@@ -194,7 +212,8 @@ def _concatenate(tables: Sequence[Table]) -> Table:
     stacked = replace(
         tables[0],
         origin=origin,
-        keys=[key for table in tables for key in table.keys],
+        keys=keys,
+        unkeyed_rows=int(ends[-1]),
         times=times,
         names=tuple(names.values()),
         values=values,
@@ -207,6 +226,8 @@ def _concatenate(tables: Sequence[Table]) -> Table:
 
 def _require_agreement(one: Table, other: Table) -> None:
     """Refuse to blend two hosts' files that were given as one host's."""
+    if one.unkeyed_rows:
+        return
     order = np.argsort(one.times)
     rows = nearest(one.times[order], other.times, _tolerance(one, [other]))
     shared = np.flatnonzero(rows >= 0)
@@ -225,6 +246,12 @@ def _require_agreement(one: Table, other: Table) -> None:
 
 
 def _require_same_kind(one: Table, other: Table) -> None:
+    if bool(one.unkeyed_rows) != bool(other.unkeyed_rows):
+        unkeyed, keyed = (one, other) if one.unkeyed_rows else (other, one)
+        raise InputError(
+            f"{unkeyed.origin} has no time or row-number column to join with {keyed.span()}; "
+            "add one, or name it with --key"
+        )
     if one.dated != other.dated:
         raise InputError(
             f"no overlap in time between {one.span()} and {other.span()}: "
@@ -232,8 +259,20 @@ def _require_same_kind(one: Table, other: Table) -> None:
         )
 
 
-def _no_overlap(one: Table, other: Table, tolerance: float) -> InputError:
-    advice = "check --timezone and --tolerance" if one.dated else "check the key columns"
+def _require_joinable(one: Table, other: Table) -> None:
+    _require_same_kind(one, other)
+    if one.unkeyed_rows != other.unkeyed_rows:
+        raise InputError(
+            f"{one.origin} and {other.origin} have no time or row-number column, and their "
+            f"{one.unkeyed_rows:,} and {other.unkeyed_rows:,} rows cannot be paired in order; "
+            "add such a column, or name it with --key"
+        )
+
+
+def _no_overlap(one: Table, other: Table, tolerance: float, *, are_labels: bool) -> InputError:
+    advice = "check the key columns"
+    if one.dated:
+        advice = explain_gap(one, other, are_labels) or "check --timezone and --tolerance"
     return InputError(
         f"no overlap in time between {one.span()} and {other.span()}, "
         f"joined {_within(tolerance, one.dated)}; {advice}"

@@ -1,26 +1,44 @@
-"""From the files that a user names to one table of features, or to a labelled dataset."""
+"""From the sources that a user names to one table of features, or to a labelled dataset."""
 
-import shutil
-import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from fnmatch import fnmatchcase
+from datetime import tzinfo
 from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 
 from htl_agent.core.errors import InputError
-from htl_agent.core.feature_names import feature_key, split_host
 from htl_agent.core.units import to_seconds
-from htl_trainer.datasets.csv_file import find_column, read_csv
 from htl_trainer.datasets.dataset import Dataset
-from htl_trainer.datasets.join import attach_labels, gap_notes, in_time_order, side_by_side, stack
-from htl_trainer.datasets.journal import is_journal, read_journal, read_journal_labels
-from htl_trainer.datasets.sadf import read_sadf, sadf_separator
-from htl_trainer.datasets.table import Spelling, Table, counted, some_of
-from htl_trainer.datasets.text import TextFile
+from htl_trainer.datasets.formats import file_stem, labels_of, read_features, read_labels
+from htl_trainer.datasets.join import (
+    attach_labels,
+    gap_notes,
+    in_time_order,
+    side_by_side,
+    stack,
+    trailing_means,
+)
+from htl_trainer.datasets.prometheus.server import (
+    DEFAULT_WINDOW,
+    Grid,
+    LabelQuery,
+    Server,
+    read_instance,
+    read_label_query,
+)
+from htl_trainer.datasets.selection import select_inputs
+from htl_trainer.datasets.table import (
+    ReadOptions,
+    Table,
+    counted,
+    is_generic_name,
+    some_of,
+    to_float32,
+)
+from htl_trainer.datasets.units import parse_unit
 
 
 @dataclass(frozen=True)
@@ -32,45 +50,65 @@ class FeatureFile:
 @dataclass(frozen=True)
 class Inputs:
     features: Sequence[FeatureFile]
-    spelling: Spelling = field(default_factory=Spelling)
+    options: ReadOptions = field(default_factory=ReadOptions)
     tolerance: float | None = None  # seconds; by default half the sampling interval
+    prometheus: Server | None = None
+    window: float | None = None  # the seconds that a label covers; by default, as its query says
+    labels_timezone: tzinfo | None = None
 
 
 def load_features(inputs: Inputs) -> Table:
     """Every file's features side by side. Rows keep the first file's order and its duplicates."""
-    by_host: dict[str | None, list[Table]] = {}
-    spellings: dict[str, str] = {}
-    for file in inputs.features:
-        for host, table in _read_features(file, inputs.spelling):
-            known = host and spellings.setdefault(host.casefold(), host)
-            by_host.setdefault(known, []).append(table)
-    tables = [_of_host(host, table) for host, own in by_host.items() for table in stack(own)]
-    by_host.clear()
-    joined = side_by_side(tables, inputs.tolerance)
-    return replace(joined, notes=tuple(dict.fromkeys(joined.notes)))
+    features = _features(inputs)
+    inputs.options.where.require_all_found()
+    return features
 
 
 def load_dataset(
     inputs: Inputs,
-    labels: Path,
+    labels: Path | LabelQuery,
     target: str,
     unit: str | None = None,
     *,
     ignore: Sequence[str] = (),
     min_labels: int = 1,
+    for_training: bool = True,
 ) -> Dataset:
-    """Feature rows in time order, with the labels that belong to them."""
-    measured = _read_labels(labels, target, unit, inputs.spelling)
-    features = _without(in_time_order(load_features(inputs)), measured.names[0], ignore)
+    """Feature rows in time order, with the labels that belong to them.
+
+    `unit` is that of the labels. Where their file states one, they are converted to `unit`.
+    """
+    if isinstance(labels, LabelQuery):
+        inputs = replace(inputs, window=inputs.window or labels.window)
+        features, measured = _with_label_query(inputs, labels, target)
+    else:
+        options = replace(
+            inputs.options, timezone=inputs.labels_timezone or inputs.options.timezone
+        )
+        measured = read_labels(labels, target, options)
+        features = _features(inputs)
+    inputs.options.where.require_all_found()
+    measured, unit = _in_unit(replace(measured, window=inputs.window or 0.0), unit)
+    features = in_time_order(features)
+    if measured.window and not features.window:
+        features = trailing_means(features, measured.window)
     attached = attach_labels(features, measured, inputs.tolerance)
+    features = select_inputs(
+        features if for_training else replace(features, not_inputs={}),
+        measured.names[0],
+        attached.values,
+        ignore,
+        is_one_file=any(file.path == labels for file in inputs.features),
+    )
     count = int(np.count_nonzero(~np.isnan(attached.values)))
     if count < min_labels:
         raise InputError(
             f"{labels}: too few labels: {count} of the feature rows "
             f"{'has' if count == 1 else 'have'} a value of {target!r}, and at least {min_labels} "
-            f"must ({'; '.join(attached.notes)})"
+            f"must ({'; '.join((*attached.notes, *measured.notes))})"
         )
     notes = (*features.notes, *gap_notes(features), *measured.notes, *attached.notes)
+    key = f"{features.key_name}, from {features.keys[0]} to {features.keys[-1]}"
     return Dataset(
         names=features.names,
         values=features.values,
@@ -80,17 +118,57 @@ def load_dataset(
         unit=unit,
         dated=features.dated,
         notes=tuple(dict.fromkeys(notes)),
+        key="none, so rows are taken in order" if features.unkeyed_rows else key,
     )
 
 
-def _read_features(file: FeatureFile, spelling: Spelling) -> list[tuple[str | None, Table]]:
-    with _opened(file.path) as text:
-        if not is_journal(text.path):
-            return [(file.host, _read_text(text, spelling))]
-        tables = read_journal(text.path)
-    spans = sorted((table.times.min(), table.times.max()) for table in tables.values())
-    if all(earlier[1] < later[0] for earlier, later in pairwise(spans)):
-        return [(file.host, table) for table in tables.values()]  # one host, perhaps renamed
+def _with_label_query(inputs: Inputs, query: LabelQuery, target: str) -> tuple[Table, Table]:
+    server = inputs.prometheus
+    assert server is not None
+    features = None
+    if server.since is None:
+        features = _features(inputs)
+        if not features.dated:
+            raise InputError(f"{features.span()}: has no dates to ask Prometheus about")
+        since, until = features.times.min(), server.until or features.times.max()
+        server = replace(server, since=since + (inputs.window or 0), until=until)
+    frame = read_label_query(server, query, _grid(server, inputs.window), target)
+    measured = labels_of(frame, target, inputs.options.where)
+    return features or _features(inputs), measured
+
+
+def _grid(server: Server, window: float | None) -> Grid:
+    assert server.since is not None
+    return Grid.of(server.since, server.until or time.time(), server.step, window or DEFAULT_WINDOW)
+
+
+def _features(inputs: Inputs) -> Table:
+    read: list[tuple[str, Table]] = []
+    if (server := inputs.prometheus) and server.instances:
+        grid, window = _grid(server, inputs.window), inputs.window or DEFAULT_WINDOW
+        for instance, host in server.instances.items():
+            read.append((host, read_instance(server, instance, grid, window, inputs.options.where)))
+    for file in inputs.features:
+        read += _hosts_of(file, read_features(file.path, inputs.options))
+    pivoted_from = {name: it for _, table in read for name, it in table.pivoted_from.items()}
+    not_inputs = {name: why for _, table in read for name, why in table.not_inputs.items()}
+    by_host: dict[str, list[Table]] = {}
+    spellings: dict[str, str] = {}
+    while read:  # emptied, so that each file's values are freed once they are joined
+        host, table = read.pop(0)
+        if table.values.dtype != np.float32:
+            table = replace(table, values=to_float32(table.values))
+        by_host.setdefault(spellings.setdefault(host.casefold(), host), []).append(table)
+    tables = [_of_host(host, it) for host, own in by_host.items() for it in stack(_named(own))]
+    by_host.clear()
+    joined = side_by_side(tables, inputs.tolerance)
+    notes = tuple(dict.fromkeys(joined.notes))
+    return replace(joined, notes=notes, pivoted_from=pivoted_from, not_inputs=not_inputs)
+
+
+def _hosts_of(file: FeatureFile, tables: dict[str, Table]) -> list[tuple[str, Table]]:
+    if not _overlap(list(tables.values())):  # one host, perhaps renamed
+        return [(file.host or "", table) for table in tables.values()]
     if file.host is None:
         return list(tables.items())
     if file.host not in tables:
@@ -98,80 +176,53 @@ def _read_features(file: FeatureFile, spelling: Spelling) -> list[tuple[str | No
     return [(file.host, tables[file.host])]
 
 
-def _read_labels(path: Path, target: str, unit: str | None, spelling: Spelling) -> Table:
-    with _opened(path) as text:
-        if is_journal(text.path):
-            table = read_journal_labels(text.path, target)
-        else:
-            table = _read_text(text, spelling, target)
-    column = find_column(table.origin, table.names, target)[0]
-    values = table.values[:, [column]].astype(np.float64)
-    notes = table.notes
-    # Probes write -1 for a failure, and no duration is negative.
-    if to_seconds(1, unit) is not None and (negative := np.count_nonzero(values < 0)):
-        values[values < 0] = np.nan
-        notes += (f"{table.origin}: {counted(int(negative), 'negative time')} taken as no value",)
-    if np.isnan(values).all():
-        raise InputError(f"{table.origin}: too few labels: no row has a value of {target!r}")
-    return replace(table, names=(table.names[column],), values=values, notes=notes)
+def _overlap(tables: Sequence[Table]) -> bool:
+    spans = sorted((table.times.min(), table.times.max()) for table in tables)
+    return any(earlier[1] >= later[0] for earlier, later in pairwise(spans))
 
 
-def _read_text(file: TextFile, spelling: Spelling, only: str | None = None) -> Table:
-    if separator := sadf_separator(file):
-        return read_sadf(file, separator, spelling)
-    return read_csv(file, spelling, only)
+def _named(tables: list[Table]) -> list[Table]:
+    """Files of the same times that each hold just a `value` are named after the files."""
+    nameless = [it for it in tables if len(it.names) == 1 and is_generic_name(it.names[0])]
+    shared = (
+        min(it.times.max() for it in nameless) - max(it.times.min() for it in nameless)
+        if nameless
+        else 0
+    )
+    if len(nameless) < 2 or shared <= min(np.ptp(it.times) for it in nameless) / 2:
+        return tables
+    return [
+        replace(table, names=(file_stem(table.origin),)).noting("its values are named after it")
+        if any(table is it for it in nameless)
+        else table
+        for table in tables
+    ]
 
 
-@contextmanager
-def _opened(path: Path) -> Iterator[TextFile]:
-    try:
-        if path.is_file() or path.is_dir():
-            yield TextFile(path, str(path))
-            return
-        # The readers go over a file more than once, which a pipe does not allow.
-        with path.open("rb") as pipe, tempfile.NamedTemporaryFile() as copy:
-            if path.is_char_device() and not pipe.isatty():
-                raise InputError(f"{path}: is a device, not a file of rows")
-            shutil.copyfileobj(pipe, copy)
-            copy.flush()
-            yield TextFile(Path(copy.name), str(path))
-    except OSError as error:
-        raise InputError(f"{path}: cannot read it: {error.strerror or error}") from error
-
-
-def _of_host(host: str | None, table: Table) -> Table:
-    if host is None:
+def _of_host(host: str, table: Table) -> Table:
+    if not host:
         return table
     prefix = f"{host}:"  # which a file may have already
     return replace(table, names=tuple(prefix + name.removeprefix(prefix) for name in table.names))
 
 
-def _without(table: Table, target: str, patterns: Sequence[str]) -> Table:
-    """Leave out the target, which would give the answer away, and what the user excluded."""
-    spellings = [(name, split_host(name)[1]) for name in table.names]
-    dropped = {
-        at for at, both in enumerate(spellings) if feature_key(target) in map(feature_key, both)
-    }
-    for pattern in patterns:
-        matching = {
-            at
-            for at, both in enumerate(spellings)
-            for name in both
-            if fnmatchcase(name.casefold(), pattern.casefold())
-            or feature_key(name) == feature_key(pattern)
-        }
-        if not matching:
-            raise InputError(f"--ignore {pattern}: no feature has such a name")
-        dropped |= matching
-    if not dropped:
-        return table
-    kept = [at for at in range(len(table.names)) if at not in dropped]
-    left_out = some_of([table.names[at] for at in sorted(dropped)])
-    if not kept:
-        raise InputError(f"{table.origin}: no feature is left without {left_out}")
-    return replace(
-        table,
-        names=tuple(table.names[at] for at in kept),
-        values=table.values.take(kept, axis=1),
-        notes=(*table.notes, f"not used as features: {left_out}"),
-    )
+def _in_unit(labels: Table, unit: str | None) -> tuple[Table, str | None]:
+    """The labels as float64, in the unit asked for or else in their file's own."""
+    target, values = labels.names[0], labels.values.astype(np.float64)
+    stated = labels.units.get(target)
+    if stated and unit:
+        ours, theirs = parse_unit(unit), parse_unit(stated)
+        if not ours or not theirs or ours.base != theirs.base:
+            cause = f"{target!r} is in {stated}, which does not convert to {unit}"
+            raise InputError(f"{labels.origin}: {cause}")
+        if ours != theirs:
+            values *= theirs.factor / ours.factor
+            labels = labels.noting(f"{target!r} was converted to {unit}")
+    unit = unit or stated
+    # Probes write -1 for a failure, and no duration is negative.
+    if to_seconds(1, unit) is not None and (negative := np.count_nonzero(values < 0)):
+        values[values < 0] = np.nan
+        labels = labels.noting(f"{counted(int(negative), 'negative time')} taken as no value")
+    if np.isnan(values).all():
+        raise InputError(f"{labels.origin}: too few labels: no row has a value of {target!r}")
+    return replace(labels, values=values), unit

@@ -5,10 +5,12 @@ import re
 from collections.abc import Iterable, Sequence
 
 from htl_trainer.datasets.table import DecimalMark
+from htl_trainer.datasets.units import PLAIN, Unit, parse_unit
 
-_MISSING = {"", "-", "--", "\u2013", "\u2014", "?", ".", "na", "n/a", "n.a.", "null", "none", "nil"}
-_MISSING |= {"\\n", "<na>", "undefined", "#n/a", "#div/0!", "#value!", "#num!"}
+MISSING = {"", "-", "--", "\u2013", "\u2014", "?", ".", "na", "n/a", "n.a.", "null", "none", "nil"}
+MISSING |= {"\\n", "<na>", "undefined", "#n/a", "#div/0!", "#value!", "#num!"}
 _SPACED_GROUPS = re.compile(r"(?<=\d)[\s'\u2019](?=\d{3}(?!\d))")
+_UNIT_SUFFIX = re.compile(r"(?<=\d)\s?([^\W\d_][^\d]{0,11}|\u00b0C)$")
 _EITHER = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _FORMS: dict[DecimalMark, re.Pattern[str]] = {
     "point": re.compile(r"[+-]?(?:[1-9]\d{0,2}(?:,\d{2,3})*,\d{3}|\d*)(?:\.\d*)?(?:[eE][+-]?\d+)?"),
@@ -32,7 +34,7 @@ def parse_number(cell: str, mark: DecimalMark) -> float | None:
     (1234.5, 1234.0, None)
     """
     text = _tidy(cell)
-    if text.casefold() in _MISSING:
+    if text.casefold() in MISSING:
         return math.nan
     if (_own_mark(text) or mark) == "comma":
         if _FORMS["comma"].fullmatch(text):
@@ -50,6 +52,11 @@ def is_number(cell: str) -> bool:
     return value is not None and not math.isnan(value)
 
 
+def is_quantity(cell: str) -> bool:
+    """A number, with or without a unit."""
+    return is_number(_split_unit(cell)[0])
+
+
 def find_decimal_mark(rows: Iterable[tuple[int, Sequence[str]]], separator: str) -> DecimalMark:
     """The mark of the first number that can be read one way only."""
     unsure: dict[int, tuple[int, str]] = {}
@@ -57,7 +64,7 @@ def find_decimal_mark(rows: Iterable[tuple[int, Sequence[str]]], separator: str)
     for line, cells in rows:
         for column, cell in enumerate(cells):
             if "." in cell or "," in cell:
-                text = _tidy(cell)
+                text = _tidy(_split_unit(cell)[0])
                 if mark := _own_mark(text):
                     return mark
                 if _EITHER.fullmatch(text):
@@ -75,7 +82,7 @@ def find_decimal_mark(rows: Iterable[tuple[int, Sequence[str]]], separator: str)
 
 
 class NumberReader:
-    """Reads one file's cells, and stops where the file has used both marks and 1.234 turns up."""
+    """Reads one file's cells. Refuses 1.234 in a file that has used both decimal marks."""
 
     def __init__(self, mark: DecimalMark, *, certain: bool) -> None:
         self._mark = mark
@@ -83,16 +90,9 @@ class NumberReader:
         self._saw_other_mark = False
         self._taken_as_grouped: tuple[int, str] | None = None
 
-    def plain_row(self, cells: Sequence[str]) -> list[float]:
-        """The fast way for most rows. Raises ValueError where a cell needs a closer look."""
-        if self._mark == "comma":
-            joined = "\0".join(cells)
-            if "." in joined:
-                raise ValueError("a point in a file of decimal commas")
-            cells = joined.replace(",", ".").split("\0") if cells else []
-        return [float(cell) if cell else math.nan for cell in cells]
-
-    def cell(self, line: int, cell: str) -> float | None:
+    def cell(self, line: int, cell: str) -> tuple[float, str] | None:
+        """The value and its base unit, or None for text."""
+        cell, unit = _split_unit(cell)
         if not self._certain and ("." if self._mark == "comma" else ",") in cell:
             text = _tidy(cell)
             if _EITHER.fullmatch(text):
@@ -101,7 +101,19 @@ class NumberReader:
                 self._saw_other_mark = True
             if self._saw_other_mark and self._taken_as_grouped:
                 raise AmbiguousNumber(*self._taken_as_grouped)
-        return parse_number(cell, self._mark)
+        value = parse_number(cell, self._mark)
+        return None if value is None else (value * unit.factor, unit.base)
+
+
+def unit_of(cell: str) -> str:
+    return _split_unit(cell)[1].base
+
+
+def _split_unit(cell: str) -> tuple[str, Unit]:
+    cell = cell.strip()
+    found = _UNIT_SUFFIX.search(cell)
+    unit = found and parse_unit(" ".join(found[1].split()))
+    return (cell[: found.start()], unit) if found and unit else (cell, PLAIN)
 
 
 def _tidy(cell: str) -> str:

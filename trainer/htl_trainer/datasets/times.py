@@ -10,7 +10,7 @@ from dateutil import parser  # type: ignore[import-untyped, unused-ignore]
 from htl_agent.core.errors import InputError
 from htl_agent.core.rows import Floats
 from htl_trainer.datasets.numbers import parse_number
-from htl_trainer.datasets.table import DateOrder, Spelling, Times
+from htl_trainer.datasets.table import DateOrder, ReadOptions, Times
 
 DAY = 86_400
 _SMALLEST_EPOCH = 1e8  # 1973. Smaller numbers count rows or elapsed seconds.
@@ -35,14 +35,19 @@ def looks_like_time(cell: str) -> bool:
 
 
 def parse_times(
-    origin: str, keys: Sequence[str], lines: Sequence[int], spelling: Spelling
+    origin: str, keys: Sequence[str], lines: Sequence[int], options: ReadOptions
 ) -> Times:
     texts = [key.strip().removeprefix("'") for key in keys]
-    order = spelling.date_order or _find_date_order(origin, texts, lines)
-    reader = _TimeReader(spelling, order)
+    if (epochs := _plain_epochs(texts)) is not None:
+        return Times(keys, epochs, True)
+    order = options.date_order or find_date_order(origin, texts, lines)
+    reader = _TimeReader(options, order)
     seconds = np.empty(len(texts))
     dated = False
     for row, text in enumerate(texts):
+        if row and text == texts[row - 1]:
+            seconds[row] = seconds[row - 1]
+            continue
         try:
             seconds[row], is_date = reader.read(text)
             if row and is_date != dated:
@@ -55,8 +60,21 @@ def parse_times(
     elif not dated and _are_spreadsheet_days(seconds):
         moments = (_SPREADSHEET_EPOCH + timedelta(seconds=round(days * DAY, 2)) for days in seconds)
         seconds, dated = np.array([reader.seconds(moment) for moment in moments]), True
-    note = f"{origin}: times without a zone were read as {spelling.timezone}"
-    return Times(keys, seconds, dated, (note,) if reader.saw_zoneless else ())
+    return Times(keys, seconds, dated, options.timezone if reader.saw_zoneless else None)
+
+
+def _plain_epochs(texts: Sequence[str]) -> Floats | None:
+    """The fast path, for a column of nothing but epoch times in one unit."""
+    try:
+        numbers: Floats = np.array(texts, float)
+    except ValueError:
+        return None
+    if "E" in "".join(texts) or _COMPACT.fullmatch(texts[0]):
+        return None
+    for per_second in (1, 1e3, 1e6, 1e9):
+        if 1e9 <= numbers.min() / per_second <= numbers.max() / per_second < 1e10:
+            return numbers / float(per_second)
+    return None
 
 
 def _are_spreadsheet_days(numbers: Floats) -> bool:
@@ -66,7 +84,7 @@ def _are_spreadsheet_days(numbers: Floats) -> bool:
     return bool(in_range and steps.size and steps.min() < 0.05)
 
 
-def _find_date_order(origin: str, texts: Sequence[str], lines: Sequence[int]) -> DateOrder:
+def find_date_order(origin: str, texts: Sequence[str], lines: Sequence[int]) -> DateOrder:
     unsure = None
     for text, line in zip(texts, lines, strict=True):
         if found := _NUMERIC_DATE.search(text):
@@ -87,17 +105,17 @@ def _find_date_order(origin: str, texts: Sequence[str], lines: Sequence[int]) ->
 
 
 class _TimeReader:
-    def __init__(self, spelling: Spelling, order: DateOrder) -> None:
-        self._spelling = spelling
+    def __init__(self, options: ReadOptions, order: DateOrder) -> None:
+        self._options = options
         self._order = order
-        self._mark = spelling.decimal or "point"
+        self._mark = options.decimal or "point"
         self._latest: float | None = None
         self._step = 0.0
         self.saw_zoneless = False
         self.saw_clock = False
 
     def read(self, text: str) -> tuple[float, bool]:
-        """Seconds, and whether they count from the epoch. ValueError ends a sentence on `text`."""
+        """Seconds, and whether they count from the epoch. A ValueError's message follows `text`."""
         if _ROUNDED.fullmatch(text):
             raise ValueError("has lost digits in a spreadsheet; format the column as a number")
         if clock := _CLOCK.fullmatch(text):
@@ -151,7 +169,7 @@ class _TimeReader:
             zone = timezone(timedelta(seconds=offset))
         elif name is not None:
             for fold in (0, 1):
-                local = moment.replace(tzinfo=self._spelling.timezone, fold=fold)
+                local = moment.replace(tzinfo=self._options.timezone, fold=fold)
                 if local.tzname() == name:
                     return local
             raise ValueError(f"is in {name}; name that zone in full, as in --timezone Europe/Paris")
@@ -161,7 +179,7 @@ class _TimeReader:
         if moment.tzinfo is not None:
             return moment.timestamp()
         self.saw_zoneless = True
-        local = moment.replace(tzinfo=self._spelling.timezone)
+        local = moment.replace(tzinfo=self._options.timezone)
         # When clocks go back an hour comes twice: take the pass that goes on from the rows above.
         passes = (local.timestamp(), local.replace(fold=1).timestamp())
         latest = passes[0] if self._latest is None else self._latest

@@ -1,4 +1,7 @@
-"""Reading `sadf -d` output into the feature names that the agent uses."""
+"""Collecting sar's samples into a table, under the feature names that the agent uses.
+
+Every form of sar's output is fed in as the rows of `sadf -d`: host, interval, time, then values.
+"""
 
 import math
 import re
@@ -12,31 +15,23 @@ import numpy as np
 from numpy.typing import NDArray
 
 from htl_agent.core.errors import InputError
-from htl_trainer.datasets.layout import split_rows
-from htl_trainer.datasets.numbers import is_number, parse_number
-from htl_trainer.datasets.sar_names import Activity, activity_of, device_totals, restate_memory_used
-from htl_trainer.datasets.table import Spelling, Table, check_size, some_of
+from htl_trainer.datasets.numbers import is_number, is_quantity, parse_number
+from htl_trainer.datasets.sar.names import Activity, activity_of, device_totals, restate_memory_used
+from htl_trainer.datasets.table import ReadOptions, Table, check_size, some_of
 from htl_trainer.datasets.text import TextFile
 from htl_trainer.datasets.times import parse_times
 
-_COMMON = ("hostname", "interval", "timestamp")
+COMMON = ("hostname", "interval", "timestamp")
 _LINES_TO_HEADER = 200
 
 
 def sadf_separator(file: TextFile) -> str | None:
     """None unless the file has sadf's header. A spreadsheet may have changed its `;`."""
     for line in islice(file.lines(), _LINES_TO_HEADER):
-        for separator in ";,\t|":
+        for separator in ";,\t|" if "interval" in line.lower() else "":
             if _is_header(_header_names(line.split(separator))):
                 return separator
     return None
-
-
-def read_sadf(file: TextFile, separator: str, spelling: Spelling) -> Table:
-    reader = _SadfReader(file)
-    for line, cells in split_rows(file, separator):
-        reader.take(line, cells)
-    return reader.table(spelling)
 
 
 @dataclass
@@ -47,7 +42,7 @@ class _Series:
     values: "array[float]" = field(default_factory=lambda: array("f"))
 
 
-class _SadfReader:
+class Samples:
     def __init__(self, file: TextFile) -> None:
         self._file = file
         self._header: list[str] = []
@@ -99,7 +94,7 @@ class _SadfReader:
             if any("[...]" in name for name in names):
                 raise self._file.error(line, "this is sadf's one-line layout; run it without -h")
             self._header = names
-            at_host, at_interval, at_time = ([n.lower() for n in names].index(c) for c in _COMMON)
+            at_host, at_interval, at_time = ([n.lower() for n in names].index(c) for c in COMMON)
             self._common = (at_host, at_interval, at_time)
             self._activity = activity_of(names, self._common)
             if self._activity:
@@ -134,10 +129,12 @@ class _SadfReader:
         for place, value in zip(places, values, strict=True):
             if value is None:
                 cause = f"{cells[place][:60]!r} in column {self._header[place]!r} is not a number"
+                if is_quantity(cells[place]):
+                    cause += "; run sar without -h or --human, which round the values"
                 raise self._file.error(line, cause)
         return [math.nan if value is None else value for value in values]
 
-    def table(self, spelling: Spelling) -> Table:
+    def table(self, options: ReadOptions) -> Table:
         origin = self._file.origin
         found = [
             (activity, instance, series)
@@ -149,7 +146,7 @@ class _SadfReader:
         stamps, rows = _assign_rows([np.frombuffer(s.stamps, np.intc) for _, _, s in found])
         texts = list(self._stamps)
         keys = [texts[stamp].strip() for stamp in stamps]
-        times = parse_times(origin, keys, [self._first_lines[stamp] for stamp in stamps], spelling)
+        times = parse_times(origin, keys, [self._first_lines[stamp] for stamp in stamps], options)
         columns: dict[str, int] = {}
         for activity, instance, _ in found:
             for name in activity.names(instance):
@@ -198,4 +195,4 @@ def _header_names(cells: Sequence[str]) -> list[str]:
 
 
 def _is_header(names: Sequence[str]) -> bool:
-    return set(_COMMON) <= {name.lower() for name in names}
+    return set(COMMON) <= {name.lower() for name in names}

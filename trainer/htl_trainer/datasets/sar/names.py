@@ -19,9 +19,10 @@ _KINDS: tuple[Kind, ...] = ("CPU", "IFACE", "DEV")
 # fibre channel, sensors and USB.
 _UNUSED = {"call/s", "scall/s", "tty", "filesystem", "mountpoint", "fchost", "mhz", "wghmhz"}
 _UNUSED |= {"bat", "fan", "temp", "in", "bus"}
+_ONE_INTERRUPT = re.compile(r"i\d{3}/s")
 _RENAMED = {"%user": "%usr", "%system": "%sys", "retrans/s": "retrseg/s"}
 _FILTERS = {"IFACE": HostSettings().interface_filter(), "DEV": HostSettings().disk_filter()}
-# The agent asks /sys which interfaces carry another one's packets. A recording has only names.
+# The agent reads in /sys which interfaces are stacked on others. A recording has only names.
 _SOFTWARE_INTERFACE = re.compile(
     r"(bond|team|br|virbr|vmbr|lxdbr|docker|podman|cni|flannel|cilium|kube-|ovs-|vlan|vxlan|macvlan"
     r"|ipvlan|genev|gre|erspan|sit|tun|tap|wg|tailscale|ifb|dummy|ip6|ip_vti).*|.*[.:].*"
@@ -60,8 +61,10 @@ def activity_of(header: Sequence[str], common: Sequence[int]) -> Activity | None
     own = {name.lower(): place for place, name in enumerate(header) if place not in common}
     if not own or _UNUSED & own.keys():
         return None
+    if any(_ONE_INTERRUPT.fullmatch(name) for name in own):
+        return None
     if "intr" in own:
-        total = own.get("intr/s", own.get("cpu*"))
+        total = own.get("intr/s", own.get("cpu*", own.get("all")))
         return None if total is None else Activity("INTR", own["intr"], (total,), ("intr/s",))
     kind: Kind = next((kind for kind in _KINDS if kind.lower() in own), "host")
     instance = None if kind == "host" else own.pop(kind.lower())

@@ -1,0 +1,1 @@
+"""sysstat's recordings, in each form that sar and sadf write."""

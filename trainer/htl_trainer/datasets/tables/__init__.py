@@ -1,0 +1,1 @@
+"""Tables: CSV, and the formats that are converted to it."""

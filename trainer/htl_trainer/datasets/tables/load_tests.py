@@ -1,0 +1,155 @@
+"""What k6, Locust and JMeter mean by their columns.
+
+As labels they give response times in milliseconds. As features they give the offered load alone:
+their other timings would give the target away, and the agent will never have them.
+"""
+
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from htl_agent.core.errors import InputError
+from htl_agent.core.rows import Floats
+from htl_trainer.datasets.table import RowFilter, Table, matching_names
+from htl_trainer.datasets.tables.failures import is_outcome_column
+from htl_trainer.datasets.tables.frame import Frame
+from htl_trainer.datasets.tables.labels import label_table
+from htl_trainer.datasets.tables.pivot import feature_tables
+
+_K6_COUNTS = ("http_reqs", "iterations", "data_sent", "data_received")
+_K6_GAUGES = ("vus", "vus_max")
+_K6_TIMING = re.compile(r".*_duration|http_req_(?!failed).*|ws_connecting|ws_ping")
+_LOCUST_LOAD = ("User Count", "Requests/s")
+_LOCUST_MAX_FAILED = 0.05
+_JMETER_TIMINGS = ("elapsed", "Latency", "Connect", "IdleTime")
+_RESULT = "results of the load test"
+
+
+class Tool:
+    """Any other table, which is taken at face value."""
+
+    def __init__(self, frame: Frame, where: RowFilter) -> None:
+        self.frame = frame
+        self.where = where
+
+    def features(self) -> dict[str, Table]:
+        return feature_tables(self.frame)
+
+    def labels(self, target: str) -> Table:
+        return label_table(self.frame, target, self.where)
+
+    def _requests(self, series: tuple[str, ...], timings: list[str]) -> Frame:
+        """The frame as a log of requests, in which only the tags `series` name a series."""
+        tags = {
+            name: tag
+            for name, tag in self.frame.tags.items()
+            if name in series or is_outcome_column(name) or self.where.patterns(name)
+        }
+        table = replace(self.frame.table, units=dict.fromkeys(timings, "ms"))
+        return Frame(table, tags, all_tags_are_series=True)
+
+
+class K6(Tool):
+    def features(self) -> dict[str, Table]:
+        tag, values = self.frame.tags["metric_name"], self.frame.table.column("metric_value")
+        columns = {
+            name: np.where(tag.codes == code, values, np.nan).astype(float)
+            for code, name in enumerate(tag.levels)
+            if name in _K6_COUNTS + _K6_GAUGES
+        }
+        if not columns:
+            origin = self.frame.table.origin
+            raise InputError(f"{origin}: no rows of k6's load ({', '.join(_K6_COUNTS)}, vus)")
+        return {"": _per_second(self.frame.table, columns, _K6_COUNTS)}
+
+    def labels(self, target: str) -> Table:
+        if target in _K6_COUNTS and target in self.frame.tags["metric_name"].levels:
+            return self.features()[""]
+        timings = list(filter(_K6_TIMING.fullmatch, self.frame.tags["metric_name"].levels))
+        endpoint = "name" if "name" in self.frame.tags else "url"
+        frame = self._requests(("metric_name", endpoint, "method"), timings)
+        return label_table(frame, target, self.where)
+
+
+class JMeter(Tool):
+    def features(self) -> dict[str, Table]:
+        table = self.frame.table
+        columns = {"requests/s": np.ones(len(table.times))}
+        if "allThreads" in table.names:
+            columns["allThreads"] = table.column("allThreads").astype(float)
+        return {"": _per_second(table, columns, ("requests/s",))}
+
+    def labels(self, target: str) -> Table:
+        frame = self._requests(("label",), list(_JMETER_TIMINGS))
+        return label_table(frame, target, self.where)
+
+
+class Locust(Tool):
+    def features(self) -> dict[str, Table]:
+        frame = self._aggregate()
+        results = dict.fromkeys(set(frame.table.names) - set(_LOCUST_LOAD), _RESULT)
+        tables = feature_tables(frame).items()
+        return {host: replace(table, not_inputs=results) for host, table in tables}
+
+    def labels(self, target: str) -> Table:
+        frame = self._aggregate()
+        origin, names = frame.table.origin, frame.table.names
+        name = next((names[at] for at in matching_names(names, target)), "")
+        if name.startswith("Total "):
+            raise InputError(
+                f"{origin}: Locust's {name!r} covers the whole test so far, not one moment; "
+                "use a percentile, such as --target 50% or 95%"
+            )
+        if name.endswith("%"):
+            rate = frame.table.column("Requests/s")
+            # Locust reports 0 requests a second while it has only a few seconds of history.
+            idle = (rate == 0) & ~(frame.table.column(name) > 0)
+            failing = np.zeros_like(idle)
+            if "Failures/s" in names:
+                failing = frame.table.column("Failures/s") > _LOCUST_MAX_FAILED * rate
+            why = f"no requests, or over {_LOCUST_MAX_FAILED:.0%} of them failed"
+            if (idle | failing).all():
+                raise InputError(f"{origin}: too few labels: every row has {why}")
+            frame = frame.keep(~idle & ~failing, why)
+            frame = replace(frame, table=replace(frame.table, units={name: "ms"}))
+        return label_table(frame, target, self.where)
+
+    def _aggregate(self) -> Frame:
+        tag = self.frame.tags["Name"]
+        if "Aggregated" not in tag.levels:
+            return self.frame
+        return self.frame.keep(tag.rows_matching(["Aggregated"]), "Name is not Aggregated")
+
+
+def tool_of(frame: Frame, where: RowFilter) -> Tool:
+    numbers, tags = set(frame.table.names), frame.tags.keys()
+    if frame.table.unkeyed_rows:
+        if {"Request Count", "Failure Count"} <= numbers and "Name" in tags:
+            raise InputError(
+                f"{frame.table.origin}: this is Locust's summary, which has no times; "
+                "use the _stats_history.csv beside it"
+            )
+        return Tool(frame, where)
+    if "metric_value" in numbers and "metric_name" in tags:
+        if {*_K6_COUNTS, *_K6_GAUGES, "http_req_duration"} & {*frame.tags["metric_name"].levels}:
+            return K6(frame, where)
+    elif {"User Count", "Requests/s"} <= numbers and "Name" in tags:
+        return Locust(frame, where)
+    elif "elapsed" in numbers and frame.table.key_name == "timeStamp":
+        return JMeter(frame, where)
+    return Tool(frame, where)
+
+
+def _per_second(table: Table, columns: Mapping[str, Floats], summed: tuple[str, ...]) -> Table:
+    """A row for each second that has events: their sum, or else their mean."""
+    seconds, first, slots = np.unique(table.times.round(), return_index=True, return_inverse=True)
+    values = np.empty((len(seconds), len(columns)))
+    for out, (name, events) in zip(values.T, columns.items(), strict=True):
+        out[:] = np.bincount(slots, np.nan_to_num(events))
+        if name not in summed:
+            with np.errstate(invalid="ignore"):
+                out /= np.bincount(slots, ~np.isnan(events))
+    rows = replace(table.take(first), times=seconds, names=tuple(columns), values=values)
+    return rows.noting(f"the load test's features are its load each second: {', '.join(columns)}")
