@@ -11,6 +11,7 @@ ALL = [
     "diagnosis",
     "adaptation",
     "data_loading",
+    "node_exporter",
     "latency_accuracy",
     "latency_cost",
     "fleet",

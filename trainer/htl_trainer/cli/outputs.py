@@ -56,6 +56,6 @@ def report_path(
     return chosen or default
 
 
-def files_read(inputs: Inputs, labels: Path) -> list[Path]:
-    paths = [labels, *(file.path for file in inputs.features)]
+def files_read(inputs: Inputs, *labels: Path) -> list[Path]:
+    paths = [*labels, *(file.path for file in inputs.features)]
     return [journal_path(path) if path.is_dir() else path for path in paths]
