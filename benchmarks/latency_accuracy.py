@@ -2,31 +2,39 @@
 
 Set HTL_REFERENCE_DATA to a folder that holds kth-kv and kth-vod. Name `kv` or `vod` to run one.
 
-A source learns servers 1-3 on the first 35% of a key-value trace. The target gets N consecutive
-labelled rows and no others, at five even starts between 35% and 60%, and is scored on the last
-40%. A video trace is the source as a whole, and the other one is the target in the same way.
+A source learns some servers on the first 35% of a key-value trace. The target gets N consecutive
+labelled rows and no others, at eight even starts between 35% and 60%, and is scored on the last
+40%. A video trace is the source as a whole, and the other is the target in the same way.
 """
 
-import multiprocessing
 import os
 import sys
 from collections import defaultdict
-from concurrent.futures import ProcessPoolExecutor
-from itertools import chain
 from pathlib import Path
 
 import numpy as np
 from sklearn.ensemble import RandomForestRegressor
 
+from benchmarks.results import show
 from htl_agent.latency.model import LatencyModel
 from htl_trainer.datasets.load import FeatureFile, Inputs, load_dataset
 from htl_trainer.latency.api import train, transfer
 from htl_trainer.scores import nmae
 from tests.support.services import part
 
-CHANGES = {"scale out": range(1, 7), "migrate": range(4, 7)}
-RATIO_TARGETS = {25: 1.10, 100: 1.04}
-STARTS = 5
+FIRST, SECOND, ALL = range(1, 4), range(4, 7), range(1, 7)
+CHANGES = {
+    "scale out": (FIRST, ALL),
+    "migrate": (FIRST, SECOND),
+    "scale in": (ALL, FIRST),
+    "migrate back": (SECOND, FIRST),
+}
+# The changes, and the most that each number of labels may give.
+DIRECTIONS = {
+    "forwards": (("scale out", "migrate"), {25: 0.99, 100: 0.96}),
+    "backwards": (("scale in", "migrate back"), {25: 1.12, 100: 1.07}),
+}
+STARTS = 8
 
 
 def marks(dataset):
@@ -69,44 +77,45 @@ def verdict(met):
     return "met" if met else "MISSED"
 
 
+def public_data(name):
+    root = os.environ.get("HTL_REFERENCE_DATA")
+    if root and (folder := Path(root) / name).is_dir():
+        return folder
+    print(f"skipped: $HTL_REFERENCE_DATA does not hold {name}")
+    return None
+
+
+def servers(folder, numbers):
+    files = [FeatureFile(folder / f"node{n}.csv.gz", f"node{n}") for n in numbers]
+    return load_dataset(Inputs(files), folder / "latency.csv", "ReadsAvg", "ms")
+
+
 def one_trace(folder):
     """For each change, the all-labels forest's error and the figures at each N."""
-
-    def servers(numbers):
-        files = [FeatureFile(folder / f"node{n}.csv.gz", f"node{n}") for n in numbers]
-        return load_dataset(Inputs(files), folder / "latency.csv", "ReadsAvg", "ms")
-
-    before = servers(range(1, 4))
-    first, last = marks(before)
-    source = train(part(before, 0, first)).model
-    changes = []
-    for change, numbers in CHANGES.items():
-        name, target = f"{folder.name} {change}", servers(numbers)
+    changes = {}
+    for change, (old, new) in CHANGES.items():
+        name, before, target = f"{folder.name} {change}", servers(folder, old), servers(folder, new)
+        first, last = marks(before)
+        source = train(part(before, 0, first)).model
         with_all = forest_error(part(target, first, last), part(target, last))
         print(f"{name}, all labels: a forest's NMAE {with_all:.4f}", flush=True)
-        by_labels = {labels: after_change(name, source, target, labels) for labels in RATIO_TARGETS}
-        changes.append((with_all, by_labels))
+        changes[change] = with_all, {n: after_change(name, source, target, n) for n in (25, 100)}
     return changes
 
 
 def key_value(folder):
-    with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
-        traces = pool.map(one_trace, [folder / "k1f", folder / "k2p"])
-        with_all, results = zip(*chain.from_iterable(traces), strict=True)
-
-    for labels, most in RATIO_TARGETS.items():
-        error, covered, withheld = (
-            np.mean([change[labels][figure] for change in results])
-            for figure in ("auto", "covered", "withheld")
-        )
-        ratio = error / np.mean(with_all)
-        print(
-            f"N={labels}: NMAE {error:.4f} is {ratio:.3f} of the all-labels forest's "
-            f"(target: at most {most:.2f}) {verdict(ratio <= most)}\n"
-            f"N={labels}: intervals cover {covered:.1%} (target: 85% to 95%) "
-            f"{verdict(0.85 <= covered <= 0.95)}\n"
-            f"N={labels}: {withheld:.2%} withheld (target: at most 2%) {verdict(withheld <= 0.02)}"
-        )
+    traces = [one_trace(folder / "k1f"), one_trace(folder / "k2p")]
+    for direction, (changes, targets) in DIRECTIONS.items():
+        with_all, results = zip(*(t[change] for t in traces for change in changes), strict=True)
+        for labels, most in targets.items():
+            error, covered, withheld = (
+                np.mean([change[labels][figure] for change in results])
+                for figure in ("auto", "covered", "withheld")
+            )
+            title = f"{direction}, N={labels}: NMAE over the all-labels forest's"
+            show(title, error / np.mean(with_all), at_most=most, form="{:.2f}")
+            show("  inside the interval", covered, at_least=0.85, at_most=0.95, form="{:.1%}")
+            show("  withheld", withheld, at_most=0.02, form="{:.2%}")
 
 
 def video(folder):
@@ -121,14 +130,9 @@ def video(folder):
 
 
 def main():
-    root = os.environ.get("HTL_REFERENCE_DATA")
     for name, run in {"kv": key_value, "vod": video}.items():
-        if name not in (sys.argv[1:] or [name]):
-            continue
-        if root and (folder := Path(root) / f"kth-{name}").is_dir():
+        if name in (sys.argv[1:] or [name]) and (folder := public_data(f"kth-{name}")):
             run(folder)
-        else:
-            print(f"skipped: $HTL_REFERENCE_DATA does not hold kth-{name}")
 
 
 if __name__ == "__main__":

@@ -1,11 +1,12 @@
 """Time and memory to train, transfer and score a latency model with 1,000 features.
 
-The service is simulated. Each step runs in a fresh process, so that its figures include importing
-TensorFlow and holding the rows, but not reading them from files.
+The service is simulated. Each step runs in a fresh process, so that its figures include imports
+and holding the rows, but not reading them from files. The command on 30 rows includes everything.
 """
 
 import multiprocessing
 import resource
+import subprocess
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -13,9 +14,11 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks.results import show
 from htl_agent.core.rows import HostRow
 from htl_agent.latency.model import LatencyModel
 from htl_agent.models.file import read_model, write_model
+from htl_trainer.testbed.programs import TRAINER
 from tests.support.services import service
 
 OLD_HOSTS = ("kv1", "kv2", "kv3", "kv4")
@@ -72,14 +75,27 @@ def time_scoring(title, path, dataset):
     )
 
 
+def time_the_command(folder):
+    small = service(30, idle=IDLE)
+    table = np.column_stack([small.times, small.values, small.labels])
+    header = ",".join(["row", *small.names, "latency"])
+    np.savetxt(folder / "small.csv", table, "%g", ",", header=header, comments="")
+    line = "train --features small.csv --labels small.csv --target latency --unit ms --out small"
+    subprocess.run([*TRAINER, *line.split()], cwd=folder, check=True, capture_output=True)
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    seconds = usage.ru_utime + usage.ru_stime
+    show("htl-trainer train on 30 rows, with its report: CPU, s", seconds, at_most=4, form="{:.1f}")
+
+
 def main():
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
+        time_the_command(folder)
         measure(f"train on {DAY:,} x 1,000", 600, 4, train_on_a_day, folder)
         fresh = service(3000, OLD_HOSTS, link=500, idle=IDLE, seed=2)
         time_scoring("that model", folder / "day", fresh)
-        for labels in (100, 500):
-            measure(f"auto from {labels} labels", 60, 2, transfer_from_it, folder, labels)
+        for labels, seconds in (100, 10), (500, 60):
+            measure(f"auto from {labels} labels", seconds, 2, transfer_from_it, folder, labels)
             time_scoring("that model", folder / f"from-{labels}", migrated(3000, 2))
 
 

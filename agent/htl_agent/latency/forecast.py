@@ -17,7 +17,7 @@ _STEP = 5.0  # seconds in a slot
 _MINUTE = 12  # slots
 _HISTORY = 2880  # slots: four hours
 # Where each window of the past starts, in slots before now. The last entry ends the last window.
-_LAGS = np.array([0, 1, 2, 4, 7, 12, 18, 24, 36, 48, 72, *range(96, 721, 48)])
+_LAGS = np.array([0, 1, 2, 4, 7, 12, 18, 24, 36, 48, 72, *range(96, 481, 32)])
 _WINDOWS = len(_LAGS) - 1
 _LAST_MINUTE, _MINUTES_BEFORE = slice(0, 5), [6, 7, 8, 9]  # among the windows
 _MIDDLES = (_LAGS[1:] + _LAGS[:-1]) / 2
@@ -205,7 +205,7 @@ def _steady_slope(windows: Floats) -> float:
 def _median_regression(inputs: Floats, targets: Floats) -> Floats:
     """Ridge regression, reweighted so that large errors count linearly. The intercept is last."""
     design = np.column_stack([inputs, np.ones(len(inputs))])
-    penalty = np.diag(np.append(np.full(inputs.shape[1], inputs.var(axis=0).mean() + 1e-12), 1))
+    penalty = np.diag(np.append(inputs.var(axis=0) + 1e-9, 1))
     weights = np.ones(len(targets))
     for _ in range(4):
         weighted = design.T * weights
