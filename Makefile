@@ -9,7 +9,7 @@ EVERYTHING := .venv/everything-installed
 # Public data sets for some tests and benchmarks, which are skipped without them: docs/development.md
 export HTL_REFERENCE_DATA ?= $(abspath ../shared/data)
 
-.PHONY: run test test-slow test-kafka demo bench lint model soak fuzz test-guest test-systemd lock
+.PHONY: run test test-slow test-kafka demo docs bench lint model soak fuzz test-guest test-systemd lock
 
 run: $(AGENT)
 	@exec $(BIN)/htl-agent $(ARGS)
@@ -32,6 +32,9 @@ lint: $(EVERYTHING)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(EVERYTHING)
+	$(BIN)/python -m tests.project.generated_docs
 
 bench: $(EVERYTHING)
 	$(BIN)/python -m benchmarks $(ARGS)

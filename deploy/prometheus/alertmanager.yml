@@ -1,7 +1,7 @@
-# One notification for each kind of alert and service, however many hosts see it.
+# One notification for each kind of alert and its service or subject, however many hosts see it.
 route:
   receiver: operator
-  group_by: [alertname, model]
+  group_by: [alertname, model, subject]
   group_wait: 30s
   group_interval: 5m
   routes:

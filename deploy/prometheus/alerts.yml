@@ -1,14 +1,65 @@
 # Alerts for htl-agent. `critical` is worth a page, `warning` a ticket. Runbooks: docs/alerts.md
 groups:
+  - name: htl-findings
+    rules:
+      # One series for each incident. What many hosts see of one peer or service is one incident,
+      # so there `instance` is dropped. A finding that is already alerting outlasts a short gap,
+      # and an agent that can no longer be scraped.
+      - record: incident:htl_finding:count
+        expr: |
+          count by (cause, severity, subject, host) (
+            label_replace(
+              label_replace(
+                label_join(
+                  (
+                    htl_finding{severity!="info"}
+                    or (
+                      last_over_time(htl_finding{severity!="info"}[1m])
+                      or last_over_time(htl_finding{severity!="info"}[1h]) and on (job, instance) up == 0
+                    )
+                    and on (cause, severity, subject) ALERTS{alertstate="firing"}
+                  )
+                  # These have alerts of their own.
+                  unless last_over_time(htl_finding{cause="over_objective"}[1h])
+                  unless last_over_time(htl_finding{cause="corrupt", subject=~".* to .*"}[1h])
+                  unless on (job, instance, cause) label_replace(
+                    max_over_time(htl_peer_network_fault{scope="everything"}[5m]),
+                    "cause", "$1", "diagnosis", "(.*)"
+                  ),
+                  "what", " ", "instance", "cause", "subject"
+                ),
+                "host", "$1", "what", "([^ ]*) (host_.*|ports_exhausted .*|not_reading .*|close_wait_leak .*|nagle_delay .*)"
+              ),
+              "host", "$1", "what", "([^ ]*) [^ ]* (:|127[.]|.::1.).*"
+            )
+          )
+
+      - alert: HtlFinding
+        expr: incident:htl_finding:count{severity="critical"}
+        for: 45s
+        labels: {severity: critical}
+        annotations: &finding
+          summary: "{{ $labels.cause }} on {{ $labels.subject }}{{ with $labels.host }} of {{ . }}{{ else }}, seen from {{ $value }} of your hosts{{ end }}"
+          runbook: docs/findings.md#{{ $labels.cause }}
+
+      - alert: HtlFindingWarning
+        expr: |
+          incident:htl_finding:count{severity="warning"}
+          unless on (subject, host) max_over_time(incident:htl_finding:count{severity="critical"}[2m])
+        for: 5m
+        labels: {severity: warning}
+        annotations: *finding
+
   - name: htl-network
     rules:
-      # The agent reports a network only on enough traffic. The window bridges short pauses in it.
+      # For agents of 0.1.0, which have no findings. The window bridges short pauses in traffic.
       - alert: HtlPathFault
         expr: |
           max by (job, instance, network, diagnosis) (
             max_over_time(htl_peer_network_fault{scope!="everything"}[1m])
           ) == 1
           unless on (job, instance) max_over_time(htl_peer_network_fault{scope="everything"}[5m]) == 1
+          unless on (job, instance) last_over_time(htl_findings[5m])
         for: 5m
         labels: {severity: warning}
         annotations:
@@ -46,6 +97,7 @@ groups:
             "receiver", "$1", "instance", "(.+?)(:[0-9]+)?"
           )
           unless on (receiver) max_over_time(htl_corrupt_flows[5m]) > 0
+          unless on (job, instance) max_over_time(htl_finding{cause="corrupt", severity="warning"}[5m])
         for: 10m
         labels: {severity: warning}
         annotations:
@@ -54,18 +106,29 @@ groups:
 
   - name: htl-latency
     rules:
-      # Objectives are in objectives.yml. A measurement overrules a prediction, and a degraded model
-      # pages only if measurements agree with it.
+      # An objective in the agent's config wins over one in objectives.yml.
+      - record: model:htl_latency_objective_in_force:seconds
+        expr: max by (model) (htl_latency_objective_seconds) or on (model) model:htl_latency_objective:seconds
+
+      # A measurement outranks a prediction, which must last three minutes longer and come from a
+      # sound model. This needs no finding, so it also serves agents of 0.1.0.
       - alert: HtlLatencyOverObjective
         expr: |
-          quantile_over_time(0.5, htl_predicted_latency_seconds[2m])
-            > on (model) group_left () model:htl_latency_objective:seconds
-          unless
+          (
             quantile_over_time(0.5, htl_measured_latency_seconds[2m])
-              <= on (model) group_left () model:htl_latency_objective:seconds
-          unless
-            (htl_model_degraded == 1 unless last_over_time(htl_measured_latency_seconds[2m]))
-        for: 5m
+            or (
+              quantile_over_time(0.1, htl_predicted_latency_seconds[4m])
+              and htl_predicted_latency_seconds offset 3m
+              unless htl_model_degraded == 1
+            )
+          )
+          > on (model) group_left () model:htl_latency_objective_in_force:seconds
+          unless on (model) label_replace(
+            htl_finding{cause="over_objective", severity="info"}
+            or max_over_time(htl_finding{cause="service_down", severity="critical"}[3m]),
+            "model", "$1", "subject", "(.*)"
+          )
+        for: 2m
         labels: {severity: critical}
         annotations:
           summary: "The latency of {{ $labels.model }} is {{ $value | humanizeDuration }}, over its objective"
@@ -74,7 +137,7 @@ groups:
       - alert: HtlLatencyObjectiveMissing
         expr: |
           count by (model) (htl_predicted_latency_seconds)
-          unless on (model) model:htl_latency_objective:seconds
+          unless on (model) model:htl_latency_objective_in_force:seconds
         for: 1h
         labels: {severity: info}
         annotations:

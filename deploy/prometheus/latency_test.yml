@@ -94,8 +94,50 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, job: htl-agent, instance: "web1:19847", model: kv}
             exp_annotations:
+              summary: "The latency of kv is 300ms, over its objective"
+              runbook: docs/alerts.md#htllatencyoverobjective
+
+  - name: a measured breach pages once, whatever the model predicts
+    interval: 1m
+    input_series:
+      - series: model:htl_latency_objective:seconds{model="kv"}
+        values: 0.1x90
+      - series: htl_predicted_latency_seconds{job="htl-agent", instance="web1:19847", model="kv"}
+        values: 0.05x20
+      - series: htl_measured_latency_seconds{job="htl-agent", instance="web1:19847", model="kv"}
+        values: 0.05x4 0.25x15
+    alert_rule_test:
+      - eval_time: 9m
+        alertname: HtlLatencyOverObjective
+        exp_alerts:
+          - exp_labels: {severity: critical, job: htl-agent, instance: "web1:19847", model: kv}
+            exp_annotations:
               summary: "The latency of kv is 250ms, over its objective"
               runbook: docs/alerts.md#htllatencyoverobjective
+
+  - name: the objective in the agent's config wins
+    interval: 1m
+    input_series:
+      - series: model:htl_latency_objective:seconds{model="kv"}
+        values: 0.1x90
+      - series: htl_latency_objective_seconds{job="htl-agent", instance="web1:19847", model="kv"}
+        values: 0.5x20
+      - series: htl_measured_latency_seconds{job="htl-agent", instance="web1:19847", model="kv"}
+        values: 0.25x20
+    alert_rule_test:
+      - {eval_time: 10m, alertname: HtlLatencyOverObjective, exp_alerts: []}
+
+  - name: a service that is down pages for that alone
+    interval: 1m
+    input_series:
+      - series: model:htl_latency_objective:seconds{model="kv"}
+        values: 0.1x90
+      - series: htl_measured_latency_seconds{job="htl-agent", instance="web1:19847", model="kv"}
+        values: 5x20
+      - series: htl_finding{job="htl-agent", instance="web1:19847", cause="service_down", severity="critical", subject="kv"}
+        values: 1x20
+    alert_rule_test:
+      - {eval_time: 10m, alertname: HtlLatencyOverObjective, exp_alerts: []}
 
   - name: a model without an objective is pointed out, and never pages
     interval: 1m

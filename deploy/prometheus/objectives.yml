@@ -1,5 +1,5 @@
-# Your latency objectives, in seconds: one rule for each service. This is the only file to edit.
-# HtlLatencyOverObjective pages when a service stays above its objective.
+# Latency objectives in seconds, a rule for each service that has no `objective` in the agent's
+# config. HtlLatencyOverObjective pages when a service stays above its objective.
 groups:
   - name: htl-objectives
     rules:

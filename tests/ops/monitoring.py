@@ -20,7 +20,7 @@ from tests.support.programs import wait_for
 ROOT = Path(__file__).parents[2]
 PROMETHEUS = ROOT / "deploy/prometheus"
 SPEEDUP = 20
-_SECONDS = {"m": 60, "h": 3600}
+_SECONDS = {"s": 1, "m": 60, "h": 3600}
 
 
 def shipped(name):
@@ -28,6 +28,10 @@ def shipped(name):
 
 
 def alert_rules():
+    return [rule for rule in rules() if "alert" in rule]
+
+
+def rules():
     return [rule for group in shipped("alerts.yml")["groups"] for rule in group["rules"]]
 
 
@@ -41,7 +45,7 @@ def panel_queries():
 
 def _hurried(rules):
     return re.sub(
-        r"\b(\d+)([mh])\b", lambda time: f"{int(time[1]) * _SECONDS[time[2]] // SPEEDUP}s", rules
+        r"\b(\d+)([smh])\b", lambda time: f"{int(time[1]) * _SECONDS[time[2]] // SPEEDUP}s", rules
     )
 
 

@@ -18,7 +18,11 @@ from tests.support.kafka import mock_broker
 from tests.support.linear_model import linear_model
 from tests.support.programs import wait_for
 
-pytestmark = [pytest.mark.root, pytest.mark.needs("nft", "prometheus", "prometheus-alertmanager")]
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.root,
+    pytest.mark.needs("nft", "prometheus", "prometheus-alertmanager"),
+]
 
 LISTEN = 'listen = "127.0.0.1:19847"\n'
 SERVICE = """
@@ -43,26 +47,25 @@ def result(query):
     return ask("query", query=query)["result"]
 
 
-def test_loss_reaches_the_webhook_as_one_alert_and_is_then_resolved(path, tmp_path):
-    with RunningAgent(tmp_path, LISTEN), alertmanager(tmp_path) as received, prometheus(tmp_path):
-        wait_for(lambda: result('htl_peer_networks{diagnosis="normal"} > 0'), "a healthy path")
-        assert not received
-        path.drop(2)
-        wait_for(lambda: received, "the alert", 150)
-        assert received[0]["status"] == "firing"
-        path.drop(0)
-        wait_for(lambda: received[-1]["status"] == "resolved", "its end", 150)
+def test_a_cut_link_reaches_the_webhook_as_one_page_and_is_then_resolved(path, tmp_path):
+    config = LISTEN + f"peers.db = '{path.receiver_address}'\n"
+    with RunningAgent(tmp_path, config), alertmanager(tmp_path) as received, prometheus(tmp_path):
 
-    for alert in received:
-        assert alert["labels"] == {
-            "alertname": "HtlPathFault",
-            "severity": "warning",
-            "job": "htl-agent",
-            "instance": "127.0.0.1:19847",
-            "network": "203.0.113.0/24",
-            "diagnosis": "loss",
-        }
-        assert alert["annotations"]["summary"] == "127.0.0.1:19847 sees loss towards 203.0.113.0/24"
+        def pages():
+            return [it for it in received if it["labels"]["severity"] == "critical"]
+
+        wait_for(lambda: result('htl_peer_networks{diagnosis="normal"} > 0'), "a healthy path")
+        assert not pages()
+        path.drop(100)
+        wait_for(pages, "the page", 150)
+        assert pages()[0]["status"] == "firing"
+        path.drop(0)
+        wait_for(lambda: pages()[-1]["status"] == "resolved", "its end", 150)
+
+    (alert,) = {it["fingerprint"]: it for it in pages()}.values()
+    assert (alert["labels"]["alertname"], alert["labels"]["cause"]) == ("HtlFinding", "unreachable")
+    assert "db" in alert["annotations"]["summary"]
+    assert alert["annotations"]["runbook"] == "docs/findings.md#unreachable"
 
 
 def filled_in(query, instance=r"(127\\.0\\.0\\.1:19847|other)", model="example"):

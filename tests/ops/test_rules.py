@@ -6,11 +6,21 @@ from typing import get_args
 
 import pytest
 
+from htl_agent.core.findings import SEVERITIES
+from htl_agent.daemon.causes import CAUSES
 from htl_agent.flows.networks import Scope
 from htl_agent.flows.verdicts import Diagnosis
 from htl_agent.latency.watch_state import KINDS
 from htl_agent.web.metrics import METRICS
-from tests.ops.monitoring import PROMETHEUS, ROOT, alert_rules, dashboard, panel_queries, shipped
+from tests.ops.monitoring import (
+    PROMETHEUS,
+    ROOT,
+    alert_rules,
+    dashboard,
+    panel_queries,
+    rules,
+    shipped,
+)
 
 RULE_TESTS = sorted(path.name for path in PROMETHEUS.glob("*_test.yml"))
 ALERTS = {rule["alert"] for rule in alert_rules()}
@@ -22,9 +32,17 @@ LABELS = {
         for part in ("bucket", "count", "sum") * metric.is_histogram
     },
     "model:htl_latency_objective:seconds": {"model"},
+    "model:htl_latency_objective_in_force:seconds": {"model"},
+    "incident:htl_finding:count": {"cause", "severity", "subject", "host"},
     "up": {"job", "instance"},
 }
-VALUES = {"scope": get_args(Scope), "decision": KINDS, "diagnosis": Diagnosis.__members__}
+VALUES = {
+    "scope": get_args(Scope),
+    "decision": KINDS,
+    "diagnosis": Diagnosis.__members__,
+    "cause": CAUSES,
+    "severity": SEVERITIES,
+}
 
 
 def unknown_names(query, text=""):
@@ -50,7 +68,7 @@ def test_misspelt_names_would_be_noticed():
 
 
 def test_rules_and_the_dashboard_name_only_what_the_agent_exports():
-    uses = [(rule["expr"], rule["annotations"]["summary"]) for rule in alert_rules()]
+    uses = [(rule["expr"], rule.get("annotations", {}).get("summary", "")) for rule in rules()]
     uses += [(target["expr"], target["legendFormat"]) for target in panel_queries()]
     uses += [(variable["query"], "") for variable in dashboard()["templating"]["list"]]
     uses += [
@@ -84,7 +102,11 @@ def test_each_alert_links_to_a_runbook_that_states_its_severity_and_hold():
     runbooks = dict(re.findall(r"^### (Htl\w+)\n\n(.*)", page, re.MULTILINE))
     assert runbooks.keys() == ALERTS
     for rule in alert_rules():
-        assert rule["annotations"]["runbook"] == f"docs/alerts.md#{rule['alert'].lower()}"
+        own, of_cause = (
+            f"docs/alerts.md#{rule['alert'].lower()}",
+            "docs/findings.md#{{ $labels.cause }}",
+        )
+        assert rule["annotations"]["runbook"] == (of_cause if "Finding" in rule["alert"] else own)
         opening = f"*{rule['labels']['severity']}, after {rule['for']}.*"
         assert runbooks[rule["alert"]].startswith(opening)
 

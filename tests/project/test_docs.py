@@ -11,6 +11,8 @@ import pytest
 
 from htl_agent.daemon.config import Config, config_keys, load_config
 from htl_agent.web.metrics import METRICS
+from htl_agent.daemon.causes import CAUSES
+from tests.project import generated_docs
 from tests.support.programs import BIN
 
 ROOT = Path(__file__).parents[2]
@@ -48,10 +50,13 @@ def test_the_configuration_page_has_the_right_defaults():
     assert compared > 15
 
 
-def test_the_metrics_page_has_every_metric_with_its_labels():
-    text = (ROOT / "docs/metrics.md").read_text()
-    rows = re.findall(r"^\| `(\w+)\{?(.*?)\}?` \| (.*) \|$", text, re.MULTILINE)
-    assert rows == [(it.name, ",".join(it.labels), it.meaning) for it in METRICS.values()]
+def test_what_comes_from_the_code_is_current():
+    stale = [path.name for path, text in generated_docs.pages().items() if path.read_text() != text]
+    assert not stale, "run `make docs`"
+
+
+def test_causes_explain_only_real_causes():
+    assert {name for cause in CAUSES.values() for name in cause.explains} <= CAUSES.keys()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -74,8 +79,9 @@ def test_links_metrics_targets_and_config_examples_are_real(page, tmp_path):
         load_config(tmp_path / "example.toml")
 
 
+@pytest.mark.slow
 @pytest.mark.needs("ss")
-@pytest.mark.parametrize(("page", "block"), [("README.md", 1), ("docs/diagnosis.md", 0)])
+@pytest.mark.parametrize(("page", "block"), [("README.md", 1), ("docs/findings.md", 0)])
 def test_the_quick_commands_run(page, block, tmp_path):
     script = blocks(ROOT / page, "sh")[block].replace("source .venv/bin/activate", "")
     places = {"PATH": f"{BIN}:{os.environ['PATH']}", "STATE_DIRECTORY": str(tmp_path)}

@@ -25,12 +25,12 @@ def assert_refused(result, *words):
         assert str(word) in result.stderr
 
 
-def wait_for(condition, what, seconds=60):
+def wait_for(condition, what, seconds=60, pause=0.05):
     """Poll until `condition` gives something true, and return that."""
     deadline = time.monotonic() + seconds
     while not (outcome := condition()):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(0.05)
+        time.sleep(pause)
     return outcome
 
 

@@ -1,0 +1,191 @@
+"""The causes in `ss` text: staged incidents, and output as people paste it."""
+
+import gzip
+import json
+import re
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from htl_agent.core.errors import InputError
+from htl_agent.core.finding_tracker import Mute
+from htl_agent.flows.classifier import Classifier
+from htl_agent.flows.oneshot import examine_text, findings_in_text
+from tests.support.programs import run
+from tests.support.reference_data import reference
+
+SAVED = Path(__file__).with_name("saved")
+CLASSIFIER = Classifier.load()
+SERVER = "198.51.100.2"
+
+EXPECTED = {
+    "accept-queue": [("accept_queue_full", "critical", ":80")],
+    "accept-queue-client": [("connect_timeout", "warning", f"{SERVER}:80")],
+    "bufferbloat": [("congested", "warning", f"{SERVER}:6379")],
+    "close-wait": [("close_wait_leak", "warning", ":9000")],
+    "cut": [("unreachable", "critical", f"{SERVER}:{port}") for port in (5201, 6379)],
+    "download-loss": [("inbound_loss", "warning", f"{SERVER}:80")],
+    "healthy-bulk": [],
+    "healthy-bulk-bbr": [],
+    "healthy-rpc": [],
+    "healthy-wrk": [],
+    "loss1": [("loss", "warning", f"{SERVER}:5201")],
+    "loss20": [("loss", "warning", f"{SERVER}:24061")],
+    "nagle": [("nagle_delay", "warning", f"{SERVER}:6379")],
+    "not-reading": [("not_reading", "warning", f"{SERVER}:80")],
+    "not-reading-sender": [("peer_not_reading", "warning", ":80")],
+    "pmtu": [("mtu_black_hole", "critical", ":80")],
+    "policer": [("policed", "warning", f"{SERVER}:5201")],
+    "policer-bbr": [("policed", "warning", f"{SERVER}:5201")],
+    "ports": [("ports_exhausted", "critical", f"{SERVER}:6379")],
+    "rcvbuf": [("receive_buffer_small", "info", f"{SERVER}:5201")],
+    "redis-loss": [("loss", "warning", f"{SERVER}:6379")],
+    "redis-loss-server": [("loss", "warning", ":6379")],
+    "slow-reader": [("not_reading", "info", f"{SERVER}:80")],
+    "sndbuf": [("send_buffer_small", "info", f"{SERVER}:5201")],
+    "syn-drop": [("connect_timeout", "critical", f"{SERVER}:80")],
+    "zero-window": [("peer_not_reading", "warning", f"{SERVER}:6379")],
+}
+PASTES = {
+    "accept-queue-full": {"accept_queue_full"},
+    "heavy-loss-cubic": {"loss"},
+    "mtu-black-hole-trimmed": {"unreachable"},
+    "peer-address-wrapped": {"peer_not_reading", "receive_buffer_small"},
+    "stalled-one-snapshot": {"unreachable"},
+    "stalled-two-snapshots": {"unreachable"},
+    "stats-lines-only": {"loss"},
+    "time-prefix": set(),
+    "tiny-send-buffer": {"send_buffer_small"},
+    "zero-window-deadlock": {"peer_not_reading", "receive_buffer_small"},
+    "zero-window-no-addresses": {"peer_not_reading"},
+}
+
+
+def incident(name):
+    return gzip.decompress((SAVED / f"incidents/{name}.txt.gz").read_bytes()).decode()
+
+
+def paste(name):
+    return (SAVED / f"pastes/{name}.ss").read_text()
+
+
+def found(text, **options):
+    findings = findings_in_text(CLASSIFIER, text.splitlines(keepends=True), "saved", **options)
+    full_link = ("congested", "info")
+    return [
+        (it.cause, it.severity, it.subject)
+        for it in findings
+        if (it.cause, it.severity) != full_link
+    ]
+
+
+@pytest.mark.parametrize("name", EXPECTED)
+def test_each_incident_gets_its_cause_and_no_other(name):
+    assert found(incident(name)) == EXPECTED[name]
+
+
+@pytest.mark.parametrize("name", PASTES)
+def test_each_paste_gets_its_cause(name):
+    assert {cause for cause, _, _ in found(paste(name))} == PASTES[name]
+
+
+@pytest.mark.parametrize("name", ["cut", "zero-window", "not-reading", "syn-drop", "pmtu", "ports"])
+def test_what_is_stuck_shows_in_one_snapshot_with_fewer_flags(name):
+    last = re.split(r"(?m)^\d{10}$", incident(name))[-1]
+    assert found(re.sub(r" (timer|skmem|ino|sk|cgroup):\S+", "", last)) == EXPECTED[name]
+
+
+def test_ipv6_peers_and_named_ones():
+    text = incident("cut").replace(SERVER, "[2001:db8::2]").replace("192.0.2.2", "[2001:db8:1::2]")
+    assert found(text)[0] == ("unreachable", "critical", "[2001:db8::2]:5201")
+    peers = {"all": "::/0", "db": ("10.0.0.0/8", "2001:db8::/64")}
+    assert found(text, peers=peers, mutes=[Mute("unreachable", "db:52*")]) == [
+        ("unreachable", "critical", "db:6379"),
+        ("unreachable", "info", "db:5201"),
+    ]
+
+
+def crowd(stuck, moving, network):
+    """A server's clients, each in a network of its own."""
+    text = ""
+    for second in range(8):
+        text += "Recv-Q Send-Q\nLISTEN 0 511 0.0.0.0:443 0.0.0.0:*\n"
+        for client in range(stuck + moving):
+            sent = 100 if client < stuck else 100 + 9 * second
+            trouble = f"backoff:5 lastack:{9000 + 1000 * second} unacked:1" * (client < stuck)
+            text += (
+                f"ESTAB 0 {90 * (client < stuck)} 10.0.0.1:443 {network}.{client}.7:50000\n"
+                f" rto:204 rtt:9/1 mss:1448 cwnd:10 bytes_sent:{90 * sent} bytes_acked:{90 * sent} "
+                f"segs_out:{sent} data_segs_out:{sent} {trouble} minrtt:8\n"
+            )
+    return text
+
+
+@pytest.mark.parametrize(
+    ("stuck", "moving", "network", "severity"),
+    [
+        (1, 0, "93.184", "info"),  # the only visitor has vanished
+        (8, 40, "93.184", "info"),
+        (40, 0, "93.184", "critical"),  # all at once: this end's own link
+        (2, 30, "10.1", "info"),
+        (1, 3, "10.1", "warning"),
+        (3, 0, "10.1", "critical"),
+    ],
+)
+def test_a_few_of_a_servers_clients_alert_nobody(stuck, moving, network, severity):
+    assert found(crowd(stuck, moving, network)) == [("unreachable", severity, ":443")]
+
+
+def test_a_named_client_is_a_subject_of_its_own():
+    findings = found(crowd(1, 40, "93.184"), peers={"cdn": "93.184.0.0/24"})
+    assert findings == [("unreachable", "critical", ":443 from cdn")]
+
+
+def test_an_incident_that_ended_before_the_recording_did_is_still_told():
+    assert (
+        found(incident("cut") + 20 * "State Recv-Q Send-Q\nLISTEN 0 9 *:22 *:*\n")
+        == EXPECTED["cut"]
+    )
+
+
+def test_the_command_gives_an_object_for_each_finding_and_names_the_flags_that_would_help():
+    result = run(
+        "htl-agent", "diagnose", "-", "--findings", "--json", stdin=paste("accept-queue-full")
+    )
+    (finding,) = map(json.loads, result.stdout.splitlines())
+    assert (finding["cause"], finding["severity"], finding["subject"]) == (
+        "accept_queue_full",
+        "critical",
+        ":8080",
+    )
+    assert finding["evidence"].endswith(finding["next_step"])
+    assert "-i for each connection's statistics" in result.stderr
+    assert examine_text(CLASSIFIER, incident("cut").splitlines(True), "saved").advice is None
+
+
+@pytest.mark.filterwarnings("error")
+@given(st.sampled_from(sorted(PASTES)), st.data())
+def test_any_damage_gives_findings_in_words_or_a_clear_error(name, data):
+    words = paste(name).split(" ")
+    for _ in range(data.draw(st.integers(1, 6))):
+        at = data.draw(st.integers(0, len(words) - 1))
+        words[at] = data.draw(
+            st.sampled_from(
+                ["", "\n", re.sub(r"\d+", "0", words[at]), re.sub(r"\d+", "9" * 18, words[at])]
+            )
+        )
+    try:
+        findings = findings_in_text(CLASSIFIER, " ".join(words).splitlines(True), "saved")
+    except InputError as error:
+        assert str(error).startswith("saved: ")
+    else:
+        assert not [it.evidence for it in findings if re.search(r"\b(nan|inf)\b", it.evidence)]
+
+
+def test_real_downloads_that_resent_nothing_get_no_warning():
+    texts = [path.read_text() for path in reference("mlab-ndt7").glob("*.ss")]
+    clean = [text for text in texts if "retrans:" not in text]
+    assert len(clean) > 20
+    assert {severity for text in clean for _, severity, _ in found(text)} <= {"info"}
