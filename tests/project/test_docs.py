@@ -9,9 +9,9 @@ from pathlib import Path
 import msgspec
 import pytest
 
+from htl_agent.daemon.causes import CAUSES
 from htl_agent.daemon.config import Config, config_keys, load_config
 from htl_agent.web.metrics import METRICS
-from htl_agent.daemon.causes import CAUSES
 from tests.project import generated_docs
 from tests.support.programs import BIN
 

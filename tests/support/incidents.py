@@ -222,7 +222,7 @@ INCIDENTS = {
         filtered(download, _drop(5, "oifname eth1")), "inbound_loss", "warning"
     ),
     "policer": Incident(policer, "policed", "warning"),
-    "bufferbloat": Incident(bufferbloat, "congested", "warning"),
+    "bufferbloat": Incident(bufferbloat, "congested", "warning", stage={"cca": "cubic"}),
     "duplicate": Incident(wired(duplicate=0.1), "duplicate", "warning", stage=_WIRE),
     "reorder": Incident(wired(reorder=0.1), "reorder", "warning", stage=_WIRE),
     "jitter": Incident(wired(jitter_ms=30), "jitter", "warning", stage=_WIRE),

@@ -16,7 +16,7 @@ class Cause:
     runbook: str  # Markdown: how it is recognised, what lies behind it, and what to do
     explains: tuple[str, ...] = ()  # the causes that it replaces on the same subject
     opens_after: float = 2.0  # seconds for which it must show
-    ends_after: float = 12.0  # seconds for which it must not
+    ends_after: float = 10.0  # seconds for which it must not
 
 
 class Subject(NamedTuple):

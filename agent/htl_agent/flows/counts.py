@@ -78,13 +78,18 @@ def may_have_failed(steps: Steps) -> NDArray[np.bool_]:
 def _count_traffic(counts: Floats, steps: Steps) -> None:
     now, sent = steps.now.T, steps.growth(Stat.data_segs_out)
     acked, received = steps.growth(Stat.bytes_acked), steps.growth(Stat.data_segs_in)
-    has_acked = (acked > 0) & (now[Stat.rtt] > 0)
+    # In a lone snapshot a step is a whole life, which may have gone quiet long ago.
+    has_acked = (
+        (acked > 0) & (now[Stat.rtt] > 0) & ~(steps.is_new & (now[Stat.lastack] > _SILENT_US))
+    )
     is_light = ~(now[Stat.notsent] + steps.before[:, Stat.notsent] > now[Stat.mss])
     is_request = has_acked & is_light & (received > 0) & (acked < 4 * now[Stat.mss] * received)
     counts[Count.acked_steps] = has_acked
     counts[Count.rtt, has_acked] = now[Stat.rtt, has_acked]
     delivered = np.maximum(steps.growth(Stat.delivered), 1)
-    counts[Count.full_acked_steps] = acked >= np.maximum(FULL_SEGMENT_BYTES, 500 * delivered)
+    counts[Count.full_acked_steps] = has_acked & (
+        acked >= np.maximum(FULL_SEGMENT_BYTES, 500 * delivered)
+    )
     counts[Count.sent], counts[Count.light_sent] = sent, sent * is_light
     counts[Count.request_steps] = is_request
     counts[Count.request_rtt] = counts[Count.rtt] * is_request
@@ -156,7 +161,8 @@ def _count_failures(
     unclear = never_opened & ~was_answered & ~has_waited
     are_refused = 2 * (failures.connects - was_answered.sum()) >= unclear.sum()
     counts[Count.refused] = was_answered | (unclear & are_refused)
-    counts[Count.abandoned] = never_opened & (counts[Count.refused] == 0)
+    has_tried = (now[Stat.segs_out] > 0) | ~steps.is_new  # not so one that found no local port
+    counts[Count.abandoned] = never_opened & has_tried & (counts[Count.refused] == 0)
 
     payload = now[Stat.bytes_sent] - now[Stat.bytes_retrans]
     is_unacked = now[Stat.bytes_acked] - ~is_server < payload

@@ -186,10 +186,7 @@ class Hit:
     def stall_severity(self, seconds: float, fine: Count = Count.acked_steps) -> Severity:
         """For sockets that have stood still for so long, against those that moved meanwhile."""
         tally = self.tally(max(seconds - 1.5, 1))
-        # A lone snapshot counts whole lives, so the stalled ones are among those that moved.
-        moving = (
-            tally.total(fine) / tally.seconds if tally.seconds else tally.total(fine) - len(self)
-        )
+        moving = tally.total(fine) / max(tally.seconds, 1)
         return self.severity(chosen(tally.ends, tally[fine] > 0), stops_most=len(self) > moving)
 
     def rtt_words(self, seconds: float) -> str:

@@ -39,7 +39,7 @@ def find(scene: Scene) -> Iterator[Observation]:
         if (CAUSE.name, hit.subject.name) in scene.samples:
             continue
         rtt, queue = typical(rtts[rows, -1]) / 1e6, typical(queues[rows]) / 1e6
-        rate = np.nansum(scene.window(Stat.delivery_rate)[rows, -1])
+        rate = np.nansum(scene.growth(Stat.bytes_acked)[rows] / scene.growth(Stat.busy)[rows]) * 1e6
         yield hit.observe(
             CAUSE,
             "info",

@@ -14,6 +14,7 @@ from htl_agent.flows.verdicts import Diagnosis, Measure
 from htl_agent.sources.tcp.sockets import chosen
 
 _SURE = 0.9  # a finding makes a ticket, so it opens on surer verdicts than a flow's need be
+_PROVEN = 0.03  # of the segments, out of order
 
 
 @dataclass
@@ -56,7 +57,10 @@ def diagnosed(scene: Scene, diagnosis: Diagnosis, cause: Cause) -> Iterator[Diag
         spared = chosen(senders, own & (verdicts.diagnosis == Diagnosis.normal))
         # A fault of a path hits most of the flows that take it.
         beside = np.isin(peer_hashes(spared), peer_hashes(hit.ends)).sum()
-        is_sure = len(hit) > beside and verdicts.confidence[rows].mean() >= _SURE
-        if is_sure or (hit.was_seen(cause) and 3 * len(hit) > beside):
+        overtaken, segments = verdicts.measures[rows].T[[Measure.reordered, Measure.segments]]
+        # The model may be torn between jitter and reordering, and still be sure of a fault.
+        is_proven = diagnosis is not Diagnosis.loss and overtaken.sum() > _PROVEN * segments.sum()
+        is_sure = is_proven or verdicts.confidence[rows].mean() >= _SURE
+        if (is_sure and len(hit) > beside) or (hit.was_seen(cause) and 3 * len(hit) > beside):
             judged = int((own & (verdicts.diagnosis != Diagnosis.unknown)).sum())
             yield Diagnosed(hit, hit.severity(spared), judged, verdicts.measures[rows])

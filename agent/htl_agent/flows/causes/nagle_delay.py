@@ -38,7 +38,9 @@ def find(scene: Scene) -> Iterator[Observation]:
     stall = scene.growth(Stat.busy)[rows] / np.maximum(calls, 1) - 2 * last[Stat.minrtt, rows]
     is_call = (calls >= _LEAST_CALLS) & (sent > 1.5 * calls) & (2 * bare_acks > calls)
     is_call &= (stall > _STALL_US[0]) & (stall < _STALL_US[1])
-    is_call &= scene.growth(Stat.retrans)[rows] < 0.02 * sent
+    is_call &= (scene.growth(Stat.retrans) - np.fmax(scene.growth(Stat.dsack_dups), 0))[
+        rows
+    ] < 0.02 * sent
 
     stats = scene.flows.windows.stats[rows]
     unsent, flight = stats[..., Stat.notsent], stats[..., Stat.unacked]

@@ -28,8 +28,10 @@ def find(scene: Scene) -> Iterator[Observation]:
     # The kernel's own count of this limit stays near zero for a very small buffer.
     is_full = scene.window(Stat.wmem) > _FULL * buffer
     is_all_sent = scene.window(Stat.notsent) < scene.window(Stat.mss)
+    # With offloads, one large write may overshoot a buffer that is smaller than the window.
+    is_small = buffer < scene.window(Stat.cwnd) * scene.window(Stat.mss)
     is_counted = 2 * scene.growth(Stat.sndbuf_limited) > np.maximum(scene.growth(Stat.busy), 1e6)
-    is_limited = scene.mature & (mostly(is_full & is_all_sent) | is_counted)
+    is_limited = scene.mature & (mostly(is_full & (is_all_sent | is_small)) | is_counted)
     is_limited &= ~(scene.window(Stat.backoff)[:, -1] > 0)
     for hit, rows in scene.hits(scene.flows.senders, is_limited):
         bytes_ = typical(buffer[rows, -1])

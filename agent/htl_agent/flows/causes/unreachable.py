@@ -7,6 +7,7 @@ import numpy as np
 from htl_agent.core.findings import Cause, Observation
 from htl_agent.core.tcp_stats import Stat, Timer
 from htl_agent.core.wording import duration, plural, size
+from htl_agent.flows.causes import loss
 from htl_agent.flows.counts import FULL_SEGMENT_BYTES
 from htl_agent.flows.scene import Rows, Scene, typical
 
@@ -22,6 +23,7 @@ firewall has forgotten them: turn on TCP keepalive.""",
 )
 
 _SILENT_US = 5e6
+_LOSSY_SECONDS = 12  # under heavy loss, several tries in a row fail by chance
 _LEAST_TRIES = 2
 _TRIES_IN_SILENCE = 4  # where the text gives no times, so many take some seconds
 
@@ -30,6 +32,8 @@ def find(scene: Scene) -> Iterator[Observation]:
     for hit, rows in scene.hits(scene.flows.sockets.ends, silent(scene)):
         stats = scene.flows.sockets.stats[rows].T
         seconds, waiting = typical(stats[Stat.lastack]) / 1e6, stats[Stat.send_q].sum()
+        if seconds < _LOSSY_SECONDS and hit.was_seen(loss.CAUSE):
+            continue
         span = "" if np.isnan(seconds) else f" for {duration(seconds)}"
         tries = np.nanmax(stats[[Stat.backoff, Stat.retries]])
         yield hit.observe(
