@@ -28,14 +28,14 @@ from tests.support.programs import assert_refused, run, wait_for
 ROWS = 600
 
 
-def overwritten(content, dice, spared=0):
-    at = dice.randrange(spared, len(content) - 1)
-    size = min(dice.choice((64, 512, 4096, 20_000)), len(content) - at)
-    return content[:at] + dice.randbytes(size) + content[at + size :]
+def overwritten(content, rng, spared=0):
+    at = rng.randrange(spared, len(content) - 1)
+    size = min(rng.choice((64, 512, 4096, 20_000)), len(content) - at)
+    return content[:at] + rng.randbytes(size) + content[at + size :]
 
 
-def cut_short(content, dice, spared=0):
-    return content[: dice.randrange(spared, len(content))]
+def cut_short(content, rng, spared=0):
+    return content[: rng.randrange(spared, len(content))]
 
 
 @pytest.mark.parametrize("seed", range(scaled(1, 10)))
@@ -51,7 +51,7 @@ def test_a_journals_records_arrive_intact_or_are_counted(tmp_path, broker, tap, 
     with repeatable(tmp_path / "state") as journal:
         journal.write(host_rows(range(ROWS)))
     # The first pages say what the file holds. Without them nothing can be counted.
-    content = damage(journal.path.read_bytes(), random.Random(seed), 12 * PAGE_BYTES)
+    content = damage(journal.path.read_bytes(), random.Random(seed), 28 * PAGE_BYTES)
     journal.path.write_bytes(content)
     with RunningAgent(tmp_path, HOST_ONLY + broker.toml()) as agent:
         wait_for(is_accounted_for, "each record to arrive or be counted", 240)

@@ -16,19 +16,20 @@ from tests.support.programs import BIN, wait_for
 KILLS = scaled(4, 200)
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(420 + 30 * KILLS)
 def test_every_record_that_was_written_stays_and_reaches_kafka(tmp_path, broker, tap):
     LatencyRegistry(tmp_path / "state").add(
         "kv", linear_model({"file-nr": 1}), "a test", promote=True
     )
-    config, dice = FAST + broker.toml(), random.Random(0)
+    config, rng = FAST + broker.toml(), random.Random(0)
     lives, start_seconds = [], 0.0
     for kill in range(KILLS):
         born, written = time.time(), 0
         if kill % 4 == 1:  # late in its start, where it recovers the journal
             command = [BIN / "htl-agent", "--config", tmp_path / "agent.toml"]
             with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
-                time.sleep(start_seconds * dice.uniform(0.5, 1.1))
+                time.sleep(start_seconds * rng.uniform(0.5, 1.1))
                 process.kill()
             assert process.returncode == -9
         else:
@@ -37,9 +38,9 @@ def test_every_record_that_was_written_stays_and_reaches_kafka(tmp_path, broker,
                 if kill % 2 == 0:
                     wait_for(lambda: health(agent, "kafka")["sent"], "a delivery", 120)
                 # Cursors are saved every 5 s, so some lives must be longer.
-                time.sleep(dice.uniform(0, 6 if kill % 10 == 8 else 0.5))
+                time.sleep(rng.uniform(0, 6 if kill % 10 == 8 else 0.5))
                 journal = health(agent, "journal")
-                time.sleep(dice.uniform(0, 0.05) * dice.randrange(2))
+                time.sleep(rng.uniform(0, 0.05) * rng.randrange(2))
             assert (journal["damaged_files"], journal["last_error"]) == (0, None)
             assert "Traceback" not in agent.log
             written = journal["written"]

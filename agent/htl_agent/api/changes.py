@@ -88,10 +88,8 @@ def _measure(kind: str, name: str) -> _Measure | None:
         return _COUNTERS.get(name)
     if kind == "label":  # its unit need not be a time
         return _Measure(f"{name} as measured", "", 1e-4)
-    endpoint, _, figure = name.rpartition("/")
-    side, _, subject = endpoint.partition("/")
-    title = f"response time {'of' if side == 'server' else 'from'} {subject}"
-    return _Measure(title, "s", 1e-3) if figure == "mean" else None
+    subject, _, figure = name.rpartition("/")
+    return _Measure(f"response time of {subject}", "s", 1e-3) if figure == "mean" else None
 
 
 def _moved(kind: str, before: Series, during: Series) -> Iterator[tuple[float, Change]]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import NamedTuple
 
 from htl_agent.core.errors import InputError
@@ -21,13 +22,24 @@ class Source(NamedTuple):
 
 @contextmanager
 def open_sources(state_dir: AnyPath | None, host: str | None) -> Iterator[list[Source]]:
-    path = journal_file(default_state_dir() if state_dir is None else state_dir)
+    path = _own_journal(default_state_dir() if state_dir is None else state_dir)
     with ExitStack() as opened:
         own = opened.enter_context(open_history(path))
         sources = [Source(own, None)]
         if (fleet := journal_path(path.parent / FLEET_FOLDER)).exists():
             sources.append(Source(opened.enter_context(open_history(fleet)), None, own.own_host()))
         yield sources if host is None else _only(sources, host)
+
+
+def _own_journal(state_dir: AnyPath) -> Path:
+    try:
+        (path := journal_file(state_dir)).stat()
+    except OSError as error:
+        raise InputError(
+            f"{error.filename}: {error.strerror}; name the agent's directory with --state-dir,"
+            " and run as its user or as root"
+        ) from None
+    return path
 
 
 def _only(sources: list[Source], host: str) -> list[Source]:

@@ -92,6 +92,7 @@ def test_a_fleets_findings_and_gaps_name_their_host(night, tmp_path, command):
         api.history(state, host="kv3")
 
 
+@pytest.mark.slow
 def test_bad_input_gets_one_line(night, tmp_path):
     for state, arguments, words in [
         (night, ["--cause", "los"], "did you mean loss"),

@@ -185,9 +185,13 @@ class History:
 
     def _up_to_now(self, last: float) -> float:
         """A running agent's newest rows wait in memory for a moment."""
+        if not self._is_live:
+            return last
+        query = f"SELECT time FROM {_HOST.lane} WHERE kind = {_HOST.code} AND time < ?"
+        before = self.database.execute(f"{query} ORDER BY time DESC LIMIT 1", (last,)).fetchone()
+        step = min(last - before[0], MAX_POLL_SECONDS) if before else 1
         now = time.time()
-        is_recent = 0 < now - last < BATCH_SECONDS + 3
-        return now if self._is_live and is_recent else last
+        return now if 0 < now - last < BATCH_SECONDS + step + 2 else last
 
     def _with_its_end(self, trail: Trail) -> PastFinding:
         last, row = trail.last, trail.last_row

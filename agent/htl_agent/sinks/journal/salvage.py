@@ -76,15 +76,16 @@ def remove_side_files(path: Path) -> None:
 
 
 def _copy_lane(source: sqlite3.Connection, target: Store, name: str) -> tuple[int, int]:
-    with _passing_damage():
-        if not has_lane(source, name) and not load_intact_lane(source, name).last:
-            return 0, 0
     old = load_intact_lane(source, name)
+    is_listed = False
+    with _passing_damage():
+        is_listed = has_lane(source, name)
     names = LayoutCache(source, name)
     lane = target.lanes[name]
     lane.evicted, lane.cursor = old.evicted, old.cursor
     kept = 0
-    for rows in scan_intact(source, name, (old.evicted + 1, LAST_SEQ), TRANSACTION_BYTES):
+    seqs = old.evicted + 1, LAST_SEQ
+    for rows in scan_intact(source, name, seqs, TRANSACTION_BYTES) if is_listed else ():
         keys = {row.layout for row in rows if row.layout and name in LAYOUT_TABLES}
         layouts = {key: pack_names(it).packed for key in keys if (it := names[key]) is not None}
         if intact := [row for row in rows if row.layout in layouts or row.layout not in keys]:

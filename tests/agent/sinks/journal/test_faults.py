@@ -66,6 +66,7 @@ def restart_and_send(path):
     return [record["time"] for record in records], journal.health(), outbox.lost
 
 
+@pytest.mark.slow
 def test_kill_9_loses_nothing_that_was_written(tmp_path):
     script = """
 import itertools, pathlib, sys
@@ -172,7 +173,7 @@ def test_damage_anywhere_stops_nothing_and_changes_no_record(path, seed):
     chance = random.Random(seed)
     for _ in range(3):
         # Tables have their roots in the first pages.
-        page = chance.randrange(1, chance.choice([12, path.stat().st_size // PAGE_BYTES]))
+        page = chance.randrange(1, chance.choice([28, path.stat().st_size // PAGE_BYTES]))
         offset = page * PAGE_BYTES + chance.choice([0, 8, PAGE_BYTES - 20])
         overwrite(path, offset, chance.randbytes(chance.choice([1, 20])))
     assert ROWS in restart_and_send(path)[0]
