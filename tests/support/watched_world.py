@@ -46,7 +46,8 @@ class World:
         self.decisions, self.jobs, self.warm_ups = [], [], []
         self._random = np.random.default_rng(1)
         self._seconds, self._times = {}, []
-        self._scorers = {}
+        self._scorers, self._loads = {}, []
+        self.window = 1  # the seconds that a label averages
         self.restart_watcher()
 
     def restart_watcher(self):
@@ -101,7 +102,10 @@ class World:
         if not self.agent_runs:
             return
         load = (20 + 15 * np.sin(self.now / 7)) / (len(self.hosts) or 1)
-        label = (self.base + self.slope * load) * self._random.normal(1, 0.03)
+        self._loads.append(load)
+        label = (
+            self.base + self.slope * np.mean(self._loads[-self.window :])
+        ) * self._random.normal(1, 0.03)
         served = None
         if scorer and self.hosts:
             names = tuple(f"{host}:load" for host in self.hosts)
@@ -126,7 +130,7 @@ class World:
         entries = [(time, it.label, it.served) for time, it in self._between(since, until)]
         times, labels, served = np.array(entries).T
         version = np.where(np.isnan(served), 0, 1)
-        return Outcomes(times, labels, served, served, served, version, version == 0)
+        return Outcomes(times, labels, served, served, served, version, version == 0, served)
 
     def presence(self, since, until):
         found, latest = [], {}
@@ -140,8 +144,9 @@ class World:
                     found.append(Presence(host, names, time, time))
         return found
 
-    def rows(self, since, until, *, times, names):
-        seconds = [(t, it) for t, it in self._between(since, until) if t in times and it.hosts]
+    def rows(self, since, until, *, names, times=None):
+        seconds = [(t, it) for t, it in self._between(since, until) if it.hosts]
+        seconds = [(t, it) for t, it in seconds if times is None or t in times]
         rows = [
             {
                 f"{host}:{name}": 0.0 if name in self.idle else it.load

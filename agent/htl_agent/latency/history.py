@@ -17,11 +17,13 @@ from numpy.typing import NDArray
 
 from htl_agent.core.errors import InputError
 from htl_agent.core.rows import Floats
+from htl_agent.latency.incidents import DETECTION_SECONDS, outside_incidents
 from htl_agent.latency.lineup import WAIT_SECONDS, Slots, held_slots, standing_rows
 from htl_agent.latency.settings import ServiceSettings, host_matcher
-from htl_agent.sinks.journal import journal_path, read_host_rows, read_labels
+from htl_agent.sinks.journal import journal_path, read_host_rows
 from htl_agent.sinks.journal.database import FLEET_FOLDER
 from htl_agent.sinks.journal.lookups import read_predictions, read_row_marks
+from htl_agent.sinks.journal.reader import read_label_records
 
 SETTLE_SECONDS = WAIT_SECONDS + 1.5
 MAX_VALUES = 250_000_000
@@ -53,6 +55,7 @@ class Outcomes:
     upper: Floats
     version: NDArray[np.int64]  # 0 for the recent median, -1 where nothing was served
     degraded: NDArray[np.bool_]
+    from_counters: Floats  # the model's prediction before recent labels corrected it
 
 
 class Presence(NamedTuple):
@@ -110,36 +113,45 @@ class ServiceHistory:
         labels = self.labels(since, until)
         return Rows(found, moments, values, np.array([labels.get(at, np.nan) for at in moments]))
 
-    def labels(self, since: float = -inf, until: float = inf) -> dict[float, float]:
-        """By time, whether or not any host reported then."""
+    def labels(
+        self, since: float = -inf, until: float = inf, *, incidents: bool = False
+    ) -> dict[float, float]:
+        """By time, whether or not any host reported then. Those of `incidents` only on request."""
+        if not self._own.exists():
+            return {}
+        start, end = self._span(since, until)
+        own = [
+            it
+            for it in read_label_records(self._own, start, end + DETECTION_SECONDS)
+            if (it.service, it.measure) == (self._service.name, self._measure)
+        ]
         found: dict[float, float] = {}
-        if self._own.exists():
-            for label in read_labels(self._own, *self._span(since, until)):
-                if (label.service, label.measure) == (self._service.name, self._measure):
-                    found.setdefault(self._on_grid(label.time), label.value)
+        for label in own if incidents else outside_incidents(own):
+            if label.time < end:
+                found.setdefault(self._on_grid(label.time), label.value)
         return dict(sorted(found.items()))
 
     def outcomes(self, since: float = -inf, until: float = inf) -> Outcomes:
         """What was measured and what the agent served, without loading any host's values."""
-        labels = self.labels(since, until)
+        labels = self.labels(since, until, incidents=True)
         served = {}
         if self._own.exists():
             for it in read_predictions(self._own, *self._span(since, until)):
                 is_alike = it.model == self._service.name and self._service.unit in (None, it.unit)
                 if is_alike and it.prediction is not None:
                     numbers = (it.prediction, it.lower, it.upper, it.model_version)
-                    served[self._on_grid(it.time)] = (*numbers, it.degraded is not None)
-        nothing = (np.nan, np.nan, np.nan, -1, False)
+                    own = it.prediction if it.from_counters is None else it.from_counters
+                    served[self._on_grid(it.time)] = (*numbers, it.degraded is not None, own)
+        nothing = (np.nan, np.nan, np.nan, -1, False, np.nan)
         entries = [
             (time, labels.get(time, np.nan), *served.get(time, nothing))
             for time in sorted(labels.keys() | served.keys())
         ]
-        times, measured, value, lower, upper, version, degraded = (
-            np.array(entries, float).reshape(-1, 7).T
+        times, measured, value, lower, upper, version, degraded, from_counters = (
+            np.array(entries, float).reshape(-1, 8).T
         )
-        return Outcomes(
-            times, measured, value, lower, upper, version.astype(np.int64), degraded.astype(bool)
-        )
+        flags = version.astype(np.int64), degraded.astype(bool)
+        return Outcomes(times, measured, value, lower, upper, *flags, from_counters)
 
     def presence(self, since: float = -inf, until: float = inf) -> list[Presence]:
         """Which hosts reported which names when, in order of `first`. Loads no values."""

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from htl_agent.core.findings import Observation
 from htl_agent.core.records import PredictionRecord
 from htl_agent.core.rows import HostRow
+from htl_agent.latency.responses import Responses
 from htl_agent.latency.serving import LatencyModels
 from htl_agent.latency.settings import LatencySettings
 from htl_agent.latency.standalone import StandaloneModels
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 class LatencyPoll(NamedTuple):
     records: list[PredictionRecord]  # the services' thread journals its own
     observations: list[Observation]
+    errors: dict[str, str | None]  # of the cgroup collector, if a service uses it
 
 
 class LatencyPipeline:
@@ -59,11 +61,17 @@ class LatencyPipeline:
             self._stop_services()
         self._standalone.configure(settings.services)
 
-    def poll(self, row: HostRow | None) -> LatencyPoll:
+    def with_cgroups(self, row: HostRow | None, monotonic: float) -> HostRow | None:
+        """This host's row, with the counters of the services that name their cgroup."""
+        return self._services.cgroups.added_to(row, monotonic) if row and self._services else row
+
+    def poll(self, row: HostRow | None, responses: Responses | None = None) -> LatencyPoll:
+        """Either is None if this poll did not give it."""
         self._predictions = self._standalone.score(row, self._models.served()) if row else []
-        if self._services:
-            self._services.take(row)
-        return LatencyPoll(self._predictions, [])
+        if not (services := self._services):
+            return LatencyPoll(self._predictions, [], {})
+        services.take(row, responses)
+        return LatencyPoll(self._predictions, services.observations(), services.cgroups.errors())
 
     def status(self) -> LatencyStatus:
         services = self._services.statuses() if self._services else ()

@@ -2,101 +2,150 @@
 
 from collections import deque
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
 from htl_agent.core.records import Driver, PredictionRecord
 from htl_agent.core.rows import HostRow
-from htl_agent.core.units import conversion
+from htl_agent.core.units import conversion, to_seconds
+from htl_agent.latency.calibration import AdaptiveInterval, Estimate, RecentError
 from htl_agent.latency.inputs import Inputs
 from htl_agent.latency.model import LatencyModel
+from htl_agent.latency.outlook import Forecasts, Headroom
 from htl_agent.latency.settings import ServiceSettings
-from htl_agent.latency.track_record import AdaptiveInterval, Estimate, Explanation, Unexplained
+from htl_agent.latency.status import CapacityStatus
+from htl_agent.latency.unexplained import Unexplained, UnexplainedLatency
+from htl_agent.latency.window import MovingMean, window_of
 from htl_agent.models.reloader import Served
 
 MEDIAN_LABELS = 60
 MEDIAN_SECONDS = 900
-_LEAST_LABELS = 5
-_MISSING_WEIGHT = 0.05  # of a model's, from which on it is degraded
-_CONTEST_LABELS = (10, 30)
+_MIN_MEDIAN_LABELS = 5
+_MAX_MISSING_WEIGHT = 0.05  # of a model's; with more it is degraded
+_MIN_COMPARED, _MAX_COMPARED = 10, 30  # labels on which a degraded model meets the median
 _KEPT_SLOTS = 900  # for labels that come late
 
 
-class _Answer(NamedTuple):
+class Answer(NamedTuple):
+    """What a model makes of the counters alone."""
+
     estimate: Estimate | None  # in the labels' unit
-    doubt: str | None  # why there is none, or why it is degraded
+    degraded: str | None  # why there is none, or why it is less sure
     drivers: tuple[Driver, ...] = ()
+    beyond_seen_load: bool = False
+    load: float | None = None
 
 
-@dataclass
 class _Version:
-    number: int
-    model: LatencyModel
-    inputs: Inputs
-    factor: float | None  # from the model's unit to the labels'
-    interval: AdaptiveInterval = field(default_factory=AdaptiveInterval)
-    explanation: Explanation = field(default_factory=Explanation)
-    # While it is degraded: by how much more it missed each label than the median did.
-    excess: deque[float] = field(default_factory=lambda: deque(maxlen=_CONTEST_LABELS[1]))
+    """A model, and what the labels have shown of it since it was loaded."""
+
+    def __init__(
+        self, served: Served[LatencyModel], service: ServiceSettings, hostname: str
+    ) -> None:
+        self.number, self.model = served
+        manifest, curve = self.model.manifest, self.model.curve
+        self.interval = AdaptiveInterval()
+        self.recent_error = RecentError(service.fresh_seconds)
+        self.unexplained = UnexplainedLatency()
+        # While it is degraded: by how much more it missed each label than the median did.
+        self.excess: deque[float] = deque(maxlen=_MAX_COMPARED)
+        objective, second = service.objective_seconds, to_seconds(1, manifest.unit)
+        self.headroom = (
+            Headroom(curve, objective / second) if curve and objective and second else None
+        )
+        self._inputs = Inputs(manifest, None if service.hosts else hostname)
+        self._window = MovingMean(window_of(manifest))
+        self._to_labels_unit = conversion(manifest.unit, service.unit)
 
     @property
     def loses_to_the_median(self) -> bool:
-        return len(self.excess) >= _CONTEST_LABELS[0] and sum(self.excess) > 0
+        return len(self.excess) >= _MIN_COMPARED and sum(self.excess) > 0
+
+    def answer(self, time: float, rows: Mapping[str, HostRow]) -> Answer:
+        if not rows:
+            return Answer(None, "hosts_silent")
+        if (factor := self._to_labels_unit) is None:
+            return Answer(None, "unit_differs")
+        try:
+            found = self.model.score(self._window.add(self._inputs.gather(time, rows)))
+        except Exception:  # onnxruntime's errors share no narrower base
+            return Answer(None, "model_failed")
+        if found.value is None or found.lower is None or found.upper is None:
+            return Answer(None, found.withheld, (), found.beyond_seen_load, found.load)
+        missing = "inputs_missing" if found.missing > _MAX_MISSING_WEIGHT else None
+        return Answer(
+            Estimate(found.value, found.lower, found.upper).times(factor),
+            "hosts_differ" if self._inputs.hosts_differ(rows) else missing,
+            tuple(Driver(name, effect * factor) for name, effect in found.drivers),
+            found.beyond_seen_load,
+            found.load,
+        )
 
 
-class _Past(NamedTuple):
+class _Slot(NamedTuple):
+    """What was known when a slot was scored, kept until its label comes."""
+
     version: _Version | None
-    answer: _Answer
+    answer: Answer
+    corrected: Estimate | None  # the answer times the model's recent error
     median: Estimate | None
-    degraded: bool
+    degraded: str | None
 
 
 class Predictor:
     def __init__(self, service: ServiceSettings, hostname: str) -> None:
+        self.answer = Answer(None, "no_model")  # for the latest slot
+        self.capacity: CapacityStatus | None = None
         self._service = service
-        self._alone = None if service.hosts else hostname
+        self._hostname = hostname
         self._version: _Version | None = None
         self._median_interval = AdaptiveInterval()
+        self._forecasts = Forecasts()
+        self._unit = service.unit
         self._labels: dict[float, float] = {}  # the most recent, by time
-        self._past: dict[float, _Past] = {}
-        self._is_sound = False
-
-    @property
-    def latest_label(self) -> tuple[float, float] | None:
-        return max(self._labels.items(), default=None)
+        self._slots: dict[float, _Slot] = {}
 
     def predict(
         self,
         time: float,
         rows: Mapping[str, HostRow],
-        serving: Served[LatencyModel] | None,
-        doubt: str | None,
+        served: Served[LatencyModel] | None,
+        watchers_reason: str | None,
     ) -> PredictionRecord:
-        """`doubt` is the watcher's."""
-        version = self._follow(serving)
-        answer = self._ask(version, time, rows) if version else _Answer(None, "no_model")
-        median = self._median(time)
-        degraded = answer.doubt or doubt
-        self._is_sound = answer.doubt is None
+        """`watchers_reason` is why the watcher holds the model degraded, if it does."""
+        version = self._follow(served)
+        answer = self.answer = version.answer(time, rows) if version else Answer(None, "no_model")
+        degraded, corrected = answer.degraded or watchers_reason, None
+        if version and answer.estimate:
+            corrected = answer.estimate.times(version.recent_error.factor(time))
+            self._forecasts.observe(time, predicted=answer.estimate.value)
         if version and not degraded:
             version.excess.clear()
-        past = _Past(version, answer, median, degraded is not None)
+        headroom = version.headroom if version else None
+        self.capacity = headroom.update(time, answer.load) if headroom else None
+        slot = _Slot(version, answer, corrected, self._median(time), degraded)
+        record = self._record(time, slot)
         if self._service.labels:
-            self._past[time] = past
-        if len(self._past) > _KEPT_SLOTS:
-            del self._past[next(iter(self._past))]
-        record = self._record(time, past, degraded)
-        if time in self._labels:  # it came before the rows did, and may shape only later answers
-            self._judge(time, self._labels[time])
+            self._slots[time] = slot
+            if len(self._slots) > _KEPT_SLOTS:
+                del self._slots[next(iter(self._slots))]
+            if time in self._labels:  # it came before the rows did, and shapes only later answers
+                self._calibrate(time, self._labels[time])
         return record
 
     def learn(self, time: float, measured: float) -> None:
         self._labels[time] = measured
         if len(self._labels) > MEDIAN_LABELS:
             del self._labels[min(self._labels)]
-        self._judge(time, measured)
+        self._forecasts.observe(time, label=measured)
+        self._calibrate(time, measured)
+
+    def explains(self, time: float, measured: float) -> bool:
+        """Whether the counters of that time account for a label, before it is learned."""
+        answer = self._slots[time].answer if time in self._slots else self.answer
+        is_inside = answer.estimate is not None and measured <= answer.estimate.upper
+        return is_inside or answer.beyond_seen_load
 
     def forget_after(self, now: float) -> None:
         """Once the clock is set back, the labels from before would crowd out every new one."""
@@ -105,73 +154,74 @@ class Predictor:
 
     def unexplained(self, now: float) -> Unexplained | None:
         """None unless the model has all its hosts and inputs."""
-        return self._version.explanation.verdict(now) if self._version and self._is_sound else None
+        if self._version is None or self.answer.degraded:
+            return None
+        return self._version.unexplained.verdict(now)
 
-    def _record(self, time: float, past: _Past, degraded: str | None) -> PredictionRecord:
-        version, answer, median, _ = past
-        name, unit = self._service.name, self._service.unit
-        target = version.model.manifest.target if version else name
-        unit = unit or (version.model.manifest.unit if version else None)
-        if version and answer.estimate and not (median and version.loses_to_the_median):
-            bounds = version.interval.around(answer.estimate)
-            drivers = [*answer.drivers]
-            return PredictionRecord(
-                time, name, version.number, target, unit, *bounds, None, drivers, degraded
-            )
-        if median:
-            bounds = self._median_interval.around(median)
-            return PredictionRecord(time, name, 0, target, unit, *bounds, None, [], degraded)
-        number = version.number if version else 0
+    def _record(self, time: float, slot: _Slot) -> PredictionRecord:
+        version, answer, corrected, median, degraded = slot
+        name, number = self._service.name, version.number if version else 0
+        served, drivers, from_counters = None, [], None
+        if (
+            version
+            and corrected
+            and answer.estimate
+            and not (median and version.loses_to_the_median)
+        ):
+            served = version.interval.around(corrected, may_narrow=not answer.beyond_seen_load)
+            drivers, from_counters = [*answer.drivers], answer.estimate.value
+        elif median:
+            served, number = self._median_interval.around(median), 0
+        prediction, lower, upper = served or (None, None, None)
         return PredictionRecord(
-            time, name, number, target, unit, None, None, None, answer.doubt, [], degraded
+            time,
+            name,
+            number,
+            version.model.manifest.target if version else name,
+            self._unit,
+            prediction,
+            lower,
+            upper,
+            withheld=None if served else answer.degraded,
+            drivers=drivers,
+            degraded=degraded,
+            from_counters=from_counters,
+            beyond_seen_load=answer.beyond_seen_load,
+            forecasts=self._forecasts.at(time),
+            headroom=self.capacity.headroom if self.capacity else None,
         )
 
-    def _follow(self, serving: Served[LatencyModel] | None) -> _Version | None:
-        if serving is None:
+    def _follow(self, served: Served[LatencyModel] | None) -> _Version | None:
+        if served is None:
             self._version = None
-        elif self._version is None or self._version.model is not serving.model:
-            manifest = serving.model.manifest
-            factor = conversion(manifest.unit, self._service.unit)
-            self._version = _Version(*serving, Inputs(manifest, self._alone), factor)
+        elif self._version is None or self._version.model is not served.model:
+            self._version = _Version(served, self._service, self._hostname)
+            if (unit := self._service.unit or served.model.manifest.unit) != self._unit:
+                self._unit, self._forecasts = unit, Forecasts()
         return self._version
-
-    def _ask(self, version: _Version, time: float, rows: Mapping[str, HostRow]) -> _Answer:
-        if not rows:
-            return _Answer(None, "hosts_silent")
-        if (factor := version.factor) is None:
-            return _Answer(None, "unit_differs")
-        try:
-            found = version.model.score(version.inputs.gather(time, rows))
-        except Exception:  # onnxruntime's errors share no narrower base
-            return _Answer(None, "model_failed")
-        if found.value is None or found.lower is None or found.upper is None:
-            return _Answer(None, found.withheld)
-        doubt = "inputs_missing" if found.missing > _MISSING_WEIGHT else None
-        return _Answer(
-            Estimate(found.value * factor, found.lower * factor, found.upper * factor),
-            "hosts_differ" if version.inputs.hosts_differ(rows) else doubt,
-            tuple(Driver(name, effect * factor) for name, effect in found.drivers),
-        )
 
     def _median(self, time: float) -> Estimate | None:
         recent = [value for at, value in self._labels.items() if 0 < time - at < MEDIAN_SECONDS]
-        if len(recent) < _LEAST_LABELS:
+        if len(recent) < _MIN_MEDIAN_LABELS:
             return None
         return Estimate(*np.quantile(recent, [0.5, 0.05, 0.95]).tolist())
 
-    def _judge(self, time: float, measured: float) -> None:
-        if (past := self._past.pop(time, None)) is None:
+    def _calibrate(self, time: float, measured: float) -> None:
+        if (slot := self._slots.pop(time, None)) is None:
             return
-        version, (estimate, doubt, _), median, degraded = past
+        version, answer, corrected, median, degraded = slot
         if median:
             self._median_interval.learn(measured, median)
         if version is None:
             return
-        if estimate is None or doubt:
-            version.explanation.forget()
+        if answer.estimate is None or answer.degraded:
+            version.unexplained.forget()
         else:
-            version.explanation.learn(time, measured, estimate)
-        if estimate:
-            version.interval.learn(measured, estimate)
+            version.unexplained.learn(time, measured, answer.estimate)
+        if answer.estimate and corrected:
+            version.recent_error.learn(time, measured, answer.estimate.value)
+            version.interval.learn(measured, corrected)
             if median and degraded:
-                version.excess.append(abs(measured - estimate.value) - abs(measured - median.value))
+                version.excess.append(
+                    abs(measured - corrected.value) - abs(measured - median.value)
+                )

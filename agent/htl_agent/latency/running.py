@@ -9,12 +9,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from htl_agent.brokers.settings import KafkaSettings
+from htl_agent.core.findings import Observation
+from htl_agent.core.records import FindingRecord
 from htl_agent.core.rows import HostRow
+from htl_agent.latency.causes import observe
+from htl_agent.latency.responses import Responses
 from htl_agent.latency.service import Service
 from htl_agent.latency.serving import LatencyModels
 from htl_agent.latency.settings import ServiceSettings
 from htl_agent.latency.status import FleetStatus, ServiceStatus
 from htl_agent.sinks.journal import Journal, JournalSettings
+from htl_agent.sources.cgroup import Cgroups
 from htl_agent.sources.fleet.intake import OtherRecord, Subscriber
 
 if TYPE_CHECKING:
@@ -36,6 +41,7 @@ class RunningServices:
         models: LatencyModels,
         subscribers: Sequence[Subscriber] = (),
     ) -> None:
+        self.cgroups = Cgroups()
         self._state_dir = state_dir
         self._hostname = hostname
         self._journal = journal
@@ -75,15 +81,18 @@ class RunningServices:
         if self._fleet and not fleet:
             self._fleet.close()
         self._services, self._fleet = tuple(services), fleet
+        self.cgroups.configure({it.name: it.cgroup_place for it in wanted if it.cgroup_place})
         if fleet:
             fleet.journal.settings = bounds
             fleet.follow(named, kafka)
         if not self._thread.is_alive():
             self._thread.start()
 
-    def take(self, row: HostRow | None) -> None:
-        """Takes this host's row, if the poll gave one."""
+    def take(self, row: HostRow | None, responses: Responses | None) -> None:
+        """Takes what a poll of this host gave."""
         for service in self._services:
+            if responses:
+                service.responses.append(responses)
             if row and not service.settings.hosts:
                 service.lineup.add(self._hostname, row)
         if row and self._fleet:
@@ -91,6 +100,9 @@ class RunningServices:
 
     def statuses(self) -> tuple[ServiceStatus, ...]:
         return self._statuses
+
+    def observations(self) -> list[Observation]:
+        return [seen for status in self._statuses for seen in observe(status)]
 
     def fleet_status(self) -> FleetStatus | None:
         return self._fleet.status() if self._fleet else None
@@ -101,7 +113,10 @@ class RunningServices:
                 service.lineup.add(host, row)
 
     def other_record(self, host: str, record: OtherRecord) -> None:
-        pass
+        if isinstance(record, FindingRecord):
+            for service in self._services:
+                if service.has(host):
+                    service.dependencies.take_finding(host, record)
 
     def close(self) -> None:
         self._closing.set()
@@ -131,4 +146,5 @@ class RunningServices:
                 if repr(error) != self._failures.get(name):
                     log.exception("service %s cannot be scored", name)
                 self._failures[name] = repr(error)
+                statuses += [it for it in self._statuses if it.name == name]  # keep its findings
         self._statuses = tuple(statuses)

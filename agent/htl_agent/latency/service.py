@@ -1,102 +1,187 @@
 """One running service: its labels come in, its slots are scored, and its status is kept."""
 
+from collections import deque
 from pathlib import Path
 
 from htl_agent.core.errors import InputError
-from htl_agent.core.records import LabelRecord, PredictionRecord
+from htl_agent.core.records import Incident, LabelRecord, PredictionRecord
+from htl_agent.core.units import to_seconds
+from htl_agent.latency.dependencies import SlowDependencies
 from htl_agent.latency.history import ServiceHistory
+from htl_agent.latency.incidents import Periods
 from htl_agent.latency.lineup import LineUp
 from htl_agent.latency.model import LatencyModel
+from htl_agent.latency.outages import PortWatch, probe_outage
 from htl_agent.latency.predictor import MEDIAN_LABELS, Predictor
+from htl_agent.latency.recent import RecentValues, Value
+from htl_agent.latency.responses import Responses, SlowDependency
 from htl_agent.latency.settings import ServiceSettings, host_matcher
-from htl_agent.latency.status import LabelStatus, ServiceStatus, WatcherStatus
+from htl_agent.latency.status import Breach, LabelStatus, Outage, ServiceStatus, WatcherStatus
 from htl_agent.latency.watch_state import KINDS, WatchState, WatchStateReader
 from htl_agent.models.reloader import Served
 from htl_agent.sources.labels.feed import LabelFeed
+from htl_agent.sources.labels.source import Measured
 
-_FRESH_SECONDS = 60  # a label, or three periods of its source, is shown for so long
 _RECALLED_SECONDS = 900  # of labels, besides those that a back-fill could repeat
+_QUEUED_POLLS = 100
 
 
 class Service:
-    """Raises InputError if its labels' files or socket cannot be used."""
+    """Raises InputError if its labels' files or socket cannot be used.
+
+    Other threads feed `lineup`, `responses` and `dependencies`. All else is for the services' own.
+    """
 
     def __init__(
         self, settings: ServiceSettings, hostname: str, state_dir: Path, now: float
     ) -> None:
         self.settings = settings
         self.has = host_matcher(settings.hosts)
+        self.dependencies = SlowDependencies(settings, hostname)
         self.lineup = LineUp(settings.grid, now)
+        self.responses: deque[Responses] = deque(maxlen=_QUEUED_POLLS)
         self._predictor = Predictor(settings, hostname)
         self._watcher = WatchStateReader(state_dir, settings.name)
         self._prediction: PredictionRecord | None = None
-        self._reporting = self._labels = 0
+        self._reporting = self._label_count = 0
+        self._measured = RecentValues(settings.fresh_seconds)
+        self._predicted = RecentValues(settings.fresh_seconds)
+        self._port = PortWatch(settings.own_port) if settings.own_port else None
+        self._outage: Outage | None = None
+        self._slow_dependency: SlowDependency | None = None
+        self._down_periods, self._slow_periods = Periods(), Periods()
+        self._window = settings.window
         self._feed = None
         if settings.labels:
             since = now - _RECALLED_SECONDS - 60 * settings.labels.backfill_minutes
             try:
-                recorded = ServiceHistory(state_dir, settings).labels(since, now)
+                recorded = ServiceHistory(state_dir, settings).labels(since, now, incidents=True)
             except InputError:  # the journal reports its own trouble, and mends it
                 recorded = {}
             for time in list(recorded)[-MEDIAN_LABELS:]:
-                self._predictor.learn(time, recorded[time])
+                self._learn(Measured(time, recorded[time]))
             self._feed = LabelFeed(
                 settings.labels, settings.grid, settings.name, hostname, state_dir, recorded
             )
 
     def advance(
-        self, now: float, serving: Served[LatencyModel] | None
+        self, now: float, served: Served[LatencyModel] | None
     ) -> list[LabelRecord | PredictionRecord]:
-        records: list[LabelRecord | PredictionRecord] = []
-        settings = self.settings
-        self._predictor.forget_after(now)
-        for time, value in self._feed.finished(now) if self._feed else ():
-            self._predictor.learn(time, value)
-            self._labels += 1
-            records.append(LabelRecord(time, settings.name, value, settings.unit, settings.measure))
-        for slot, rows in self.lineup.due(now):
-            watched = self._watcher.read()
-            doubt = watched.degraded if watched and watched.is_alive(now) else None
-            self._prediction = self._predictor.predict(
-                settings.grid.time(slot), rows, serving, doubt
-            )
-            self._reporting = len(rows)
-            records.append(self._prediction)
-        return records
+        for past in self._predictor, self._measured, self._predicted:
+            past.forget_after(now + self.settings.step_seconds)
+        self._follow_incidents(now)
+        return [*self._take_labels(now), *self._score_slots(now, served)]
 
     def status(self, now: float) -> ServiceStatus:
-        labels = self._label_status(now)
-        is_measured = labels is not None and labels.value is not None
+        is_measured = self._measured.is_fresh(now)
         unexplained = self._predictor.unexplained(now) if is_measured else None
+        measured = self._breach(self._measured, self.settings.unit, now)
+        record = self._prediction
+        predicted = self._breach(self._predicted, record.unit, now) if record else None
         watched = self._watcher.read()
         return ServiceStatus(
             name=self.settings.name,
-            prediction=self._prediction,
+            prediction=record,
             hosts_reporting=self._reporting,
             hosts_silent=self.lineup.silent(),
-            labels=labels,
+            labels=self._label_status(now),
             unexplained_ratio=unexplained.ratio if unexplained else None,
             slower_than_hosts_explain=unexplained.slower if unexplained else None,
             watcher=_watcher_status(watched, now) if watched else None,
             watcher_error=self._watcher.error,
+            port=self.settings.own_port,
+            objective=self.settings.objective_seconds,
+            measured_breach=measured,
+            predicted_breach=None if is_measured else predicted,
+            outage=self._outage,
+            slow_dependency=self._slow_dependency,
+            capacity=self._predictor.capacity,
         )
 
     def stop(self) -> None:
         if self._feed:
             self._feed.stop()
 
+    def _follow_incidents(self, now: float) -> None:
+        while self.responses:
+            self._take_responses(self.responses.popleft(), now)
+        self._slow_dependency = self.dependencies.slowest(now)
+        outages = [
+            self._port.outage if self._port else None,
+            probe_outage(self._feed.attempts(), now) if self._feed else None,
+        ]
+        self._outage = next(filter(None, outages), None)
+        if self._outage and self._outage.is_total:
+            self._down_periods.mark(now)
+        if self._slow_dependency:
+            self._slow_periods.mark(now)
+
+    def _take_responses(self, responses: Responses, now: float) -> None:
+        settings = self.settings
+        self.dependencies.take_local(responses)
+        if self._port:
+            self._port.update(responses)
+        port = settings.labels.port if settings.labels else None
+        if self._feed and port and port in responses.port_means:
+            is_waiting = port in responses.not_answering
+            self._feed.add(Measured(responses.time, responses.port_means[port], is_waiting), now)
+
+    def _take_labels(self, now: float) -> list[LabelRecord]:
+        settings, records = self.settings, []
+        for label in self._feed.finished(now) if self._feed else ():
+            about = settings.unit, settings.measure, self._window, self._incident(label)
+            records.append(LabelRecord(label.time, settings.name, label.value, *about))
+            self._learn(label)
+            self._label_count += not label.is_lower_bound
+        return records
+
+    def _learn(self, label: Measured) -> None:
+        self._predictor.learn(label.time, label.value)
+        self._measured.add(Value(*label))
+
+    def _incident(self, label: Measured) -> Incident | None:
+        if label.is_lower_bound:
+            return "unanswered"
+        if self._down_periods.affect(label.time, self._window):
+            return "outage"
+        is_slow = self._slow_periods.affect(label.time, self._window)
+        if is_slow and not self._predictor.explains(label.time, label.value):
+            return "slow_dependency"
+        return None
+
+    def _score_slots(
+        self, now: float, served: Served[LatencyModel] | None
+    ) -> list[PredictionRecord]:
+        settings, records = self.settings, []
+        for slot, rows in self.lineup.due(now):
+            self._reporting = len(rows)
+            if settings.cgroup_place and not (settings.labels or served):
+                self._prediction = None  # the entry only collects counters for a fleet agent
+                continue
+            watched, time = self._watcher.read(), settings.grid.time(slot)
+            reason = watched.degraded if watched and watched.is_alive(now) else None
+            record = self._prediction = self._predictor.predict(time, rows, served, reason)
+            records.append(record)
+            if record.from_counters is not None and not record.degraded:
+                self._predicted.add(Value(time, record.from_counters))
+        return records
+
+    def _breach(self, values: RecentValues, unit: str | None, now: float) -> Breach | None:
+        objective, second = self.settings.objective_seconds, to_seconds(1, unit)
+        return values.breach(now, objective, second) if objective and second else None
+
     def _label_status(self, now: float) -> LabelStatus | None:
         if not (self._feed and (source := self.settings.labels)):
             return None
-        time, value = self._predictor.latest_label or (None, None)
-        is_fresh = time is not None and now - time < max(_FRESH_SECONDS, 3 * source.period)
+        latest, is_fresh = self._measured.latest, self._measured.is_fresh(now)
         return LabelStatus(
             unit=source.unit,
-            count=self._labels,
+            count=self._label_count,
             failures=dict(self._feed.failures),
             error=self._feed.error,
-            time=time,
-            value=value if is_fresh else None,
+            time=latest.time if latest else None,
+            value=latest.value if latest and is_fresh else None,
+            median=self._measured.median() if is_fresh else None,
         )
 
 

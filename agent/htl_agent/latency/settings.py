@@ -1,21 +1,25 @@
 """A `[[services]]` entry of the config."""
 
 import fnmatch
+import math
 import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Annotated, NamedTuple
 
-from msgspec import Meta
+from msgspec import Meta, field
 
 from htl_agent.brokers.settings import KafkaSettings
 from htl_agent.core.grid import Grid
 from htl_agent.core.settings import Section
+from htl_agent.core.units import to_seconds
 from htl_agent.models.registry import is_model_name
 from htl_agent.sinks.journal import JournalSettings
-from htl_agent.sources.labels.settings import LabelSettings
+from htl_agent.sources.labels.settings import LabelSettings, Port
 
 MAX_SERVICES = 100
+_FRESH_SECONDS = 60
+_UNIT_KINDS = (".service", ".scope", ".slice")
 
 
 class ServiceSettings(Section, frozen=True):
@@ -23,6 +27,10 @@ class ServiceSettings(Section, frozen=True):
     hosts: tuple[str, ...] = ()  # names or shell patterns; none is this host alone
     labels: LabelSettings | None = None
     step_seconds: Annotated[float, Meta(ge=0.1, le=60)] = 1.0  # from one row to the next
+    objective: float | str | None = None  # seconds, or a time with its unit
+    port: Port | None = None  # on this host
+    systemd_unit: str | None = field(default=None, name="unit")
+    cgroup: str | None = None
 
     def __post_init__(self) -> None:
         if not is_model_name(self.name):
@@ -33,6 +41,32 @@ class ServiceSettings(Section, frozen=True):
         for host in self.hosts:
             if not re.fullmatch(r"[\w.*?!\[\]-]{1,253}", host):
                 raise ValueError(f'hosts: {host!r} is not a host name or a pattern like "kv*"')
+        if self.objective is not None:
+            self._check_objective()
+        if self.systemd_unit is not None:
+            self._check_systemd_unit(self.systemd_unit)
+        if self.cgroup is not None and not re.fullmatch(
+            r"(?!.*\.\.(/|$))[ -~]{1,1024}", self.cgroup
+        ):
+            raise ValueError('cgroup must be a path like "/system.slice/nginx.service"')
+
+    def _check_objective(self) -> None:
+        second = to_seconds(1, self.unit or "s")
+        if second is None:
+            raise ValueError(f"objective needs labels that are times, not {self.unit}")
+        if second != 1 and not isinstance(self.objective, str):
+            meant = f'"{self.objective:g} {self.unit}" or "{self.objective:g} s"'
+            raise ValueError(f"objective needs its unit, since the labels are not seconds: {meant}")
+        if not 0 < (self.objective_seconds or 0) < math.inf:
+            raise ValueError('objective must be a time above zero, like "250 ms"')
+
+    def _check_systemd_unit(self, name: str) -> None:
+        if to_seconds(1, name):
+            raise ValueError("unit names a systemd unit; the labels' unit goes in labels.unit")
+        if not re.fullmatch(r"[\w:@\\-][\w:.@\\-]{0,246}", name):
+            raise ValueError('unit must name a systemd unit, like "nginx.service"')
+        if self.cgroup is not None:
+            raise ValueError("set unit or cgroup, not both")
 
     def has_other_hosts(self, hostname: str) -> bool:
         return any(host.casefold() != hostname.casefold() for host in self.hosts)
@@ -48,6 +82,35 @@ class ServiceSettings(Section, frozen=True):
     @property
     def measure(self) -> str:
         return self.labels.measure if self.labels else ""
+
+    @property
+    def window(self) -> float:
+        """The seconds before its time that a label describes, or 0 if that is its own row."""
+        window = self.labels.window if self.labels else 0.0
+        return window if window > self.step_seconds else 0.0
+
+    @property
+    def fresh_seconds(self) -> float:
+        """For how long a label stands for the present."""
+        return max(_FRESH_SECONDS, 3 * (self.labels.period if self.labels else self.step_seconds))
+
+    @property
+    def objective_seconds(self) -> float | None:
+        if not isinstance(self.objective, str):
+            return self.objective
+        found = re.fullmatch(r"\s*(\d+\.?\d*|\.\d+)\s*(\D+)", self.objective)
+        return to_seconds(float(found[1]), found[2]) if found else None
+
+    @property
+    def own_port(self) -> int | None:
+        return self.port or (self.labels.port if self.labels else None)
+
+    @property
+    def cgroup_place(self) -> str | None:
+        """A path that starts with `/`, or a unit's full name."""
+        if name := self.systemd_unit:
+            return name if name.endswith(_UNIT_KINDS) else f"{name}.service"
+        return self.cgroup and f"/{self.cgroup.lstrip('/')}"
 
 
 class LatencySettings(NamedTuple):

@@ -33,7 +33,6 @@ class StandaloneModels:
 
     def configure(self, services: Sequence[ServiceSettings]) -> None:
         self._services = {it.name: it.has_other_hosts(self._hostname) for it in services}
-        self._predictors = {}
         self._remote -= self._services.keys()
         self._remote |= {name for name, is_remote in self._services.items() if is_remote}
         try:

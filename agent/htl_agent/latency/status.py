@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import msgspec
 
 from htl_agent.core.records import PredictionRecord
+from htl_agent.latency.responses import SlowDependency
 from htl_agent.models.reloader import ModelStatus
 from htl_agent.sinks.journal import JournalHealth
 
@@ -16,6 +17,7 @@ class LabelStatus(msgspec.Struct, frozen=True):
     error: str | None  # of the latest measurement
     time: float | None  # of the latest label
     value: float | None  # None once labels have stopped
+    median: float | None = None  # of the last minute's
 
 
 class WatcherStatus(msgspec.Struct, frozen=True):
@@ -25,6 +27,30 @@ class WatcherStatus(msgspec.Struct, frozen=True):
     last_decision: str | None
     last_decision_time: float | None
     promoted: float | None
+
+
+class Breach(msgspec.Struct, frozen=True):
+    seconds: float  # the median latency of the last minute
+    is_lower_bound: bool  # requests timed out
+    age: float | None  # seconds since the last value, once they have stopped
+
+
+class Outage(msgspec.Struct, frozen=True):
+    evidence: str
+    is_total: bool  # nothing is answered now
+    hits_most: bool  # of the recent requests
+
+
+class CapacityStatus(msgspec.Struct, frozen=True):
+    """Loads are values of `counter`, summed over the hosts."""
+
+    counter: str
+    load: float  # the mean of the last 30 s
+    at_objective: float
+    lower: float
+    upper: float | None  # None where the data shows no knee
+    headroom: float  # the share of `at_objective` that is unused; negative past it
+    expected_share: float  # the curve's latency at this load, over the objective
 
 
 class ServiceStatus(msgspec.Struct, frozen=True):
@@ -37,6 +63,13 @@ class ServiceStatus(msgspec.Struct, frozen=True):
     slower_than_hosts_explain: bool | None
     watcher: WatcherStatus | None
     watcher_error: str | None
+    port: int | None = None
+    objective: float | None = None  # seconds
+    measured_breach: Breach | None = None
+    predicted_breach: Breach | None = None  # only while nothing is measured
+    outage: Outage | None = None
+    slow_dependency: SlowDependency | None = None  # the one that slowed the most
+    capacity: CapacityStatus | None = None
 
 
 class FleetStatus(msgspec.Struct, frozen=True):

@@ -15,11 +15,12 @@ NAMES = ("tps",)
 class Scored:
     """The model predicts the mean of kv1's and kv2's tps, in ms, give or take 1."""
 
-    def __init__(self, unit="ms", model=True):
+    def __init__(self, unit="ms", model=True, **details):
         labels = LabelSettings(push=True, unit=unit)
         self.predictor = Predictor(ServiceSettings("kv", ("kv*",), labels), "scorer")
-        formula = LatencyModel(linear_model({"kv1:tps": 0.5, "kv2:tps": 0.5}))
-        self.serving = Served(3, formula) if model else None
+        formula = linear_model({"kv1:tps": 0.5, "kv2:tps": 0.5})
+        formula.manifest.details.update(details)
+        self.serving = Served(3, LatencyModel(formula)) if model else None
         self.time = 0
 
     def step(self, tps, measured=None, hosts=("kv1", "kv2"), doubt=None):
@@ -103,6 +104,27 @@ def test_intervals_find_their_coverage(noise, delay):
             scored.predictor.learn(records[at - delay].time, labels[at - delay])
     inside = [it.lower <= label <= it.upper for it, label in zip(records, labels, strict=True)]
     assert 0.85 < np.mean(inside[300:]) < 0.95
+
+
+def test_the_recent_error_corrects_the_counters_until_the_labels_stop():
+    scored, loads = Scored(), np.random.default_rng(0).uniform(5, 50, 20)
+    record = [scored.step(load, 3 * load) for load in loads][-1]
+    assert record.prediction == pytest.approx(3 * loads[-1], rel=0.01)
+    assert record.from_counters == pytest.approx(loads[-1])
+    later = [scored.step(10).prediction for _ in range(300)]
+    assert later == sorted(later, reverse=True)
+    assert (later[0], later[-1]) == (pytest.approx(30, rel=0.01), 10)
+
+
+def test_noisy_labels_leave_a_right_model_nearly_alone():
+    scored, labels = Scored(), np.random.default_rng(0).lognormal(np.log(10), 0.3, 500)
+    predictions = np.array([scored.step(10, label).prediction for label in labels])
+    assert np.abs(predictions - labels).mean() < 1.05 * np.abs(10 - labels).mean()
+
+
+def test_a_model_that_learned_from_means_is_scored_on_means():
+    scored = Scored(window_seconds=4)
+    assert [scored.step(tps).prediction for tps in (8, 0, 1, 3, 4)] == [8, 4, 3, 3, 2]
 
 
 def test_a_slowdown_that_the_hosts_do_not_show_is_told_for_as_long_as_it_lasts():

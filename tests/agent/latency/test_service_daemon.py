@@ -28,6 +28,7 @@ def service(name, labels):
 PUSHED = service("kv", 'push = true, unit = "ms"')
 
 
+@pytest.mark.slow
 def test_one_host_from_the_median_to_a_model_and_through_reloads(tmp_path):
     def reload(config):
         reloads = agent.log.count("reload")
@@ -79,6 +80,7 @@ def test_one_host_from_the_median_to_a_model_and_through_reloads(tmp_path):
         assert "Traceback" not in agent.log
 
 
+@pytest.mark.slow
 def test_labels_of_another_unit_or_source_are_not_recalled(tmp_path):
     def recorded(config):
         agent.configure(BASE + config)
@@ -95,6 +97,25 @@ def test_labels_of_another_unit_or_source_are_not_recalled(tmp_path):
             wait_for(lambda it=config: len(recorded(it)) == 6, "the labels")
     assert (recorded(PUSHED), recorded(in_seconds)) == ([4] * 6, [0.005] * 6)
     assert recorded(service("kv", 'probe = "tcp://kv:1"')) == []
+
+
+@pytest.mark.slow
+def test_a_hung_probe_pages_and_a_prometheus_that_is_down_does_not(tmp_path):
+    with socket.create_server(("127.0.0.1", 0), backlog=1000) as hung:
+        probe = f'probe = "http://127.0.0.1:{hung.getsockname()[1]}", timeout_seconds = 0.2'
+        query = f'prometheus = "http://127.0.0.1:{free_port()}", query = "up"'
+        config = service("web", f"{probe}, interval_seconds = 0.25") + 'objective = "100ms"\n'
+        config += service("api", f"{query}, interval_seconds = 0.25") + "objective = 0.1\n"
+        with RunningAgent(tmp_path, BASE + config + 'unit = "not-installed"') as agent:
+            down = {"cause": "service_down", "severity": "critical"}
+            wait_for(lambda: agent.metric("htl_finding", **down, subject="web"), "the finding")
+            assert agent.metric("htl_finding", subject="api") is None
+            assert agent.metric("htl_measured_latency_seconds", model="web") == 0.2
+            assert agent.metric("htl_labels_total", model="web") == 0
+            assert "not-installed.service" in agent.status()["collectors"]["cgroup"]["error"]
+            history = ServiceHistory(agent.state_dir, load_config(agent.config_path).services[0])
+            wait_for(lambda: history.labels(incidents=True), "the time-outs in the journal")
+            assert not history.labels()
 
 
 def test_check_tries_each_source(tmp_path):
@@ -135,6 +156,13 @@ def test_an_agent_without_services_loads_none_of_their_code():
         (service("kv", 'probe = "http://db:hunter2"'), "must be a URL"),
         (service("kv", 'probe = "http://db", unit = "ms"'), "seconds"),
         (service("kv", 'probe = "redis://db/first"'), "database number"),
+        (PUSHED + "objective = 0.25", '"0.25 ms" or "0.25 s"'),
+        (PUSHED + 'objective = "fast"', "250 ms"),
+        (service("kv", "port = 80") + "objective = nan", "above zero"),
+        (service("kv", 'push = true, unit = "fps"') + 'objective = "1 s"', "not fps"),
+        (service("kv", 'port = 80, unit = "ms"'), "seconds"),
+        (PUSHED + 'unit = "ms"', "labels.unit"),
+        (PUSHED + 'cgroup = "/a/../../etc"', "must be a path"),
         (service("../kv", "push = true"), "name must be"),
         (PUSHED + PUSHED, "two are named kv"),
         (PUSHED + 'hosts = ["kv*"]', "kafka.brokers"),

@@ -56,9 +56,9 @@ def test_an_empty_registry_scores_nothing_and_writes_nothing(serve, tmp_path):
 
 def test_a_record_holds_the_prediction_its_interval_and_its_drivers(registry, serve):
     promote(registry, 10)
-    assert score(serve()) == [
-        PredictionRecord(1000.0, "kv", 1, "latency", "ms", 16, 15, 17, None, [Driver("tps", 6)])
-    ]
+    answer = 16, 15, 17, None, [Driver("tps", 6)]
+    expected = PredictionRecord(1000.0, "kv", 1, "latency", "ms", *answer, from_counters=16)
+    assert score(serve()) == [expected]
 
 
 def test_a_row_without_the_inputs_is_withheld(registry, serve):

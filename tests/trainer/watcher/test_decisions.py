@@ -4,6 +4,7 @@ import json
 from itertools import count, pairwise
 
 import pytest
+from msgspec.structs import replace
 
 from htl_agent.core.errors import InputError
 from htl_agent.models.registry_folder import LockedFolder
@@ -11,7 +12,7 @@ from htl_trainer.watcher.triggers import leave_trigger
 from tests.support.cheap_learner import least_squares
 from tests.support.linear_model import linear_model
 from tests.support.programs import run
-from tests.support.watched_world import COUNTERS, World
+from tests.support.watched_world import COUNTERS, SERVICE, World
 
 
 def scale_out(world):
@@ -53,6 +54,31 @@ def test_a_model_that_stays_the_best_is_kept(settled_world, settings, attempts):
     assert world.run_until("kept").version == serving
     assert sum(it.trigger == "trigger" for it in world.all("rejected")) == attempts
     assert (world.serving, world.state.degraded) == (serving, None)
+
+
+@pytest.mark.parametrize("verdict", [None, "no_better"])
+def test_a_candidate_that_beats_only_a_stale_model_is_not_promoted(world, verdict):
+    def constant(_source, dataset):
+        """Off by enough to lose to the median, or else exact but found useless by its trainer."""
+        model = linear_model({dataset.names[0]: 0.0}, 200 if verdict else 230)
+        model.manifest.details["verdict"] = verdict
+        return model
+
+    serving, world.learner = world.serving, constant
+    world.base, world.slope = 200, 0
+    leave_trigger(world.state_dir, "kv", "deploy", world.now)
+    assert "no better than the median" in world.run_until("rejected").reason
+    assert set(world.run(400)) == {"training", "rejected"}
+    assert (world.serving, bool(world.state.degraded)) == (serving, True)
+
+
+def test_a_model_of_windowed_labels_says_so_and_is_judged_on_means(new_world):
+    world = new_world()
+    world.service = replace(SERVICE, labels=replace(SERVICE.labels, window_seconds=20))
+    world.restart_watcher()
+    world.window = 20
+    assert world.run_until("promoted").error < 0.03
+    assert world.registry.load("kv").manifest.details["window_seconds"] == 20
 
 
 def test_a_failed_training_is_recorded_and_retried(world):

@@ -44,6 +44,27 @@ def test_labels_count_only_where_there_are_rows_and_may_come_late(tmp_path):
     assert reader.labels(0, 200, 10).measured.tolist() == [50.5, 52.5, 72.5, 73.5]
 
 
+def test_labels_of_a_slow_dependency_and_just_before_it_are_withdrawn(tmp_path):
+    reader = HistoryReader(write(tmp_path, range(100, 200), [110, 120, 150, 160]), SERVICE)
+    assert len(reader.labels(0, 165, 10)) == 4
+    with opened(tmp_path) as journal:
+        journal.write([LabelRecord(170, "kv", 500, incident="slow_dependency")])
+    assert reader.labels(0, 165, 10).times.tolist() == [110, 120]
+    write(tmp_path, [], [190])
+    assert reader.labels(0, 200, 10).times.tolist() == [110, 120, 190]
+
+
+def test_a_label_of_a_minute_gets_that_minutes_counters_since_the_change(tmp_path):
+    history = write(tmp_path, range(1000, 1500), range(1000, 1500, 15))
+    layout = grouped({THIS_HOST: frozenset({"feature0"})})
+    facts = {"state_dir": "", "service": "kv", "hosts": (), "step_seconds": 1, "unit": "s"}
+    job = Job(layout=layout, cause="first", source=None, since=1100, until=1400, window=60, **facts)
+    dataset = learning.read_dataset(job, history, SERVICE)
+    assert dataset.times[dataset.labelled].tolist() == [*range(1165, 1400, 15)]
+    assert np.allclose(dataset.values[:, 0], dataset.times - 29.5, rtol=0, atol=1e-3)
+    assert (dataset.labels == dataset.times / 2)[dataset.labelled].all()
+
+
 def test_a_long_history_is_thinned_to_fit_and_starts_after_the_change(tmp_path, monkeypatch):
     monkeypatch.setattr(learning, "MAX_VALUES", 200)
     history = write(tmp_path, range(1000, 1500), range(1000, 1500))

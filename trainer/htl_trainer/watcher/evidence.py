@@ -23,7 +23,9 @@ class Labels:
 
     times: Floats = field(default_factory=_empty)
     measured: Floats = field(default_factory=_empty)
-    served: Floats = field(default_factory=_empty)  # NaN where no model answered
+    served: Floats = field(
+        default_factory=_empty
+    )  # from the counters alone; NaN where no model answered
 
     def __len__(self) -> int:
         return len(self.times)
@@ -97,6 +99,10 @@ class Comparison:
     @property
     def rival_error(self) -> float:
         return self._error(self.rival)
+
+    @property
+    def median_error(self) -> float:
+        return self._error(np.full(len(self.labels), self.median))
 
     @property
     def won(self) -> bool:

@@ -10,6 +10,7 @@ from htl_agent.core.rows import Floats
 from htl_agent.latency.history import Rows, ServiceHistory
 from htl_agent.latency.lineup import held_slots
 from htl_agent.latency.settings import ServiceSettings
+from htl_agent.latency.window import column_means
 from htl_trainer.watcher.evidence import Labels
 from htl_trainer.watcher.layouts import Stretch
 
@@ -52,24 +53,49 @@ class HistoryReader:
         if self._seen:
             since = max(since, max(self._seen) - _DISORDER_SECONDS)
         times = set(self._history.labels(since, until))
+        if withdrawn := [it for it in self._seen - times if it >= since]:
+            # They came just before a slow dependency was named.
+            self._labels = self._labels[np.flatnonzero(~np.isin(self._labels.times, withdrawn))]
         if new := times - self._seen:
             labels = self._labels + self._read(new)
             self._labels = labels[labels.times.argsort()][-keep:]
+        if times:
             self._seen = times
         return self._labels
 
     def forget(self) -> None:
         self._labels, self._seen = Labels(), set()
 
-    def batches(self, times: Floats, names: Collection[str] | None = None) -> Iterator[Rows]:
-        """The rows at these sorted times, a few at a time, since a fleet's rows are wide."""
+    def batches(
+        self, times: Floats, names: Collection[str] | None = None, window: float = 0.0
+    ) -> Iterator[Rows]:
+        """The rows at these sorted times, a few at a time, since a fleet's rows are wide.
+
+        With a `window`, each holds the means of the seconds up to its time.
+        """
+        if window:
+            groups = (times - times[:1]) // max(window, _BATCH_ROWS * self.step)
+            for some in np.split(times, np.flatnonzero(np.diff(groups)) + 1) if len(times) else ():
+                yield self._window_means(some, names, window)
+            return
         for start in range(0, len(times), _BATCH_ROWS):
             some = times[start : start + _BATCH_ROWS].tolist()
             yield self._history.rows(some[0], some[-1] + self.step, times=some, names=names)
 
+    def _window_means(self, times: Floats, names: Collection[str] | None, window: float) -> Rows:
+        half = self.step / 2
+        rows = self._history.rows(times[0] - window + half, times[-1] + half, names=names)
+        starts, ends = rows.times.searchsorted([times - window + half, times + half])
+        has_own_row = ends > rows.times.searchsorted(times - half)
+        starts, ends = starts[has_own_row], ends[has_own_row]
+        means = np.empty((len(ends), len(rows.names)), np.float32)
+        for mean, start, end in zip(means, starts, ends, strict=True):
+            mean[:] = column_means(rows.values[start:end])
+        return Rows(rows.names, rows.times[ends - 1], means, rows.labels[ends - 1])
+
     def _read(self, times: set[float]) -> Labels:
         found = self._history.outcomes(min(times), max(times) + self.step)
-        served = np.where(found.version > 0, found.prediction, np.nan)
+        served = np.where(found.version > 0, found.from_counters, np.nan)
         labels = Labels(found.times, found.labels, served)
         labels = labels[np.flatnonzero(np.isin(found.times, [*times]))]
         # A label goes unanswered while no host reports too, and that is no fault of the model.

@@ -27,6 +27,7 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
     step_seconds: float
     unit: str | None
     measure: str = ""
+    window: float = 0.0  # the seconds that a label describes
     layout: list[Group]
     cause: Cause
     source: int | None

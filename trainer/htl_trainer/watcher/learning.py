@@ -11,6 +11,7 @@ from htl_agent.core.errors import InputError
 from htl_agent.latency.history import ServiceHistory
 from htl_agent.latency.registry import LatencyRegistry
 from htl_agent.latency.settings import ServiceSettings
+from htl_agent.latency.window import WINDOW_KEY
 from htl_agent.models.file import ModelFile
 from htl_agent.models.registry_folder import locked_folder
 from htl_trainer.datasets.dataset import Dataset
@@ -20,6 +21,7 @@ from htl_trainer.watcher.history_reader import HistoryReader
 from htl_trainer.watcher.jobs import CANDIDATE_FILE, Job, Result
 from htl_trainer.watcher.layouts import qualified, ungrouped
 from htl_trainer.watcher.memory import Candidate
+from htl_trainer.watcher.model_store import with_details
 
 Learner = Callable[[ModelFile | None, Dataset], ModelFile]  # from a source, if there is one
 
@@ -35,6 +37,8 @@ def run_job(job: Job, learner: Learner, history: ServiceHistory | None = None) -
     try:
         dataset = read_dataset(job, history, service)
         model = learner(_source(job), dataset)
+        if job.window:
+            model = with_details(model, {WINDOW_KEY: job.window})
         with locked_folder(state_dir, job.service) as folder:
             folder.put_model(CANDIDATE_FILE, model)
     except InputError as error:
@@ -58,7 +62,8 @@ def read_dataset(job: Job, history: ServiceHistory, service: ServiceSettings) ->
         names = [name for name in names if not _ONE_CPU.search(name)]
     room = min(MAX_ROWS, MAX_VALUES // len(names))
     grid = service.grid
-    first, last = grid.slot(job.since) + 1, grid.slot(job.until)
+    # An earlier label would describe some of the time before the change.
+    first, last = grid.slot(job.since + job.window) + 1, grid.slot(job.until)
     labelled = np.array([*history.labels(grid.time(first), grid.time(last + 1))])
     labelled = labelled[evenly(len(labelled), room)]
     # Rows without a label still show the range of each counter.
@@ -68,7 +73,7 @@ def read_dataset(job: Job, history: ServiceHistory, service: ServiceSettings) ->
     columns = {name: at for at, name in enumerate(names)}
     values = np.full((len(times), len(names)), np.nan, np.float32)
     labels = np.full(len(times), np.nan)
-    for rows in HistoryReader(history, service).batches(times, columns):
+    for rows in HistoryReader(history, service).batches(times, columns, job.window):
         places = times.searchsorted(rows.times - grid.step / 2)
         values[places[:, np.newaxis], [columns[name] for name in rows.names]] = rows.values
         labels[places] = rows.labels

@@ -73,7 +73,7 @@ class Memory(msgspec.Struct, kw_only=True):
     candidate: Candidate | None = None
     probation: Probation | None = None
     # A promotion or rollback, stored before the registry is touched and cleared after.
-    pending: WatchDecision | None = msgspec.field(default=None, name="order")
+    order: WatchDecision | None = None
     own_versions: list[int] = []  # only these are ever deleted
     last_trigger: str | None = None
     counts: dict[str, int] = {}

@@ -7,12 +7,13 @@ import msgspec
 import numpy as np
 
 from htl_agent.core.errors import InputError
-from htl_agent.core.feature_names import names_for_model
+from htl_agent.core.rows import Floats
 from htl_agent.core.units import conversion
 from htl_agent.latency.model import LatencyModel
 from htl_agent.latency.registry import LatencyRegistry
 from htl_agent.latency.settings import ServiceSettings
 from htl_agent.latency.watch_state import WatchDecision, watch_folder
+from htl_agent.latency.window import window_of
 from htl_agent.models.file import ModelFile, read_model
 from htl_agent.models.registry import Index, Version
 from htl_trainer.watcher.evidence import Comparison, Labels
@@ -64,15 +65,17 @@ class ModelStore:
         median: float,
         reader: HistoryReader,
     ) -> Comparison:
-        answers = np.full((2, len(labels)), np.nan)
-        for rows in reader.batches(labels.times):
-            places = labels.times.searchsorted(rows.times - reader.step / 2)
-            for side, model in enumerate((own, rival)):
-                factor = model and conversion(model.manifest.unit, self._service.unit)
-                if model and factor and rows.names:
-                    names = names_for_model(model.manifest.inputs, rows.names)
-                    answers[side, places] = model.predict(names, rows.values).value * factor
-        return Comparison(labels, answers[0], answers[1], median)
+        own_answers, rivals = (self._answers(model, labels, reader) for model in (own, rival))
+        return Comparison(labels, own_answers, rivals, median)
+
+    def _answers(self, model: LatencyModel | None, labels: Labels, reader: HistoryReader) -> Floats:
+        answers = np.full(len(labels), np.nan)
+        if model and (factor := conversion(model.manifest.unit, self._service.unit)):
+            for rows in reader.batches(labels.times, window=window_of(model.manifest)):
+                if rows.names:
+                    places = labels.times.searchsorted(rows.times - reader.step / 2)
+                    answers[places] = model.predict(rows.names, rows.values).value * factor
+        return answers
 
 
 def with_provenance(model: ModelFile, decision: WatchDecision) -> ModelFile:
@@ -82,5 +85,9 @@ def with_provenance(model: ModelFile, decision: WatchDecision) -> ModelFile:
         "until": decision.labels_to,
         "count": decision.labels_used,
     }
-    details = {**model.manifest.details, "trigger": decision.trigger, "labels": labels}
+    return with_details(model, {"trigger": decision.trigger, "labels": labels})
+
+
+def with_details(model: ModelFile, added: dict[str, object]) -> ModelFile:
+    details = model.manifest.details | added
     return replace(model, manifest=msgspec.structs.replace(model.manifest, details=details))

@@ -6,7 +6,6 @@ from pathlib import Path
 import msgspec
 
 from htl_agent.core.errors import InputError
-from htl_agent.core.feature_names import names_for_model
 from htl_agent.core.units import conversion
 from htl_agent.latency.history import SETTLE_SECONDS, ServiceHistory
 from htl_agent.latency.model import LatencyModel
@@ -52,7 +51,7 @@ class ServiceWatch:
         self._reader = HistoryReader(history, service)
         self._models = ModelStore(state_dir, service)
         self._memory = memory = read_memory(state_dir, service.name)
-        self.state = PolicyState(service.name, memory, settings, clock)
+        self.state = PolicyState(service.name, memory, settings, clock, service.window)
         self._layouts = LayoutTracker(ungrouped(memory.layout), memory.cursor or 0.0)
         self._last_tick = memory.cursor or 0.0
         self._waiting = True
@@ -68,7 +67,7 @@ class ServiceWatch:
             self._memory.cursor = now
             self._reader.forget()
         self._last_tick = now
-        self._apply_pending()
+        self._apply_order()
         episodes.follow_measure(self.state, self.service.measure)
         self._follow_rows(now)
         unsettled = self._layouts.unsettled(self.state.settings.settle_seconds)
@@ -142,8 +141,8 @@ class ServiceWatch:
             units = f"{version.unit or 'none'}, does not convert to {self.service.unit}"
             episodes.does_not_fit(self.state, f"the model's unit, {units}", self._layouts.cursor)
         elif not known and (model := self._models.scorer(serving)):
-            names = names_for_model(model.manifest.inputs, qualified(self._layouts.settled))
-            if absent := model.absent(names):
+            absent = model.absent(qualified(self._layouts.settled))
+            if absent:
                 lost = f"{len(absent)} of the model's inputs are gone, such as {absent[0]}"
                 episodes.does_not_fit(self.state, lost, self._layouts.cursor)
 
@@ -180,6 +179,7 @@ class ServiceWatch:
             step_seconds=service.step_seconds,
             unit=service.unit,
             measure=service.measure,
+            window=self.state.window,
             layout=self._memory.layout,
             **plan._asdict(),
         )
@@ -197,9 +197,8 @@ class ServiceWatch:
                 schedule.failed(state, str(error))
                 return
             rival = models.scorer(memory.serving)
-            verdicts.validated(
-                state, candidate, models.compare(own, rival, unseen, candidate.median, self._reader)
-            )
+            comparison = models.compare(own, rival, unseen, candidate.median, self._reader)
+            verdicts.validated(state, candidate, comparison, own.manifest)
         elif (probation := memory.probation) and (
             unseen := verdicts.probation_labels(state, labels)
         ):
@@ -207,12 +206,12 @@ class ServiceWatch:
             verdicts.probation_ended(
                 state, probation, models.compare(*sides, unseen, probation.median, self._reader)
             )
-        self._apply_pending()
+        self._apply_order()
 
-    def _apply_pending(self) -> None:
+    def _apply_order(self) -> None:
         """Safe to repeat after a kill. An operator who got there first wins."""
         memory, registry, name = self._memory, self._models.registry, self.service.name
-        if (decision := memory.pending) is None:
+        if (decision := memory.order) is None:
             return
         self._store()
         ours = memory.serving and memory.serving.id
@@ -237,7 +236,7 @@ class ServiceWatch:
                     registry.rollback(name, decision.reason)
             if self._serving_id() == probation.previous.id:
                 verdicts.rolled_back(self.state, decision, probation)
-        memory.pending = None
+        memory.order = None
         self._follow_registry()
 
     def _prune(self) -> None:

@@ -1,1 +1,1 @@
-"""Measured latency: from Prometheus, from a probe, or pushed by a client."""
+"""Measured latency: from Prometheus, from a probe, from a port's sockets, or pushed by a client."""

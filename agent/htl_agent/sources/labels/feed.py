@@ -3,8 +3,9 @@
 import logging
 import threading
 import time
+from collections import deque
 from collections.abc import Collection
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 from htl_agent.core.grid import Grid
@@ -14,12 +15,13 @@ from htl_agent.sources.labels.prometheus import PrometheusQuery
 from htl_agent.sources.labels.push import PushedLabels, socket_path
 from htl_agent.sources.labels.settings import LabelSettings
 from htl_agent.sources.labels.slots import LabelSlots
-from htl_agent.sources.labels.source import REASONS, LabelError, Measured, Reading, Source
+from htl_agent.sources.labels.source import REASONS, Attempt, LabelError, Measured, Reading, Source
 
 log = logging.getLogger(__name__)
 
 _LOG_SECONDS = 300.0
-_MOST_AT_ONCE = 2000  # so that a back-fill cannot overrun the journal's queue
+_MAX_AT_ONCE = 2000  # so that a back-fill cannot overrun the journal's queue
+_KEPT_ATTEMPTS = 300
 
 
 def remote_source(
@@ -54,6 +56,10 @@ class LabelFeed:
         self._lock = threading.Lock()
         self._quiet_until = 0.0
         self._stopping = threading.Event()
+        self._is_probe = bool(settings.probe)
+        self._attempts: deque[Attempt] = deque(maxlen=_KEPT_ATTEMPTS)
+        if settings.port:
+            return  # the polls measure it, and `add` takes their values
         source = (
             PushedLabels(socket_path(state_dir, service))
             if settings.push
@@ -63,7 +69,16 @@ class LabelFeed:
 
     def finished(self, now: float) -> list[Measured]:
         with self._lock:
-            return self._slots.finished(now, _MOST_AT_ONCE)
+            return self._slots.finished(now, _MAX_AT_ONCE)
+
+    def add(self, measured: Measured, now: float) -> None:
+        with self._lock:
+            self._take(measured, now)
+
+    def attempts(self) -> list[Attempt]:
+        """A probe's latest requests. Other sources have none."""
+        with self._lock:
+            return list(self._attempts)
 
     def stop(self) -> None:
         """Does not wait for a request in flight."""
@@ -76,16 +91,22 @@ class LabelFeed:
                 readings = attempt(source)
                 with self._lock:
                     for reading in readings:
-                        self._take(reading)
+                        self._take(reading, time.time())
                 due = max(due + self._period, time.monotonic())
 
-    def _take(self, reading: Reading) -> None:
+    def _take(self, reading: Reading, now: float) -> None:
+        if self._is_probe:
+            is_outage = isinstance(reading, LabelError) and reading.is_outage
+            self._attempts.append(Attempt(now, str(reading) if is_outage else None))
         try:
             if isinstance(reading, LabelError):
                 raise reading
-            self._slots.add(reading, time.time())
+            self._slots.add(reading, now)
             self.error = None
         except LabelError as error:
+            if error.lower_bound:
+                with suppress(LabelError):  # an earlier probe has labelled that step
+                    self._slots.add(error.lower_bound, now)
             self.failures[error.reason] += 1
             self.error = str(error)
             if time.monotonic() >= self._quiet_until:

@@ -1,6 +1,7 @@
 """Connections to the one address that the config names: no proxy, and no redirect."""
 
 import base64
+import errno
 import http.client
 import socket
 import ssl
@@ -17,6 +18,7 @@ from htl_agent.sources.labels.settings import LabelSettings
 from htl_agent.sources.labels.source import LabelError
 
 MAX_REPLY_BYTES = 8_000_000
+_OWN_SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOBUFS)
 
 
 class Reply(NamedTuple):
@@ -45,12 +47,14 @@ class Endpoint:
             yield
         except TimeoutError:
             problem = f"{self.name}: no answer in {self.settings.timeout_seconds:g} s"
-            raise LabelError("timeout", problem) from None
+            raise LabelError("timeout", problem, is_outage=True) from None
         except (OSError, UnicodeError) as error:
             cause = getattr(error, "strerror", None) or error
-            raise LabelError("unreachable", f"{self.name}: {cause}") from None
+            is_outage = getattr(error, "errno", None) not in _OWN_SHORTAGES
+            raise LabelError("unreachable", f"{self.name}: {cause}", is_outage=is_outage) from None
         except http.client.HTTPException:
-            raise LabelError("error_reply", f"{self.name}: not a whole HTTP reply") from None
+            problem = f"{self.name}: not a whole HTTP reply"
+            raise LabelError("error_reply", problem, is_outage=True) from None
         except InputError as error:
             raise LabelError("invalid", str(error)) from None
 

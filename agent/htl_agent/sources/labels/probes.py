@@ -12,6 +12,16 @@ from htl_agent.sources.labels.source import LabelError, Measured, Reading
 
 _KEY_MILLISECONDS = 10_000
 _MAX_REDIS_REPLY = 4096
+_REDIS_OUTAGES = (
+    "BUSY",
+    "CLUSTERDOWN",
+    "LOADING",
+    "MASTERDOWN",
+    "MISCONF",
+    "NOREPLICAS",
+    "OOM",
+    "READONLY",
+)
 
 
 class Probe:
@@ -22,8 +32,13 @@ class Probe:
     def read(self) -> list[Reading]:
         # Counters are reported at the end of the span that they cover, so labels are too.
         moment = self._grid.time(self._grid.slot_from(time.time()))
-        with self._endpoint.failures():
-            return [Measured(moment, self._measure())]
+        try:
+            with self._endpoint.failures():
+                return [Measured(moment, self._measure())]
+        except LabelError as error:
+            if error.reason == "timeout":
+                error.lower_bound = Measured(moment, self._endpoint.settings.timeout_seconds, True)
+            raise
 
     def close(self) -> None:
         pass
@@ -37,7 +52,8 @@ class HttpProbe(Probe):
         url = self._endpoint.settings.url
         reply = self._endpoint.get((url.path or "/") + (f"?{url.query}" if url.query else ""))
         if reply.status // 100 != 2:
-            raise LabelError("error_reply", f"{self._endpoint.name}: HTTP {reply.status}")
+            problem = f"{self._endpoint.name} answers HTTP {reply.status}"
+            raise LabelError("error_reply", problem, is_outage=reply.status >= 500)
         return reply.seconds
 
 
@@ -109,7 +125,9 @@ class RedisProbe(Probe):
         # An error's text may quote the command, and with it the password.
         code = re.match(rb"-([A-Z]{1,20})\b", reply)
         answer = code[1].decode() if code else "an unexpected reply"
-        raise LabelError("error_reply", f"{self._endpoint.name}: {words[0]} got {answer}")
+        problem = f"{self._endpoint.name}: {words[0]} got {answer}"
+        is_outage = answer in _REDIS_OUTAGES or reply.startswith(b"-ERR max number of clients")
+        raise LabelError("error_reply", problem, is_outage=is_outage)
 
 
 def _is_whole(reply: bytes) -> bool:

@@ -2,17 +2,22 @@
 
 import time
 from collections import defaultdict
-from math import floor, isfinite
+from math import floor, inf, isfinite
 from urllib.parse import urlencode
 
 import msgspec
 
 from htl_agent.sources.labels.network import Endpoint
+from htl_agent.sources.labels.promql import query_parts
 from htl_agent.sources.labels.source import LabelError, Measured, Reading
 
 STALE_SECONDS = 60  # Prometheus repeats a series' last sample for 5 minutes
 _SCRAPE_SECONDS = 2  # a scrape is stored under the time at which it began
 _MAX_POINTS = 10_000  # Prometheus refuses 11,000 and more
+
+
+class _Refused(LabelError):
+    """The server is up, and finds fault with the query."""
 
 
 class _Series(msgspec.Struct):
@@ -35,12 +40,12 @@ class PrometheusQuery:
         self._endpoint = endpoint
         self._step = endpoint.settings.period
         self._reach = max(60 * endpoint.settings.backfill_minutes, 5 * self._step)
+        self._parts = query_parts(endpoint.settings.query or "")
         self._resume(resume_after)
 
     def _resume(self, after: float) -> None:
         self._asked = floor(after / self._step)  # the latest step that has been read
         self._sampled = after
-        self._changed = Measured(0.0, -1.0)
 
     def read(self) -> list[Reading]:
         now = time.time()
@@ -52,12 +57,11 @@ class PrometheusQuery:
             return []
         query = self._endpoint.settings.query or ""
         values = self._range(query, first, last)
-        # For a plain series this is when it was scraped; for anything computed, the step's time.
-        stamps = self._range(f"timestamp({query}\n)", first, last)
+        scraped = self._scrape_times(first, last)
         self._asked = last
         readings = [
-            self._reading(at * self._step, values[at], stamps[at])
-            for at in sorted(values.keys() & stamps)
+            self._reading(at * self._step, values[at], scraped[at][0] if at in scraped else -inf)
+            for at in sorted(values)
         ]
         if last not in values:
             readings.append(self._error("the query returns no series"))
@@ -66,17 +70,29 @@ class PrometheusQuery:
     def close(self) -> None:
         pass
 
-    def _reading(self, at: float, values: list[float], stamps: list[float]) -> Reading | None:
+    def _scrape_times(self, first: int, last: int) -> dict[int, list[float]]:
+        """At each step, when the newest sample behind the query was taken.
+
+        `timestamp()` of anything but a selector gives the step's own time, so each is asked apart.
+        """
+        each = " or ".join(
+            f'label_replace(max(timestamp({selector})), "n", "{number}", "", "")'
+            for number, selector in enumerate(self._parts.selectors)
+        )
+        try:
+            return self._range(f"max({each or 'vector(time())'})", first, last)
+        except _Refused:  # as for a selector of several metrics with the same labels
+            return {at: [at * self._step] for at in range(first, last + 1)}
+
+    def _reading(self, at: float, values: list[float], scraped: float) -> Reading | None:
         if len(values) > 1:
             problem = f"the query returns {len(values)} series; make it one with avg() or max()"
             return LabelError("invalid", f"{self._endpoint.name}: {problem}")
-        measured = Measured(stamps[0], values[0])
+        measured = Measured(scraped if self._parts.is_plain else at, values[0])
         if not isfinite(measured.value):
             return self._error(f"the query returns {measured.value}, as it may without traffic")
-        if measured.value != self._changed.value:
-            self._changed = measured
-        if at - self._changed.time > STALE_SECONDS + self._step:
-            problem = f"the query's value has not changed for over {STALE_SECONDS} s"
+        if at - scraped > STALE_SECONDS + self._step:
+            problem = f"the query's series have had no sample for over {STALE_SECONDS} s"
             return LabelError("stale", f"{self._endpoint.name}: {problem}")
         if measured.time <= self._sampled:
             return None
@@ -99,9 +115,11 @@ class PrometheusQuery:
             answer = _Answer()
         if reply.status != 200 or answer.data is None:
             # Only these statuses are about the query; a refused login might be quoted back.
-            said = " ".join(answer.error.split())[:300] if reply.status in (400, 422) else ""
+            is_refused = reply.status in (400, 422)
+            said = " ".join(answer.error.split())[:300] if is_refused else ""
             cause = said or "not an answer to a query"
-            raise LabelError("error_reply", f"{self._endpoint.name}: HTTP {reply.status}: {cause}")
+            problem = f"{self._endpoint.name}: HTTP {reply.status}: {cause}"
+            raise (_Refused if is_refused else LabelError)("error_reply", problem)
         points = defaultdict(list)
         for series in answer.data.result:
             for moment, value in series.values:

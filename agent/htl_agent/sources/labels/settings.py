@@ -13,6 +13,9 @@ from htl_agent.core.settings import Section
 _PORTS = {"http": 80, "https": 443, "redis": 6379, "rediss": 6379}
 _WEB = ("http", "https")
 _REDIS = ("redis", "rediss")
+MAX_WINDOW_SECONDS = 600.0
+
+Port = Annotated[int, Meta(ge=1, le=65535)]
 
 
 class LabelSettings(Section, frozen=True):
@@ -29,15 +32,19 @@ class LabelSettings(Section, frozen=True):
     password_file: Path | None = None
     token_file: Path | None = None
     ca_file: Path | None = None
+    port: Port | None = None
+    window_seconds: Annotated[float, Meta(ge=0, le=MAX_WINDOW_SECONDS)] | None = None
 
     def __post_init__(self) -> None:
-        if bool(self.prometheus) + bool(self.probe) + self.push != 1:
-            raise ValueError("set exactly one of prometheus, probe and push")
+        if bool(self.prometheus) + bool(self.probe) + self.push + bool(self.port) != 1:
+            raise ValueError("set exactly one of prometheus, probe, push and port")
         if bool(self.prometheus) != bool(self.query):
             raise ValueError("prometheus and query must be set together")
-        if self.probe and self.unit != "s":
-            raise ValueError('a probe measures seconds, so unit must be "s"')
-        scheme = "" if self.push else self._checked_scheme()
+        if (self.probe or self.port) and self.unit != "s":
+            raise ValueError('a probe or a port measures seconds, so unit must be "s"')
+        if (self.probe or self.port) and self.window_seconds is not None:
+            raise ValueError("window_seconds is for a query or pushed values")
+        scheme = "" if self.push or self.port else self._checked_scheme()
         if self.operation and scheme not in _REDIS:
             raise ValueError("operation is for a redis:// probe")
         if self.ca_file and scheme not in ("https", "rediss"):
@@ -82,8 +89,17 @@ class LabelSettings(Section, frozen=True):
         """Stands for what is measured, and in which unit, without quoting a URL."""
         query = "".join((self.query or "").split())
         parts = (self.url.geturl().rstrip("/"), query, self.operation or "read", self.unit)
-        text = "\n".join(parts)
+        text = "\n".join(parts) + (f"\n{self.port}" if self.port else "")
         return f"{crc32(text.encode()):08x}"
+
+    @property
+    def window(self) -> float:
+        """The seconds before its time that a label describes."""
+        from htl_agent.sources.labels.promql import query_parts  # most agents have no service
+
+        if self.window_seconds is not None:
+            return self.window_seconds
+        return min(query_parts(self.query or "").window, MAX_WINDOW_SECONDS)
 
     @property
     def period(self) -> float:

@@ -17,6 +17,7 @@ class _Open:
     closes: float
     total: float = 0.0
     count: int = 0
+    is_lower_bound: bool = False
 
 
 class LabelSlots:
@@ -43,11 +44,13 @@ class LabelSlots:
             self._open[slot] = _Open(max(now, self._grid.time(slot + 0.5)) + _GRACE_SECONDS)
         self._open[slot].total += measured.value
         self._open[slot].count += 1
+        self._open[slot].is_lower_bound |= measured.is_lower_bound
 
     def finished(self, now: float, most: int) -> list[Measured]:
         labels = []
         for slot in sorted(slot for slot, it in self._open.items() if it.closes <= now)[:most]:
             done = self._open.pop(slot)
             self._filled.add(slot)
-            labels.append(Measured(self._grid.time(slot), done.total / done.count))
+            mean = done.total / done.count
+            labels.append(Measured(self._grid.time(slot), mean, done.is_lower_bound))
         return labels

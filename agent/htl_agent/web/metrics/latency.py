@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from htl_agent.core.records import PredictionRecord
 from htl_agent.core.units import to_seconds
 from htl_agent.latency.status import LabelStatus, WatcherStatus
 from htl_agent.web.metrics.table import Sample, table
@@ -18,12 +19,30 @@ METRICS = table(
         "prediction_withheld{model,reason}",
         "1 while the model gives no prediction, with the reason.",
     ),
+    ("beyond_seen_load{model}", "1 while the load is above any that the model has learned from."),
+    (
+        "forecast_latency_seconds{model,ahead}",
+        "The mean latency of the minute that ends `1m` or `5m` from now.",
+    ),
+    ("forecast_latency_lower_seconds{model,ahead}", "The low end of its 90% interval."),
+    ("forecast_latency_upper_seconds{model,ahead}", "The high end of its 90% interval."),
+    ("latency_objective_seconds{model}", "The `objective` in the service's config."),
+    (
+        "capacity_headroom_ratio{model}",
+        "The unused share of the load at which latency reaches the objective. Negative past it.",
+    ),
     ("model_version{model}", "The registry version that is being scored."),
     ("model_load_success{model}", "0 while the promoted version cannot be loaded or scored."),
     ("model_degraded{model}", "1 while a service's prediction is only the best that there is."),
-    ("measured_latency_seconds{model}", "The service's latest label, while labels keep coming."),
+    (
+        "measured_latency_seconds{model}",
+        "The latest label, while labels keep coming. A probe that timed out gives its time-out.",
+    ),
     ("measured_value{model}", "The same, in the labels' unit, where that is not a time."),
-    ("unexplained_latency_ratio{model}", "Measured over predicted: the median of recent labels."),
+    (
+        "unexplained_latency_ratio{model}",
+        "Measured over predicted from counters: the median of recent labels.",
+    ),
     ("slower_than_hosts_explain{model}", "1 while clients are slower than the hosts explain."),
     ("labels_total{model}", "Labels recorded, at most one for each second."),
     ("label_failures_total{model,reason}", "Measurements that failed or were refused."),
@@ -62,10 +81,22 @@ def _predictions(status: Status) -> Iterator[Sample]:
                 yield f"predicted_value{end}", value, record.model
             else:
                 yield f"predicted_latency{end}_seconds", seconds, record.model
+        if record.model_version or record.beyond_seen_load:
+            yield "beyond_seen_load", record.beyond_seen_load, record.model
+        if record.headroom is not None:
+            yield "capacity_headroom_ratio", record.headroom, record.model
+        yield from _forecasts(record)
     for model in status.latency.models:
         yield "model_load_success", model.error is None, model.name
         if model.version is not None:
             yield "model_version", model.version, model.name
+
+
+def _forecasts(record: PredictionRecord) -> Iterator[Sample]:
+    for it in record.forecasts:
+        for end, value in ("", it.value), ("_lower", it.lower), ("_upper", it.upper):
+            if (seconds := to_seconds(value, record.unit)) is not None:
+                yield f"forecast_latency{end}_seconds", seconds, record.model, f"{it.ahead / 60:g}m"
 
 
 def _services(status: Status) -> Iterator[Sample]:
@@ -73,6 +104,8 @@ def _services(status: Status) -> Iterator[Sample]:
         name = service.name
         yield "service_hosts", service.hosts_reporting, name, "reporting"
         yield "service_hosts", len(service.hosts_silent), name, "silent"
+        if service.objective:
+            yield "latency_objective_seconds", service.objective, name
         if service.prediction:
             yield "model_degraded", service.prediction.degraded is not None, name
         if service.unexplained_ratio is not None:

@@ -123,6 +123,15 @@ def test_a_time_out_and_a_refusal_are_no_labels():
         assert error.reason == "unreachable"
 
 
+def test_only_what_would_fail_a_client_is_an_outage_and_a_time_out_is_a_lower_bound():
+    with web_server() as (url, _):
+        (hung,) = read(probe=f"{url}/hang", timeout_seconds=0.2)
+        broken, moved = (read(probe=url + path)[0] for path in ("/broken", "/moved"))
+    (refused,) = read(probe=f"http://127.0.0.1:{free_port()}")
+    assert [it.is_outage for it in (hung, broken, refused, moved)] == [True, True, True, False]
+    assert (hung.lower_bound[1:], broken.lower_bound) == ((0.2, True), None)
+
+
 def test_logins_come_from_files_and_certificates_are_checked(tmp_path, secret):
     authority, tls = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     authority.issue_cert("127.0.0.1").configure_cert(tls)
@@ -179,7 +188,8 @@ def prometheus(tmp_path_factory):
     folder, port = tmp_path_factory.mktemp("prometheus"), free_port()
     start = int(time.time()) // 15 * 15 - 1207
     samples = [Measured(start + 15 * n, 0.01 + n / 1000) for n in range(69)]
-    lines = [f'latency{{shard="{s}"}} {value} {at}' for s in "ab" for at, value in samples]
+    lines = [f'latency{{shard="{s}"}} {value} {at}' for s in "ab" for at, value, _ in samples]
+    lines += ["# TYPE steady gauge", *(f'steady{{shard="a"}} 0.095 {it.time}' for it in samples)]
     (folder / "past.txt").write_text("\n".join(["# TYPE latency gauge", *lines, "# EOF\n"]))
     (folder / "config.yml").write_text(json.dumps({"scrape_configs": []}))
     blocks = ["promtool", "tsdb", "create-blocks-from", "openmetrics", "past.txt", "data"]
@@ -247,6 +257,18 @@ class TestPrometheus:
         labels = [it for it in readings if isinstance(it, Measured)]
         assert math.isclose(labels[0].value, samples[0].value)
         assert samples[-1].time < labels[-1].time <= samples[-1].time + 90
+
+    @pytest.mark.parametrize(
+        "query", ["steady", "avg(steady)", "max_over_time(steady[1m])", "max(absent_one or steady)"]
+    )
+    def test_a_value_that_stands_still_counts_while_it_is_scraped(self, prometheus, query):
+        url, samples = prometheus
+        labels = [it for it in read(prometheus=url, query=query) if isinstance(it, Measured)]
+        assert len(samples) <= len(labels) <= len(samples) + 5
+
+    def test_a_query_whose_scrape_times_cannot_be_had_still_gives_labels(self, prometheus):
+        readings = read(prometheus=prometheus[0], query='max({__name__=~"steady|latency"})')
+        assert reasons(readings).count("label") >= len(prometheus[1])
 
     @pytest.mark.parametrize(
         ("query", "reason", "words"),

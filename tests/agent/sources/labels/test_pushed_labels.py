@@ -18,7 +18,7 @@ def test_values_become_one_mean_a_second_even_late_ones():
     for measured in parse(f"1\r\n\n3 {NOW + 0.2}\n 9\t{NOW - 60.1}".encode(), NOW):
         slots.add(measured, NOW)
     assert slots.finished(NOW, 10) == []
-    assert slots.finished(NOW + 2, 10) == [(NOW - 60, 9), (NOW, 2)]
+    assert slots.finished(NOW + 2, 10) == [Measured(NOW - 60, 9), Measured(NOW, 2)]
     for taken in (NOW, NOW - 7):
         with pytest.raises(LabelError, match="already"):
             slots.add(Measured(taken, 5), NOW + 2)
@@ -63,5 +63,5 @@ def test_the_socket_is_private_and_works_under_a_long_path(tmp_path):
         with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as client:
             client.sendto(b"4 100", path.name)
             client.sendto(b"1\n" * 40_000, path.name)
-        assert source.read() == [(100, 4)]
+        assert source.read() == [Measured(100, 4)]
         assert [error.reason for error in source.read()] == ["invalid"]

@@ -21,7 +21,7 @@ def due(state: PolicyState, labels: Labels) -> Plan | None:
     memory, episode = state.memory, state.memory.episode
     if episode is None or state.training or memory.candidate or memory.probation:
         return None
-    labels = labels.after(episode.start)
+    labels = labels.after(episode.start + state.window)
     if not labels:
         return None
     until = float(labels.times[-1])
@@ -53,7 +53,7 @@ def training_is_near(state: PolicyState, labels: Labels, row_time: float, unsett
         return unsettled and recent >= state.settings.validation_labels
     if state.memory.candidate or episode.wait_until > row_time + WARM_UP_SECONDS:
         return False
-    return len(labels.after(episode.start)) + recent >= _first_training_labels(state)
+    return len(labels.after(episode.start + state.window)) + recent >= _first_training_labels(state)
 
 
 def started(state: PolicyState, plan: Plan) -> None:
@@ -70,7 +70,7 @@ def trained(state: PolicyState, candidate: Candidate) -> None:
 
 def failed(state: PolicyState, reason: str) -> None:
     _end_training(state)
-    state.memory.candidate = state.memory.pending = None
+    state.memory.candidate = state.memory.order = None
     state.episode.attempts += 1
     state.decide("failed", reason)
 

@@ -22,10 +22,16 @@ class Plan(NamedTuple):
 
 class PolicyState:
     def __init__(
-        self, service: str, memory: Memory, settings: WatchSettings, clock: Callable[[], float]
+        self,
+        service: str,
+        memory: Memory,
+        settings: WatchSettings,
+        clock: Callable[[], float],
+        window: float,
     ) -> None:
         self.memory = memory
         self.settings = settings
+        self.window = window  # the seconds that a label describes
         self.unreported: list[WatchDecision] = []  # for the caller to take
         self.training: Plan | None = None  # None again once its result is no longer wanted
         self._service = service
@@ -61,7 +67,7 @@ class PolicyState:
         memory = self.memory
         if self.training or memory.candidate:
             self.decide("cancelled", "the candidate was overtaken by a newer change")
-        self.training = memory.candidate = memory.probation = memory.pending = None
+        self.training = memory.candidate = memory.probation = memory.order = None
         if memory.episode and memory.episode.open and not memory.episode.attempts:
             memory.episode.tried_until = None
 

@@ -4,7 +4,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from htl_agent.latency.model import no_better_than_median
 from htl_agent.latency.watch_state import WatchDecision
+from htl_agent.models.file import Manifest
 from htl_trainer.watcher.evidence import Comparison, Labels, is_far_off
 from htl_trainer.watcher.memory import Candidate, Probation, Serving
 from htl_trainer.watcher.policy.state import PolicyState
@@ -20,7 +22,10 @@ def validation_labels(state: PolicyState, labels: Labels) -> Labels | None:
     return _first(labels.after(candidate.last), wanted)
 
 
-def validated(state: PolicyState, candidate: Candidate, comparison: Comparison) -> None:
+def validated(
+    state: PolicyState, candidate: Candidate, comparison: Comparison, manifest: Manifest
+) -> None:
+    """`manifest` is the candidate's."""
     memory, episode = state.memory, state.episode
     reason = _score(comparison, memory.serving)
     facts: dict[str, Any] = {
@@ -36,9 +41,11 @@ def validated(state: PolicyState, candidate: Candidate, comparison: Comparison) 
     )
     if candidate.cause == "refinement" and far_off:
         reason = f"put off, since this may be an incident: {reason}"
+    elif comparison.won and not _beats_the_median(manifest, comparison):
+        reason = f"it is no better than the median of the labels: {reason}"
     elif comparison.won:
         why = episode.reason if episode.open else "refined with more labels"
-        memory.pending = state.decision("promoted", f"{why}: {reason}", **facts)
+        memory.order = state.decision("promoted", f"{why}: {reason}", **facts)
         return
     memory.candidate = None
     episode.attempts += 1
@@ -48,6 +55,8 @@ def validated(state: PolicyState, candidate: Candidate, comparison: Comparison) 
     if episode.cause == "drift" and not far_off:
         state.decide("cancelled", "the error is back to normal")
         memory.episode = None
+    elif far_off and comparison.rival_error > comparison.median_error:
+        return  # outlasting useless candidates does not make it fit
     elif episode.attempts >= state.settings.keep_after_attempts:
         version = memory.serving.version
         state.decide("kept", f"none of {episode.attempts} attempts did better", version=version)
@@ -71,7 +80,7 @@ def probation_ended(state: PolicyState, probation: Probation, comparison: Compar
     }
     if probation.previous and comparison.clearly_lost:
         reason = f"it did worse after its promotion: {reason}"
-        state.memory.pending = state.decision("rolled_back", reason, **facts)
+        state.memory.order = state.decision("rolled_back", reason, **facts)
     else:
         state.memory.probation = None
         state.decide("confirmed", reason, **facts)
@@ -89,7 +98,7 @@ def promoted(
     )
     memory.serving = Serving(version, id, state.clock(), max(candidate.error, decision.error or 0))
     memory.own_versions.append(version)
-    memory.pending = memory.candidate = None
+    memory.order = memory.candidate = None
     state.episode.open = False
     state.record(replace(decision, time=state.clock(), version=version))
 
@@ -107,7 +116,7 @@ def rollback_impossible(
 
 
 def _probation_failed(state: PolicyState, decision: WatchDecision, probation: Probation) -> None:
-    state.memory.pending = state.memory.probation = None
+    state.memory.order = state.memory.probation = None
     state.episode.open = probation.cause != "refinement"
     state.episode.attempts += 1
     state.record(replace(decision, time=state.clock()))
@@ -122,6 +131,13 @@ def spare_versions(state: PolicyState) -> list[int]:
         probation and probation.previous and probation.previous.version,
     }
     return [it for it in memory.own_versions[: -state.settings.keep_versions] if it not in needed]
+
+
+def _beats_the_median(manifest: Manifest, comparison: Comparison) -> bool:
+    """Cross-validation has more labels to go on. Only if it leaves this open do the last decide."""
+    if manifest.details.get("verdict") == "better":
+        return True
+    return not no_better_than_median(manifest) and comparison.error < comparison.median_error
 
 
 def _score(comparison: Comparison, rival: Serving | None) -> str:

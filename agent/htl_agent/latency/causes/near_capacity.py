@@ -1,0 +1,66 @@
+"""A service has little room left, or is forecast to cross its objective."""
+
+from htl_agent.core.findings import Cause, Observation, Subject
+from htl_agent.core.units import to_seconds
+from htl_agent.core.wording import duration, percent
+from htl_agent.latency.causes.suspects import add_capacity, main_suspect
+from htl_agent.latency.status import CapacityStatus, ServiceStatus
+
+CAUSE = Cause(
+    "near_capacity",
+    "The service is close to missing its objective",
+    """\
+The load of the last 30 s is within 15% of the load at which the model's curve reaches the service's
+`objective`, or the forecast for one or five minutes ahead is over the objective. The curve is not
+believed while the model is degraded, or while measurements are under half of what it says.
+
+Add servers or shed load. `htl-trainer capacity NAME --objective VALUE --hosts N` says what N
+servers would carry.
+""",
+    opens_after=15,
+    ends_after=60,
+)
+
+_MIN_HEADROOM = 0.15
+
+
+def observe(service: ServiceStatus) -> Observation | None:
+    objective, record = service.objective, service.prediction
+    if not (objective and record and (second := to_seconds(1, record.unit))):
+        return None
+    sentences, measures = [], {"objective_seconds": objective}
+    next_step = main_suspect(service).next_step
+    if capacity := _tight_capacity(service, objective / second):
+        sentences.append(
+            f"The load ({capacity.counter} {_amount(capacity.load)}) is "
+            + (f"{percent(1 - capacity.headroom)} of" if capacity.headroom > 0 else "past")
+            + f" the {_amount(capacity.at_objective)} at which latency reaches its objective"
+            f" of {duration(objective)}"
+        )
+        measures["headroom_ratio"], next_step = capacity.headroom, add_capacity(service)
+    is_informed = service.labels.value is not None if service.labels else not record.degraded
+    over = [it for it in record.forecasts if is_informed and it.value * second > objective]
+    if over:
+        sentences.append(
+            f"In {over[0].ahead / 60:g} min latency is forecast at"
+            f" {duration(over[0].value * second)}, over the objective of {duration(objective)}"
+        )
+        measures["forecast_seconds"] = over[0].value * second
+    if not sentences:
+        return None
+    subject = Subject(service.name, service.port)
+    return Observation(CAUSE, subject, "warning", ". ".join(sentences), next_step, measures)
+
+
+def _tight_capacity(service: ServiceStatus, objective: float) -> CapacityStatus | None:
+    """`objective` is in the labels' unit."""
+    capacity, record = service.capacity, service.prediction
+    if not capacity or capacity.headroom >= _MIN_HEADROOM or (record and record.degraded):
+        return None
+    measured = service.labels.median if service.labels else None
+    expected = min(capacity.expected_share, 1) * objective
+    return None if measured is not None and measured < expected / 2 else capacity
+
+
+def _amount(load: float) -> str:
+    return f"{load:,.0f}" if load >= 100 else f"{load:.3g}"

@@ -1,0 +1,42 @@
+"""A service's latency is over the objective in its config."""
+
+from htl_agent.core.findings import Cause, Observation, Severity, Subject
+from htl_agent.core.wording import duration
+from htl_agent.latency.causes.suspects import main_suspect
+from htl_agent.latency.status import ServiceStatus
+
+CAUSE = Cause(
+    "over_objective",
+    "The service is slower than its objective",
+    """\
+Most of the last minute's measurements, over at least 20 s, are above the service's `objective`. A
+probe that times out counts as its time-out. If measurements then stop, the finding stays for ten
+minutes, since a hang stops them too. Without measurements the model's prediction is used; for a
+service that has a source of labels, that is only a warning.
+
+The evidence names the likeliest reason: a dependency that got slower, more load than the model has
+seen, or the resource that adds the most latency. If the hosts' counters explain nothing, look at
+the last deployment and the network.
+""",
+    explains=("near_capacity",),
+    ends_after=30,
+)
+
+
+def observe(service: ServiceStatus) -> Observation | None:
+    breach, objective = service.measured_breach or service.predicted_breach, service.objective
+    if not (breach and objective):
+        return None
+    kind = "Measured" if service.measured_breach else "Predicted"
+    latency = "at least " * breach.is_lower_bound + duration(breach.seconds)
+    evidence = f"{kind} latency is {latency}, against an objective of {duration(objective)}"
+    if breach.age is not None:
+        evidence += f". That was {duration(breach.age)} ago, and nothing is known since"
+    suspect = main_suspect(service)
+    if suspect.evidence:
+        evidence += f". {suspect.evidence}"
+    # A service whose labels have stopped may be idle, and then nobody is hurt.
+    severity: Severity = "critical" if service.measured_breach or not service.labels else "warning"
+    measures = {"latency_seconds": breach.seconds, "objective_seconds": objective}
+    subject = Subject(service.name, service.port)
+    return Observation(CAUSE, subject, severity, evidence, suspect.next_step, measures)

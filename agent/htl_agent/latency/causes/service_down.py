@@ -1,0 +1,34 @@
+"""A service fails its probe, or its port has stopped answering."""
+
+from htl_agent.core.findings import Cause, Observation, Subject
+from htl_agent.latency.causes.suspects import dependency_suspect
+from htl_agent.latency.status import ServiceStatus
+
+CAUSE = Cause(
+    "service_down",
+    "The service does not answer",
+    """\
+Its last three probes, or most of the last minute's, timed out, could not connect or got a server
+error; or its `port` is `not_answering`, or has stopped listening. It is a warning while a fifth of
+the probes fail. A reply that only turns the probe away, such as a 401 or a 404, is no outage, and
+neither is an idle service or a Prometheus that gives no labels.
+
+If the evidence names a dependency, start there. Otherwise see whether the process runs, and take a
+stack dump before you restart it.
+""",
+    explains=("over_objective", "near_capacity"),
+    opens_after=5,
+    ends_after=15,
+)
+
+
+def observe(service: ServiceStatus) -> Observation | None:
+    if not (outage := service.outage):
+        return None
+    evidence, next_step = outage.evidence, f"see whether {service.name} runs, and read its log"
+    if suspect := dependency_suspect(service):
+        evidence, next_step = f"{evidence}. {suspect.evidence}", suspect.next_step
+    subject = Subject(service.name, service.port)
+    return Observation(
+        CAUSE, subject, "critical" if outage.hits_most else "warning", evidence, next_step
+    )

@@ -1,0 +1,46 @@
+"""Which dependencies of a service's hosts are slow: by this host's polls, and others' findings."""
+
+import threading
+
+from htl_agent.core.records import REMINDER_SECONDS, FindingRecord
+from htl_agent.latency.responses import Responses, SlowDependency, slow_dependency
+from htl_agent.latency.settings import ServiceSettings, host_matcher
+
+_KEPT_SECONDS = 2.5 * REMINDER_SECONDS  # a host that falls silent sends no end
+_MAX_REMOTE = 10_000
+
+
+class SlowDependencies:
+    def __init__(self, service: ServiceSettings, hostname: str) -> None:
+        self._runs_here = not service.hosts or bool(host_matcher(service.hosts)(hostname))
+        # The service itself looks like a dependency to a probe or a proxy, and Prometheus does too.
+        self._own_ports = {service.own_port, service.labels.address[1] if service.labels else None}
+        self._lock = threading.Lock()
+        self._local: list[tuple[float, SlowDependency]] = []
+        self._remote: dict[tuple[str, str, str], tuple[float, SlowDependency]] = {}
+
+    def take_local(self, responses: Responses) -> None:
+        if self._runs_here:
+            self._local = [(responses.time, it) for it in responses.slow_dependencies]
+
+    def take_finding(self, host: str, record: FindingRecord) -> None:
+        """May be called from any thread."""
+        slow = slow_dependency(record.cause, record.subject, record.port, record.measures)
+        if slow is None or record.subject.startswith(":"):  # that is a port of the host's own
+            return
+        key = host, record.cause, record.subject
+        with self._lock:
+            self._remote.pop(key, None)
+            if record.event != "end" and len(self._remote) < _MAX_REMOTE:
+                self._remote[key] = record.time, slow
+
+    def slowest(self, now: float) -> SlowDependency | None:
+        with self._lock:
+            self._remote = {k: it for k, it in self._remote.items() if now - it[0] < _KEPT_SECONDS}
+            reported = [*self._local, *self._remote.values()]
+        current = [
+            it
+            for time, it in reported
+            if abs(now - time) < _KEPT_SECONDS and it.port not in self._own_ports
+        ]
+        return max(current, key=lambda it: it.seconds - (it.usual_seconds or 0), default=None)

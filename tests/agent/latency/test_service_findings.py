@@ -1,0 +1,171 @@
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from htl_agent.core.records import FindingRecord
+from htl_agent.latency.incidents import outside_incidents
+from htl_agent.latency.outages import probe_outage
+from htl_agent.latency.responses import SlowDependency
+from htl_agent.latency.status import LatencyStatus
+from htl_agent.sources.labels.source import Attempt
+from htl_agent.web.metrics import latency
+from tests.support.staged_service import PORT, StagedService, model_with_curve
+
+DB = SlowDependency("db:5432", 5432, 0.4, 0.01)
+
+
+@pytest.fixture
+def web(tmp_path):
+    staged = StagedService(tmp_path, model_with_curve())
+    assert staged.run(90, 0.02) == {}
+    return staged
+
+
+@pytest.mark.parametrize("model", [None, model_with_curve()], ids=["no model", "a model"])
+def test_a_measured_breach_is_critical_whatever_the_model_says(tmp_path, model):
+    web = StagedService(tmp_path, model)
+    web.run(90, 0.02)
+    (finding,) = web.run(40, 0.3).values()
+    assert (finding.cause, finding.severity, finding.subject) == (
+        "over_objective",
+        "critical",
+        "web",
+    )
+    assert "Measured latency is 300 ms, against an objective of 100 ms" in finding.evidence
+    assert ("counters explain only 20 ms" in finding.evidence) == bool(model)
+    assert web.run(180, 0.02) == {}
+
+
+def test_noise_a_few_slow_requests_and_idleness_open_nothing(web):
+    for measured in np.random.default_rng(0).lognormal(np.log(0.03), 0.7, 600):
+        web.run(1, measured)
+    web.run(200, None)
+    assert not web.seen
+    web.run(5, 2.0)
+    web.run(200, None)
+    assert not [severity for _, severity in web.seen if severity == "critical"]
+
+
+def test_a_breach_does_not_end_because_its_labels_do(web):
+    web.run(60, 0.3)
+    assert "nothing is known since" in web.run(300, None)["over_objective"].evidence
+    assert web.run(400, None) == {}
+
+
+@pytest.mark.parametrize(("labels", "severity"), [({"labels": None}, "critical"), ({}, "warning")])
+def test_a_prediction_pages_only_for_a_service_that_has_no_labels(tmp_path, labels, severity):
+    finding = StagedService(tmp_path, model_with_curve(), **labels).run(40, None, 110)[
+        "over_objective"
+    ]
+    assert finding.severity == severity
+    assert "Predicted latency is 110 ms" in finding.evidence
+    assert "network traffic" in finding.evidence
+
+
+def test_a_hang_is_one_finding_and_so_is_the_crash_after_it(web):
+    web.run(60, 0.3)
+    (finding,) = web.run(20, 9.0, load=0, stuck=True).values()
+    assert (finding.cause, finding.severity, finding.port) == ("service_down", "critical", PORT)
+    assert web.status.labels.value == 9
+    assert "Nothing listens" in web.run(900, None, listens=False)["service_down"].evidence
+    assert web.run(180, 0.02) == {}
+
+
+def test_a_port_that_was_never_seen_to_listen_is_not_missed(tmp_path):
+    assert StagedService(tmp_path).run(60, None, listens=False) == {}
+
+
+@pytest.mark.parametrize(
+    ("pattern", "step", "outage"),
+    [
+        ("." * 58 + "xx", 1, None),
+        ("." * 57 + "xxx", 1, "most"),
+        ("...xxx", 300, "most"),
+        ("xx." * 20, 1, "most"),
+        ("x..." * 15, 1, "some"),
+        ("x" + "." * 19 + "x" + "." * 19 + "x.", 1, None),
+        ("x" * 30 + "." * 30, 1, None),
+    ],
+)
+def test_failed_probes_make_an_outage(pattern, step, outage):
+    attempts = [
+        Attempt(at * step, "refused" if it == "x" else None) for at, it in enumerate(pattern)
+    ]
+    found = probe_outage(attempts, attempts[-1].time)
+    assert (found and ("most" if found.hits_most else "some")) == outage
+
+
+def test_what_the_counters_do_not_explain_points_at_the_slow_dependency(web):
+    itself = SlowDependency(f":{PORT}", PORT, 3.0, 0.02)
+    finding = web.run(40, 0.4, slow=[itself, DB])["over_objective"]
+    assert "db:5432 went from 10 ms to 400 ms" in finding.evidence
+    assert finding.next_step == "look at db:5432 first"
+
+
+def test_a_fleet_hosts_finding_names_the_dependency_until_it_ends_or_is_old(web):
+    def report(event, subject, peer):
+        words = "slow_responses", "warning", subject, "", "", ""
+        measures = {"mean_seconds": 0.4, "usual_seconds": 0.01}
+        record = FindingRecord(web.now, event, *words, 0, port=5432, peer=peer, measures=measures)
+        web.service.dependencies.take_finding("web2", record)
+        web.run(1, 0.02)
+        return web.status.slow_dependency
+
+    assert report("start", ":5432", None) is None  # a port that the host serves
+    assert report("start", "db:5432", "10.0.0.9") == DB
+    assert report("end", "db:5432", "10.0.0.9") is None
+    assert report("ongoing", "db:5432", "10.0.0.9") == DB
+    web.run(200, 0.02)
+    assert web.status.slow_dependency is None
+
+
+def test_hangs_and_slow_dependencies_stay_out_of_training_and_an_overload_stays_in(web):
+    web.run(15, 0.41)  # before the dependency is named
+    web.run(60, 0.42, slow=[DB])
+    web.run(60, 0.02)
+    web.run(20, 9.0, stuck=True)
+    web.run(3, 12.0)  # the requests that it held up
+    web.run(60, 0.02)
+    web.run(30, 0.0201, slow=[DB])  # which this service does not feel
+    web.run(30, 0.7, load=200, slow=[DB])
+    assert {it.value for it in outside_incidents(web.labels)} == {0.02, 0.0201, 0.7}
+    assert {it.incident for it in web.labels} == {None, "slow_dependency", "unanswered", "outage"}
+
+
+def test_little_room_is_a_warning_unless_measurements_belie_the_curve(web):
+    assert web.predictions[-1].headroom == pytest.approx(0.8)
+    assert web.run(90, 0.01, load=90) == {}
+    finding = web.run(90, 0.09, load=90)["near_capacity"]
+    assert finding.severity == "warning"
+    assert "90% of the 100 at which latency reaches its objective of 100 ms" in finding.evidence
+
+
+def test_a_steady_climb_is_warned_of_minutes_before_it_crosses(tmp_path):
+    web = StagedService(tmp_path)
+    for second in range(1500):
+        if findings := web.run(1, 0.02 + second * 0.08 / 1500):
+            break
+    assert "latency is forecast at" in findings["near_capacity"].evidence
+    assert 900 < second < 1380
+
+
+def test_beyond_the_seen_load_it_says_so_and_its_interval_does_not_narrow(web):
+    web.run(300, 0.02)
+    web.run(1, None, load=200)
+    record = web.predictions[-1]
+    assert record.beyond_seen_load
+    assert record.upper > 1.2 * record.prediction > 0.5
+    status = SimpleNamespace(latency=LatencyStatus([record], [], (web.status,), None))
+    metrics = {(name, *labels): value for name, value, *labels in latency.samples(status)}
+    assert metrics["beyond_seen_load", "web"] == 1
+    assert metrics["latency_objective_seconds", "web"] == 0.1
+    assert metrics["capacity_headroom_ratio", "web"] == record.headroom
+    for ahead in "1m", "5m":
+        ends = (
+            metrics[f"forecast_latency{it}_seconds", "web", ahead]
+            for it in ("_lower", "", "_upper")
+        )
+        lower, value, upper = ends
+        assert lower <= value <= upper
+        assert value == pytest.approx(0.02, rel=0.1)
