@@ -7,6 +7,7 @@ ALL = [
     "agent_cost",
     "big_host",
     "start_stop",
+    "reloads",
     "incidents",
     "detection",
     "diagnosis",

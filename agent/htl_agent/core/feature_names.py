@@ -1,7 +1,6 @@
 """Telling when two spellings name one counter."""
 
 import re
-from collections.abc import Sequence
 from functools import lru_cache
 
 # `bond0:1_rxpck/s` and `eth0:web_rxpck/s` are interface aliases, not hosts called bond0 and eth0.
@@ -44,27 +43,3 @@ def feature_key(name: str) -> str:
     elif _CPU_SHARE.fullmatch(key):
         key = f"all_{key}"
     return key if host is None else f"{host.strip()}:{key}"
-
-
-def names_for_model(
-    inputs: Sequence[str], names: Sequence[str], host: str | None = None
-) -> tuple[str, ...]:
-    """One host's feature names, with or without a `host:` part as the model's inputs have it.
-
-    A model of one host takes bare names from any host. A model of several takes them as `host`'s.
-
-    >>> names_for_model(["kv1:tps"], ["tps"]), names_for_model(["tps"], ["kv1:tps"])
-    (('kv1:tps',), ('tps',))
-    """
-    wanted = {split_host(name)[0] for name in inputs}
-    given = {split_host(name)[0] for name in names}
-    if wanted == {None} and len(given) == 1:
-        return tuple(split_host(name)[1] for name in names)
-    if given == {None} and None not in wanted:
-        if len(wanted) > 1:
-            spellings = (host.casefold(), host.casefold().partition(".")[0]) if host else ()
-            wanted = {known for known in wanted if known and known.casefold() in spellings}
-        if len(wanted) == 1:
-            (prefix,) = wanted
-            return tuple(f"{prefix}:{name}" for name in names)
-    return tuple(names)

@@ -13,6 +13,7 @@ REMINDER_SECONDS = 60  # between the records of something that goes on
 
 FindingEvent = Literal["start", "ongoing", "end"]
 FlowEvent = Literal["start", "ongoing", "end", "verdict"]
+Incident = Literal["unanswered", "outage", "slow_dependency"]
 
 
 class Record(msgspec.Struct, tag_field="kind"):
@@ -94,6 +95,15 @@ class Driver(msgspec.Struct):
     effect: float
 
 
+class ForecastEntry(msgspec.Struct):
+    """The mean of the minute that ends `ahead` seconds later, with its 90% interval."""
+
+    ahead: int
+    value: float
+    lower: float
+    upper: float
+
+
 class PredictionRecord(Record, tag="prediction"):
     """A model's prediction and its interval or, in `withheld`, why there is none.
 
@@ -112,6 +122,15 @@ class PredictionRecord(Record, tag="prediction"):
     degraded: Annotated[
         str | None, msgspec.Meta(description="Why this is only the best that the agent has")
     ] = None
+    from_counters: Annotated[
+        float | None, msgspec.Meta(description="The prediction before recent labels corrected it")
+    ] = None
+    beyond_seen_load: bool = False
+    forecasts: list[ForecastEntry] = []
+    headroom: Annotated[
+        float | None,
+        msgspec.Meta(description="The unused share of the load at which the objective is reached"),
+    ] = None
 
 
 class LabelRecord(Record, tag="label", omit_defaults=True):
@@ -123,6 +142,15 @@ class LabelRecord(Record, tag="label", omit_defaults=True):
     measure: Annotated[
         str, msgspec.Meta(description="Changes with the unit, query or probe. Compare only alike")
     ] = ""
+    window: Annotated[
+        float, msgspec.Meta(description="The seconds up to `time` that it covers")
+    ] = 0.0
+    incident: Annotated[
+        Incident | None,
+        msgspec.Meta(
+            description="Why no model learns from it. If `unanswered`, it is a lower bound"
+        ),
+    ] = None
 
 
 class ResponseEntry(msgspec.Struct, omit_defaults=True):

@@ -8,6 +8,7 @@ from contextlib import ExitStack
 from htl_agent.core.errors import InputError
 from htl_agent.daemon.config import Config
 from htl_agent.daemon.findings import Findings
+from htl_agent.daemon.handover import responses_of
 from htl_agent.daemon.health import after_poll
 from htl_agent.flows.pipeline import FlowPipeline
 from htl_agent.latency.pipeline import LatencyPipeline
@@ -60,10 +61,12 @@ class Agent:
 
     def poll(self) -> None:
         started, wall = time.monotonic(), time.time()
-        row = self._host.sample(started, wall)
+        row = self._latency.with_cgroups(self._host.sample(started, wall), started)
         records: list[Appendable] = [row] if row else []
         tcp = self._flows.poll(row, self._host.receive_errors, started, wall, self._findings.open())
-        latency = self._latency.poll(row)
+        seen = tcp.observations
+        responses = None if seen is None else responses_of(self._flows, seen, wall)
+        latency = self._latency.poll(row, responses)
         records += [*latency.records, *tcp.records]
         observed = {"flows": tcp.observations, "latency": latency.observations}
         records += self._findings.update(observed, self.config.mute, started, wall)
@@ -73,7 +76,8 @@ class Agent:
         is_quiet = all(finding.severity == "info" for finding in findings)
         self._journal.append(records, may_wait=is_quiet and not is_awaited)
 
-        self._collectors = after_poll(self._collectors, self._host.status | tcp.errors, tcp.skipped)
+        errors = self._host.status | tcp.errors | latency.errors
+        self._collectors = after_poll(self._collectors, errors, tcp.skipped)
         self.status = Status(
             hostname=self.config.hostname,
             polled_at=wall,

@@ -21,6 +21,7 @@ from htl_agent.latency.settings import ServiceSettings
 from htl_agent.latency.standalone import StandaloneModels
 from htl_agent.sinks.journal import journal_path, read_host_rows
 from htl_agent.sinks.kafka import probe
+from htl_agent.sources.cgroup import Cgroup
 from htl_agent.sources.fleet.bookmark import load_bookmark
 from htl_agent.sources.fleet.topic import check_readable
 from htl_agent.sources.host import HostSampler
@@ -62,6 +63,8 @@ def run_checks(config: Config) -> Iterator[Check]:
     yield _kafka(config)
     for service in config.services:
         yield _labels(config, service)
+        if service.cgroup_place:
+            yield _cgroup(service.name, service.cgroup_place)
     if any(map(config.needs_kafka, config.services)):
         yield _fleet(config)
 
@@ -181,6 +184,8 @@ def _labels(config: Config, service: ServiceSettings) -> Check:
     check = f"labels {service.name}"
     if (settings := service.labels) is None:
         return Check(check, "note", "none are configured, so nothing is learned")
+    if settings.port:
+        return Check(check, "ok", f"the response times of port {settings.port}")
     if settings.push:
         return Check(check, "ok", f"pushed to {socket_path(config.state_dir, service.name)}")
     try:
@@ -196,6 +201,12 @@ def _labels(config: Config, service: ServiceSettings) -> Check:
         is_idle = latest.reason in ("no_value", "stale")
         return Check(check, "note" if is_idle else "fail", str(latest))
     return Check(check, "ok", f"measured {latest.value:.3g} {settings.unit}")
+
+
+def _cgroup(service: str, place: str) -> Check:
+    cgroup = Cgroup(service, place)
+    cgroup.sample(time.monotonic())
+    return Check(f"cgroup {service}", "fail" if cgroup.error else "ok", cgroup.error or place)
 
 
 def _fleet(config: Config) -> Check:

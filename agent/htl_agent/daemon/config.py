@@ -73,6 +73,8 @@ class Config(Section, frozen=True):
                     f"services: {service.name} needs step_seconds = {self.poll_seconds:g},"
                     " since this host has a row only every poll_seconds"
                 )
+            if service.own_port and not self.tcp.enabled:
+                raise ValueError(f"services: the port of {service.name} needs tcp.enabled")
             if self.needs_kafka(service) and not self.kafka.brokers:
                 raise ValueError(
                     f"services: {service.name} names other hosts, whose rows come through Kafka;"

@@ -41,6 +41,7 @@ class FlowPipeline:
     def __init__(self, settings: FlowSettings) -> None:
         self.two_ends = TwoEnds()
         self.responses = ResponsePipeline()
+        self.listening_ports: set[int] = set()
         self._settings = settings
         self._model = ServedClassifier(settings.state_dir, settings.diagnosis.model)
         self._watch = FlowWatch(
@@ -115,6 +116,7 @@ class FlowPipeline:
         started = time.thread_time()
         try:
             flows, examined, report = self._watch.poll(monotonic, self._damage.lately())
+            self.listening_ports = examined.subjects.listening_ports()
             missed = self._watch.missed_closes
             self.responses.poll(flows, examined.subjects, monotonic, missed_closes=missed)
             records += self.responses.records(monotonic, wall)

@@ -64,6 +64,9 @@ class Subjects:
         listeners = sockets[sockets["state"] == State.listen]
         self._listening = np.append(np.sort(_places(listeners, "local_port")), 2**63 - 1)
 
+    def listening_ports(self) -> set[int]:
+        return set((self._listening[:-1] & 0xFFFF).tolist())
+
     def is_server(self, ends: Ends) -> NDArray[np.bool_]:
         local, peer = ends["local_port"], ends["peer_port"]
         # A listener may have closed, and saved text often has none.

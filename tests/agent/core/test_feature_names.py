@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from htl_agent.core.feature_names import feature_key, names_for_model, split_host
+from htl_agent.core.feature_names import feature_key, split_host
 from htl_agent.core.units import to_seconds
 from htl_agent.sources.host import HostSettings, watch_host
 
@@ -58,14 +58,6 @@ def test_an_interface_with_a_colon_is_not_a_host(name, host):
 @given(st.text("abcXYZ019%./_-: ", max_size=20))
 def test_a_key_ignores_letter_case(name):
     assert feature_key(name.swapcase()) == feature_key(name)
-
-
-def test_bare_names_stand_for_one_host_only():
-    several = ["kv1:tps", "kv2:tps"]
-    assert names_for_model(several, ["tps"], "KV2.example.org") == ("kv2:tps",)
-    assert names_for_model(several, ["tps"], "other") == ("tps",)
-    assert names_for_model(["kv1:tps"], ["kv4:tps"]) == ("kv4:tps",)
-    assert names_for_model(["tps"], several) == tuple(several)
 
 
 @pytest.mark.parametrize(

@@ -80,7 +80,7 @@ class Evaluator:
         measured = served.labels[scored]
         stale = _predict(self._serving_at(change.time), rows)[at]
         predicted = (
-            served.prediction[scored],
+            served.from_counters[scored],
             stale,
             from_scratch(training_rows),
             np.full(len(at), median),

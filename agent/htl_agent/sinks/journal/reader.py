@@ -101,13 +101,24 @@ def read_host_rows(
 def read_labels(
     path: AnyPath, since: float | None = None, until: float | None = None
 ) -> Iterator[Label]:
-    """Labels with `since <= time < until`, in the order written."""
+    """Labels with `since <= time < until`, in the order written. A time-out is none."""
+    for host, it in _label_records(path, since, until):
+        if it.incident != "unanswered":
+            yield Label(host, it.service, it.time, it.value, it.measure)
+
+
+def read_label_records(
+    path: AnyPath, since: float | None = None, until: float | None = None
+) -> Iterator[LabelRecord]:
+    return (record for _, record in _label_records(path, since, until))
+
+
+def _label_records(
+    path: AnyPath, since: float | None, until: float | None
+) -> Iterator[tuple[str, LabelRecord]]:
     for rows, _ in _read(path, "label", since, until):
         for row in rows:
-            record = msgspec.json.decode(row.body, type=LabelRecord)
-            yield Label(
-                row.host.decode(), record.service, record.time, record.value, record.measure
-            )
+            yield row.host.decode(), msgspec.json.decode(row.body, type=LabelRecord)
 
 
 def _read(
