@@ -29,7 +29,8 @@ def test_predict_as_json_names_drivers_and_reasons(trainer):
     lines = trainer("predict m.htl --features kv1=x.csv --json").stdout.splitlines()
     first, _, withheld, _ = map(json.loads, lines)
     assert (first["key"], first["prediction"]) == ("007", 17)
-    assert first["drivers"] == [{"feature": "%memused", "effect": 7}]
+    assert first["drivers"] == [{"feature": "%memused", "effect": 7, "resource": "memory"}]
+    assert first["beyond_seen_load"] is False
     assert (withheld["prediction"], withheld["withheld"]) == (None, "inputs_missing")
 
 

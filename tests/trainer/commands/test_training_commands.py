@@ -41,7 +41,9 @@ def test_train_transfer_promote_and_predict(trainer):
     )
     assert result.returncode == 0, result.stderr
     assert re.search(r"median +0\.\d{4}", result.stdout)
-    page = Path("a.html").read_text()
+    page, verdict = Path("a.html").read_text(), result.stdout.splitlines()[0]
+    assert verdict.startswith("This model predicts read, mostly from ")
+    assert page.index(verdict) < page.index("<dl>")
     assert "&lt;img src=x&gt;" in page
     assert {source[:15] for source in re.findall(r"<\w+[^>]* src=(\S+)", page)} == {
         '"data:image/png'

@@ -20,7 +20,7 @@ _BINS, _BIN_ROWS = 12, 5
 _BELIEVABLE = 100  # times the highest load seen
 # A shape's slope is (1 - tail * bend * x) ** (-1 / tail), where x is 0 at the highest load seen and
 # -1 at the lowest. A tail of 0.5 gives a queue's 1 / (1 - utilisation), and 0 an exponential.
-_TAILS = np.array([-0.4, -0.2, 1e-3, 0.17, 0.33, 0.5])
+_TAILS = np.array([-0.4, -0.2, 1e-3, 0.2, 0.35, 0.5, 0.65])
 _BENDS = np.geomspace(0.7, 14, 24)
 _USUAL_BEND = 2.5  # a queue that is about two thirds busy at the highest load
 _STEEPEST = 50  # times the latency at the edge, for each seen range of load; this keeps it finite

@@ -1,0 +1,139 @@
+"""`capacity`, `compare` and `forecast`, on a queue that can serve 100 requests a second."""
+
+import csv
+import json
+from functools import cache
+from pathlib import Path
+
+import msgspec
+import numpy as np
+import pytest
+
+from htl_agent.models.file import ModelFile, write_model
+from htl_trainer.datasets.dataset import Dataset
+from htl_trainer.latency.api import train
+from tests.support.linear_model import linear_model
+from tests.support.programs import assert_refused
+
+
+@cache
+def queue(lowest=10, highest=70, slowdown=1.0, unit="ms", hosts=("a", "b"), seed=0):
+    """Latency is 1,000 ms / (100 - requests a second), which the hosts share."""
+    random = np.random.default_rng(seed)
+    load = random.uniform(lowest, highest, 300)
+    latency = (
+        slowdown * random.lognormal(0, 0.1, 300) / (100 - load) * (1000 if unit == "ms" else 1)
+    )
+    counters = {"all_rxpck/s": load / len(hosts), "all_%usr": load / 2}
+    columns = {f"{host}:{name}": values for host in hosts for name, values in counters.items()}
+    values = np.float32(list(columns.values())).T
+    return train(Dataset(tuple(columns), values, np.arange(300.0), latency, "read", unit)).model
+
+
+@pytest.fixture(autouse=True)
+def _model(tmp_path):
+    write_model(tmp_path / "old", queue())
+
+
+def answer(trainer, line):
+    result = trainer(line, "--json")
+    assert result.returncode == 0, result.stderr
+    return json.loads(result.stdout)
+
+
+def test_capacity_in_any_unit_counter_and_number_of_hosts(trainer):
+    found = answer(trainer, "capacity old --objective 50")
+    assert found["load"] == "all_rxpck/s"
+    assert found["lower"] < 80 < found["upper"] < 1.3 * found["lower"]
+    assert answer(trainer, "capacity old --objective 0.05s") == found
+    for options, factor in ("--hosts 5", 2.5), ("--load A:all_rxpck/s", 0.5), ("--load %user", 1):
+        other = answer(trainer, f"capacity old --objective 50 {options}")
+        assert other["at_objective"] == pytest.approx(factor * found["at_objective"], rel=0.01)
+    assert trainer("capacity old --objective 50").stdout.startswith("Latency reaches 50 ms at all_")
+    assert "no room" in trainer("capacity old --objective 1").stdout
+
+
+def test_a_model_without_a_curve_gets_its_capacity_from_its_rows(trainer):
+    whole = queue()
+    details = {"drivers": whole.manifest.details["drivers"]}
+    manifest = msgspec.structs.replace(whole.manifest, details=details)
+    write_model(Path("bare"), ModelFile(manifest, whole.onnx, whole.attachments))
+    line = "capacity {} --objective 50"
+    assert answer(trainer, line.format("bare")) == answer(trainer, line.format("old"))
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ("--objective 0", ["above 0"]),
+        ("--objective nan", ["above 0"]),
+        ("--objective 0,2", ["such as 0.2"]),
+        ("--objective 5fps", ["labels are in ms"]),
+        ("--objective 5 --hosts nan", ["--hosts"]),
+        ("--objective 5 --load gone", ["no such counter", "all_rxpck/s"]),
+        ("--objective 5 --load a:all_%usr --hosts 3", ["--load all_%usr"]),
+    ],
+)
+def test_capacity_refusals(trainer, options, words):
+    assert_refused(trainer(f"capacity old {options}"), *words)
+
+
+@pytest.mark.parametrize(
+    ("change", "ratio", "verdict"),
+    [
+        ({"slowdown": 1.2, "highest": 40}, 1.2, "slower"),
+        ({"lowest": 50, "highest": 90}, 1.0, "same"),
+        ({"slowdown": 0.7, "unit": "s", "hosts": ("c", "d", "e")}, 0.7, "faster"),
+    ],
+)
+def test_compare_sees_through_another_load_unit_and_fleet(trainer, change, ratio, verdict):
+    write_model(Path("new"), queue(**change, seed=1))
+    found = answer(trainer, "compare old new --no-report")
+    assert found["lower"] < ratio < found["upper"] < 1.15 * found["lower"]
+    assert found["verdict"] == verdict
+
+
+def test_compare_opens_with_its_verdict_and_plots(trainer):
+    write_model(Path("<new>"), queue(slowdown=1.2, highest=40, seed=1))
+    assert "% slower than old" in trainer("compare old <new>").stdout.splitlines()[0]
+    page = Path("<new>.comparison.html").read_text()
+    assert "data:image/png" in page
+    assert "&lt;new&gt; is" in page
+
+
+def test_compare_refuses_what_it_cannot_set_side_by_side(trainer):
+    write_model(Path("peak"), queue(75, 90))
+    assert_refused(trainer("compare old peak"), "too few rows at equal load", "from 10")
+    write_model(Path("frames"), linear_model({"tps": 1}, unit="fps"))
+    assert_refused(trainer("compare old frames"), "ms and fps")
+
+
+def write_rows(name, seconds):
+    load = {second: 40 + 20 * np.sin(second / 50) for second in seconds}
+    rows = [(1_700_000_000 + at, value, 1 + value / 10) for at, value in load.items()]
+    with Path(name).open("w") as file:
+        csv.writer(file).writerows([("time", "tps", "latency"), *rows])
+
+
+def test_a_forecast_uses_nothing_after_its_row_whatever_their_order(trainer):
+    write_model(Path("m"), linear_model({"tps": 0.1}, 1))
+
+    def lines(seconds):
+        write_rows("x.csv", seconds)
+        result = trainer("forecast m --features x.csv --labels x.csv --ahead 1m")
+        assert result.returncode == 0, result.stderr
+        return result.stdout.splitlines()
+
+    header, *whole = lines(range(0, 1500, 3))
+    assert header == "time,forecast,lower,upper"
+    assert lines(range(900, -1, -3))[1:] == whole[300::-1]
+    coming = np.mean([5 + 2 * np.sin(second / 50) for second in range(1500, 1560, 3)])
+    assert float(whole[-1].split(",")[1]) == pytest.approx(coming, rel=0.1)
+
+
+@pytest.mark.parametrize("span", ["0s", "2h", "soon"])
+def test_forecast_refuses_a_span_that_it_cannot_give(trainer, span):
+    write_rows("x.csv", range(5))
+    assert_refused(
+        trainer(f"forecast old --features x.csv --labels x.csv --ahead {span}"), "--ahead"
+    )
