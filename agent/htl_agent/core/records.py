@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 from htl_agent.core.findings import Severity
+from htl_agent.core.resources import resource_of
 
 WIRE_VERSION = 1
 REMINDER_SECONDS = 60  # between the records of something that goes on
@@ -89,10 +90,14 @@ class FindingRecord(Record, tag="finding", omit_defaults=True):
 
 
 class Driver(msgspec.Struct):
-    """How far one feature moves a prediction, in the prediction's unit."""
+    """How far one resource moves a prediction, in the prediction's unit, and its main counter."""
 
     feature: str
     effect: float
+    resource: str = ""
+
+    def __post_init__(self) -> None:
+        self.resource = self.resource or resource_of(self.feature)
 
 
 class ForecastEntry(msgspec.Struct):

@@ -32,7 +32,7 @@ from htl_trainer.diagnosis.scoring import (
     scores_by_source,
 )
 
-_FOR_ADAPTING = {"files", "adapting", "registry", "as_json"}
+_FOR_ADAPTING = {"files", "adapting", "registry", "config", "as_json"}
 
 
 @click.command()
@@ -134,8 +134,8 @@ def _check_options(adapting: bool) -> None:
             continue
         if adapting and option.name not in _FOR_ADAPTING:
             raise click.UsageError(f"{option.opts[0]} is for training, and cannot go with --adapt")
-        if not adapting and option.name == "registry":
-            raise click.UsageError("--state-dir goes with --adapt")
+        if not adapting and option.name in ("registry", "config"):
+            raise click.UsageError(f"{option.opts[0]} goes with --adapt")
 
 
 def _selected(recipe: Recipe, examples: Examples) -> Recipe:

@@ -14,7 +14,7 @@ from htl_agent.models.registry import Registry
 from htl_trainer.cli.data_options import feature_options, label_files, label_source_options, tell
 from htl_trainer.cli.model_options import find_model, registry_option
 from htl_trainer.cli.outputs import files_read, report_options, report_path
-from htl_trainer.cli.scoring import match_names, withheld_notes
+from htl_trainer.cli.scoring import answer_notes, match_names
 from htl_trainer.datasets.load import Inputs, load_dataset
 from htl_trainer.datasets.prometheus.server import LabelQuery
 from htl_trainer.latency.types import Validation
@@ -49,9 +49,8 @@ def evaluate(
     """
     found = find_model(model, registry)
     manifest, story = found.file.manifest, Story(found.file, model)
-    stem = f"{found.name}@{found.version}" if found.name else str(found.path)
     taken = [*files_read(inputs, *label_files(labels)), found.path]
-    report = report_path(report, no_report, Path(f"{stem}.evaluation.html"), taken)
+    report = report_path(report, no_report, Path(f"{found.stem}.evaluation.html"), taken)
     unit = unit or manifest.unit
     scale = conversion(manifest.unit or unit, unit)
     if scale is None:
@@ -62,7 +61,8 @@ def evaluate(
     answers = found.scorer.predict(names, dataset.values if rows.all() else dataset.values[rows])
     bounds = (answers.value * scale, answers.lower * scale, answers.upper * scale)
     series = Validation(dataset.times[rows], dataset.labels[rows], *bounds)
-    dataset = replace(dataset, notes=(*dataset.notes, *notes, *withheld_notes(answers.withheld)))
+    notes += answer_notes(answers.withheld, answers.beyond_seen_load)
+    dataset = replace(dataset, notes=(*dataset.notes, *notes))
     tell(dataset.notes)
 
     scores = _scores(series)

@@ -286,6 +286,8 @@ def _present(
             listings=listings,
             candidates=story.candidates,
             importance=outcome.importance,
+            verdict=story.verdict(),
+            curve=story.curve,
         )
         facts["Report"] = str(report)
     if request.as_json:
@@ -293,4 +295,4 @@ def _present(
         about = {"source": picked, "sources": errors, "importance": outcome.importance}
         print_json({**written, **story.as_json(), **about, "notes": dataset.notes})
     else:
-        print_summary(facts, listings)
+        print_summary(facts, listings, verdict=story.verdict())

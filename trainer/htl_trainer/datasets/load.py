@@ -64,6 +64,24 @@ def load_features(inputs: Inputs) -> Table:
     return features
 
 
+def load_tables(
+    inputs: Inputs, labels: Path | LabelQuery, target: str, unit: str | None
+) -> tuple[Table, Table, str | None]:
+    """The features and the labels before they are joined, and the labels' unit."""
+    if isinstance(labels, LabelQuery):
+        inputs = replace(inputs, window=inputs.window or labels.window)
+        features, measured = _with_label_query(inputs, labels, target)
+    else:
+        options = replace(
+            inputs.options, timezone=inputs.labels_timezone or inputs.options.timezone
+        )
+        measured = read_labels(labels, target, options)
+        features = _features(inputs)
+    inputs.options.where.require_all_found()
+    measured, unit = _in_unit(replace(measured, window=inputs.window or 0.0), unit)
+    return features, measured, unit
+
+
 def load_dataset(
     inputs: Inputs,
     labels: Path | LabelQuery,
@@ -78,17 +96,7 @@ def load_dataset(
 
     `unit` is that of the labels. Where their file states one, they are converted to `unit`.
     """
-    if isinstance(labels, LabelQuery):
-        inputs = replace(inputs, window=inputs.window or labels.window)
-        features, measured = _with_label_query(inputs, labels, target)
-    else:
-        options = replace(
-            inputs.options, timezone=inputs.labels_timezone or inputs.options.timezone
-        )
-        measured = read_labels(labels, target, options)
-        features = _features(inputs)
-    inputs.options.where.require_all_found()
-    measured, unit = _in_unit(replace(measured, window=inputs.window or 0.0), unit)
+    features, measured, unit = load_tables(inputs, labels, target, unit)
     features = in_time_order(features)
     if measured.window and not features.window:
         features = trailing_means(features, measured.window)

@@ -37,11 +37,10 @@ def serve(load_learner: Callable[[], "Learner"]) -> None:
         job = msgspec.json.decode(file.read(), type=Job)
     sys.stdout.buffer.write(msgspec.json.encode(run_job(job, learner)))
     sys.stdout.flush()
-    os._exit(0)  # TensorFlow takes seconds to shut down
+    os._exit(0)  # there is nothing to clean up
 
 
 def _latency_learner() -> "Learner":
-    import htl_trainer.networks.training  # noqa: F401  # TensorFlow, before the job is there
     from htl_trainer.latency.api import train, transfer
 
     return lambda source, dataset: (transfer([source], dataset) if source else train(dataset)).model

@@ -15,7 +15,7 @@ from htl_trainer.watcher.memory import Candidate
 
 CANDIDATE_FILE = "candidate.htl"
 CHILD = (sys.executable, "-P", "-m", "htl_trainer.watcher.child")
-MAX_CHILDREN = 2  # each holds TensorFlow
+MAX_CHILDREN = 2  # each holds a service's rows and its learners
 _LINGER_SECONDS = 60.0
 _ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 
