@@ -1,6 +1,7 @@
 """Which counters and response times moved when a finding began."""
 
 from collections.abc import Iterator
+from functools import partial
 from math import inf, log
 from typing import NamedTuple
 
@@ -9,7 +10,6 @@ import numpy as np
 
 from htl_agent.core.rows import Floats
 from htl_agent.sinks.journal import History, PastFinding, Series
-from htl_agent.sinks.journal.kinds import KINDS
 
 _BEFORE_SECONDS = 300
 _DURING_SECONDS = 300
@@ -70,11 +70,9 @@ def changes_with(journal: History, finding: PastFinding) -> list[Change]:
     start = finding.start or 0
     end = min(finding.end or inf, start + _DURING_SECONDS)
     found: dict[str, list[tuple[float, Change]]] = {group: [] for group in _SHOWN}
-    for kind in {"host", "label", "responses"} & KINDS.keys():
-        before, during = (
-            journal.series(kind, *span, lambda name: _measure(kind, name), host=finding.host)  # noqa: B023
-            for span in ((start - _BEFORE_SECONDS, start), (start, end + 1))
-        )
+    for kind in "host", "label", "responses":
+        read = partial(journal.series, kind, names=partial(_measure, kind), host=finding.host)
+        before, during = read(start - _BEFORE_SECONDS, start), read(start, end + 1)
         found["counter" if kind == "host" else "latency"] += _moved(kind, before, during)
     return [
         change

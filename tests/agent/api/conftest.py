@@ -3,7 +3,7 @@ import pytest
 from click.testing import CliRunner
 
 from htl_agent.cli.main import agent
-from htl_agent.core.records import LabelRecord
+from htl_agent.core.records import LabelRecord, ResponseEntry, ResponsesRecord
 from htl_agent.core.rows import HostRow
 from tests.support.journals import NIGHT, finding, flow, opened, prediction
 
@@ -21,6 +21,9 @@ def night(tmp_path_factory):
             values = [40 * is_lossy, rng.uniform(5, 80), rng.normal(5000, 100)]
             label = LabelRecord(at, "shop", 250 if is_lossy else 20, "ms")
             journal.append([HostRow(at, NAMES, np.array(values)), label])
+            if second % 10 == 5:
+                endpoint = ResponseEntry("client", 5432, 0.1 if is_lossy else 0.002, "db")
+                journal.append([ResponsesRecord(at, [endpoint])])
         loss = {"start": NIGHT + 600, "port": 5432, "peer": "10.0.0.7", "measures": {"ratio": 0.02}}
         full = {"start": NIGHT + 640, "cause": "accept_queue_full", "severity": "critical"}
         full |= {"subject": ":8080", "port": 8080, "process": "=cmd\x1b[2J", "evidence": 'a,"b"\r±'}

@@ -36,7 +36,8 @@ def test_a_finding_has_its_span_and_what_moved_with_it(night):
     (loss,) = api.history(str(night), at=local_time(NIGHT + 690)).findings
     assert (loss.start, loss.end, loss.host) == (NIGHT + 600, NIGHT + 700, "web1")
     moved = [(it.name, it.before, round(it.during, 2)) for it in loss.moved]
-    assert moved == [("shop", 0.02, 0.25), ("retrseg/s", 0, 39.6)]  # not the restless CPU
+    # Not the CPU, which swings all the time.
+    assert moved == [("db:5432/mean", 0.002, 0.1), ("shop", 0.02, 0.25), ("retrseg/s", 0, 39.6)]
 
 
 def test_the_timeline_reads_in_order_and_keeps_text_as_text(night, command):
