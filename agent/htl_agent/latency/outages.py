@@ -38,10 +38,9 @@ class PortWatch:
 
     def update(self, responses: Responses) -> None:
         port, problem = self._port, None
-        if port in responses.not_answering:
-            problem = f"Port {port} answers none of its waiting requests"
-        elif port in responses.listening:
-            self._has_listened = True
-        elif self._has_listened:
+        self._has_listened |= port in responses.listening
+        if self._has_listened and port not in responses.listening:
             problem = f"Nothing listens on port {port} any more"
+        elif port in responses.not_answering:
+            problem = f"Port {port} answers none of its waiting requests"
         self.outage = Outage(problem, is_total=True, hits_most=True) if problem else None

@@ -8,7 +8,7 @@ from htl_agent.latency.status import Breach
 
 _WINDOW_SECONDS = 60
 _MIN_VALUES = 3
-_MIN_BREACH_SECONDS = 20  # so that a few slow requests to an idle service are no breach
+_MIN_SECONDS = 20  # so that a few slow requests to an idle service are no breach
 # A hang ends some sources' labels, and must not read as a recovery.
 _HOLD_SECONDS = 600
 
@@ -43,8 +43,12 @@ class RecentValues:
     def is_fresh(self, now: float) -> bool:
         return self.latest is not None and now - self.latest.time < self._fresh_seconds
 
-    def median(self) -> float:
-        return statistics.median_low(it.value for it in self._values)
+    def median(self) -> float | None:
+        """None while the values are too few, or come from too short a time."""
+        values = self._values
+        if len(values) < _MIN_VALUES or values[-1].time - values[0].time < _MIN_SECONDS:
+            return None
+        return statistics.median_low(it.value for it in values)
 
     def breach(self, now: float, objective: float, second: float) -> Breach | None:
         """`objective` is in seconds, and `second` is the values' unit in seconds.
@@ -53,15 +57,15 @@ class RecentValues:
         """
         over = [it for it in self._values if it.value * second > objective]
         age = now - self._values[-1].time if self._values else 0.0
+        median = self.median()
         self._was_breached = (
-            len(self._values) >= _MIN_VALUES
-            and 2 * len(over) > len(self._values)
-            and over[-1].time - over[0].time >= _MIN_BREACH_SECONDS
+            median is not None
+            and median * second > objective
+            and over[-1].time - over[0].time >= _MIN_SECONDS
             and (self.is_fresh(now) or (self._was_breached and age < _HOLD_SECONDS))
         )
-        if not self._was_breached:
+        if median is None or not self._was_breached:
             return None
-        median = self.median()
         return Breach(
             seconds=median * second,
             is_lower_bound=any(it.is_lower_bound and it.value <= median for it in self._values),

@@ -17,7 +17,7 @@ class LabelStatus(msgspec.Struct, frozen=True):
     error: str | None  # of the latest measurement
     time: float | None  # of the latest label
     value: float | None  # None once labels have stopped
-    median: float | None = None  # of the last minute's
+    median: float | None = None  # of the last minute's, if they are enough
 
 
 class WatcherStatus(msgspec.Struct, frozen=True):

@@ -41,10 +41,12 @@ def test_noise_a_few_slow_requests_and_idleness_open_nothing(web):
     for measured in np.random.default_rng(0).lognormal(np.log(0.03), 0.7, 600):
         web.run(1, measured)
     web.run(200, None)
-    assert not web.seen
     web.run(5, 2.0)
     web.run(200, None)
-    assert not [severity for _, severity in web.seen if severity == "critical"]
+    web.run(100, 0.02)
+    web.run(4, 2.0)
+    web.run(100, 0.02)
+    assert not web.seen
 
 
 def test_a_breach_does_not_end_because_its_labels_do(web):

@@ -1,6 +1,7 @@
 """A service has little room left, or is forecast to cross its objective."""
 
 from htl_agent.core.findings import Cause, Observation, Subject
+from htl_agent.core.records import ForecastEntry, PredictionRecord
 from htl_agent.core.units import to_seconds
 from htl_agent.core.wording import duration, percent
 from htl_agent.latency.causes.suspects import add_capacity, main_suspect
@@ -12,7 +13,8 @@ CAUSE = Cause(
     """\
 The load of the last 30 s is within 15% of the load at which the model's curve reaches the service's
 `objective`, or the forecast for one or five minutes ahead is over the objective. The curve is not
-believed while the model is degraded, or while measurements are under half of what it says.
+believed while the model is degraded, or while measurements are under half of what it says. While
+latency is under half the objective, the forecast's whole interval must be over it.
 
 Add servers or shed load. `htl-trainer capacity NAME --objective VALUE --hosts N` says what N
 servers would carry.
@@ -38,18 +40,29 @@ def observe(service: ServiceStatus) -> Observation | None:
             f" of {duration(objective)}"
         )
         measures["headroom_ratio"], next_step = capacity.headroom, add_capacity(service)
-    is_informed = service.labels.value is not None if service.labels else not record.degraded
-    over = [it for it in record.forecasts if is_informed and it.value * second > objective]
-    if over:
+    if over := _crossing(service, record, objective / second):
         sentences.append(
-            f"In {over[0].ahead / 60:g} min latency is forecast at"
-            f" {duration(over[0].value * second)}, over the objective of {duration(objective)}"
+            f"In {over.ahead / 60:g} min latency is forecast at"
+            f" {duration(over.value * second)}, over the objective of {duration(objective)}"
         )
-        measures["forecast_seconds"] = over[0].value * second
+        measures["forecast_seconds"] = over.value * second
     if not sentences:
         return None
     subject = Subject(service.name, service.port)
     return Observation(CAUSE, subject, "warning", ". ".join(sentences), next_step, measures)
+
+
+def _crossing(
+    service: ServiceStatus, record: PredictionRecord, objective: float
+) -> ForecastEntry | None:
+    """The soonest forecast over `objective`, which is in the labels' unit."""
+    present = service.labels.median if service.labels else record.from_counters
+    if present is None or (record.degraded and not service.labels):
+        return None
+    # A forecast is of the mean, which one spike lifts. Far from the objective it must be sure.
+    is_close = present >= objective / 2
+    over = (it for it in record.forecasts if (it.value if is_close else it.lower) > objective)
+    return next(over, None)
 
 
 def _tight_capacity(service: ServiceStatus, objective: float) -> CapacityStatus | None:
