@@ -8,6 +8,7 @@ ALL = [
     "big_host",
     "start_stop",
     "reloads",
+    "history",
     "incidents",
     "detection",
     "diagnosis",

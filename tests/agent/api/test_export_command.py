@@ -10,6 +10,8 @@ from htl_agent.core.rows import HostRow
 from htl_agent.sinks.journal.kinds import KINDS
 from htl_agent.sinks.journal.outbox import Outbox
 from htl_agent.sinks.journal.store import Store
+from htl_trainer.datasets.formats import read_features
+from htl_trainer.datasets.table import ReadOptions
 from tests.support.journals import NIGHT, drain, host_rows, opened
 
 
@@ -78,6 +80,18 @@ def test_folded_rows_carry_their_span_low_and_peak(tmp_path, command, monkeypatc
         29.5,
         59,
     )
+
+
+@pytest.mark.parametrize("form", [[], ["--json"]])
+def test_the_trainer_reads_an_export_without_its_folded_rows(tmp_path, command, monkeypatch, form):
+    monkeypatch.setattr(Store, "is_full", lambda store, _: store._used_pages > 150)
+    with opened(tmp_path) as journal:
+        journal.write(host_rows(NIGHT + np.arange(900)))
+    path = tmp_path / "rows.txt"
+    path.write_bytes(command("export", tmp_path, "host", *form).stdout_bytes)
+    (table,) = read_features(path, ReadOptions()).values()
+    assert 100 < len(table.times) < 800 and (np.diff(table.times) == 1).all()
+    assert set(table.names) - {"version"} == set(host_rows([0])[0].names)
 
 
 def test_an_unknown_kind_is_refused_with_the_choices(night):

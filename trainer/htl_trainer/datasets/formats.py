@@ -7,7 +7,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from htl_agent.core.errors import InputError
-from htl_trainer.datasets.journal import is_journal, read_journal, read_journal_labels
+from htl_trainer.datasets.journal import (
+    is_journal,
+    read_journal,
+    read_journal_labels,
+    without_folded_rows,
+)
 from htl_trainer.datasets.prometheus.exports import (
     parse_reply,
     results_frame,
@@ -55,6 +60,7 @@ def read_features(path: Path, options: ReadOptions) -> dict[str, Table]:
     if isinstance(content, Table):
         return {"": content}
     tables = tool_of(filter_rows(content, options.where), options.where).features()
+    tables = {host: without_folded_rows(table) for host, table in tables.items()}
     if "__name__" in content.tags:
         tables = {host: with_rates(table) for host, table in tables.items()}
     return {

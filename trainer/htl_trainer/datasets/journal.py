@@ -1,5 +1,6 @@
 """Reading host rows and labels from the agent's journal."""
 
+import re
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,10 +10,11 @@ from numpy.typing import NDArray
 from htl_agent.core.errors import InputError
 from htl_agent.core.rows import Floats
 from htl_agent.sinks.journal import read_host_rows, read_labels
-from htl_trainer.datasets.table import Table, check_size, some_of, to_float32
+from htl_trainer.datasets.table import Table, check_size, counted, some_of, to_float32
 from htl_trainer.datasets.times import format_time
 
 _SQLITE = b"SQLite format 3\0"
+_OF_FOLDED_ROWS = re.compile(r".* \((?:low|peak)\)|(?:low|peak)\..*")  # in CSV, and in JSON
 
 
 class _Block(NamedTuple):
@@ -75,3 +77,16 @@ def read_journal_labels(path: Path, service: str) -> Table:
     pairs = np.array([(it.time, it.value) for it in found if it.measure == found[-1].measure])
     keys = [format_time(time) for time in pairs[:, 0].tolist()]
     return Table(str(path), "time", keys, pairs[:, 0], True, (service,), pairs[:, 1:])
+
+
+def without_folded_rows(table: Table) -> Table:
+    """`htl-agent export` also prints means of minutes, which no one second's label describes."""
+    extras = {name for name in table.names if _OF_FOLDED_ROWS.fullmatch(name)}
+    if "span" not in table.names or not extras:
+        return table
+    is_folded = np.isfinite(table.column("span"))
+    if is_folded.all():
+        raise InputError(f"{table.origin}: every row is folded; export a more recent span")
+    columns = [at for at, name in enumerate(table.names) if name not in extras and name != "span"]
+    kept = table.take(np.flatnonzero(~is_folded)).select(columns)
+    return kept.noting(f"{counted(int(is_folded.sum()), 'folded row')} left out")
