@@ -5,7 +5,8 @@ from functools import lru_cache
 
 from htl_agent.core.feature_names import feature_key, split_host
 
-REQUESTS, TRAFFIC, CPU, DISK = "request rate", "network traffic", "CPU", "disk I/O"
+REQUESTS, CLIENTS, TRAFFIC = "request rate", "clients", "network traffic"
+CPU, DISK = "CPU", "disk I/O"
 
 # Patterns over `feature_key`s of sar's, node_exporter's and cAdvisor's names. The first match wins.
 _RESOURCES = {
@@ -38,8 +39,10 @@ _RESOURCES = {
     ),
     "processes": r"^proc_s$|plist_sz|^node_forks",
     "open files": r"^(file|inode|pty)_nr$|dentunusd|filefd",
+    CLIENTS: r"^(vus|users|user_count|clients|concurrency)$",
     REQUESTS: (
         r"^(?!.*(dur|latency|time|err|fail|byte|size|flight|queue|pending|active|%))"
+        r"(?!.*(reject|drop|retr|slow|[45]xx|=\W?[45]\d\d))"
         r"(load$|(.*_)?([rq]ps|reqs?|requests?|queries|ops|throughput)([_{]|$))"
     ),
 }

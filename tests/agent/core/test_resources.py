@@ -15,6 +15,8 @@ COUNTERS = {
     "memory": ["kbcached", "%%memused", "memory_usage_bytes", "majflt/s"],
     "request rate": ["load", "RPS", "offered_rps", "http_requests_total{code=200}", "Requests/s"],
     "http_request_duration_seconds": ["web:http_request_duration_seconds"],
+    "clients": ["User Count", "vus"],
+    "http_requests_total{code=503}": ["http_requests_total{code=503}"],
     "requests_in_flight": ["requests_in_flight"],
 }
 

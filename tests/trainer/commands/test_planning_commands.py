@@ -93,6 +93,17 @@ def test_compare_sees_through_another_load_unit_and_fleet(trainer, change, ratio
     assert found["verdict"] == verdict
 
 
+def test_two_load_tests_at_one_rate_are_compared_at_that_rate_and_not_at_equal_cpu(trainer):
+    for seed, (name, slowdown) in enumerate({"before": 1, "after": 1.3}.items()):
+        cpu = slowdown * np.random.default_rng(seed).lognormal(3, 0.2, 200)
+        values = np.float32([np.full(200, 50), cpu]).T
+        dataset = Dataset(("rps", "all_%usr"), values, np.arange(200.0), cpu / 2, "read", "ms")
+        write_model(Path(name), train(dataset).model)
+    found = answer(trainer, "compare before after --no-report")
+    assert (found["load"], found["verdict"]) == ("rps", "slower")
+    assert found["lower"] < 1.3 < found["upper"]
+
+
 def test_compare_opens_with_its_verdict_and_plots(trainer):
     write_model(Path("<new>"), queue(slowdown=1.2, highest=40, seed=1))
     assert "% slower than old" in trainer("compare old <new>").stdout.splitlines()[0]

@@ -133,3 +133,24 @@ def test_the_load_is_a_measure_of_demand_and_not_a_symptom():
     columns = {"runq-sz": latency, "all_rxpck/s": requests, "other": random.random(400)}
     rows = np.float32(list(columns.values())).T
     assert list(load_scores(list(columns), rows, latency)) == ["all_rxpck/s"]
+
+
+def test_a_clock_or_a_running_total_is_no_load_but_a_ramp_is():
+    ramp = np.linspace(10, 90, 300)
+    names = ["uptime", "http_requests_total", "rps"]
+    rows = np.float32([np.arange(300), ramp.cumsum(), ramp]).T
+    assert list(load_scores(names, rows, 1 / (100 - ramp))) == ["rps"]
+
+
+ODD = st.sampled_from([-5.0, 0.0, 1e-9, 1.0, 2.0, 3.0, 4e9, 1e20])
+
+
+@given(st.lists(st.tuples(ODD, ODD), min_size=10, max_size=60))
+def test_any_rows_give_an_ordered_finite_curve_or_none(rows):
+    if curve := curve_of(*np.array(rows).T):
+        lines = np.array([curve.low, curve.latency, curve.high])
+        assert np.isfinite(lines).all()
+        assert (np.diff(lines, axis=0) >= 0).all()
+        assert (np.diff(lines, axis=1) >= 0).all()
+        found = curve.capacity(2.5)
+        assert found.at_objective is None or found.lower <= found.at_objective

@@ -10,18 +10,19 @@ from hypothesis.extra.numpy import arrays
 
 from htl_agent.core.errors import InputError
 from htl_agent.models.runtime import Graph
-from htl_trainer.networks.export import add_network, export_network
+from htl_trainer.networks.export import add_network
 from htl_trainer.networks.network import Network
 from htl_trainer.networks.scaling import INPUT_LIMIT, InputScaling, TargetScaling
 from htl_trainer.networks.starts import scratch
 from htl_trainer.onnx_export import GraphBuilder, check_parity
+from tests.support.networks import export_network
 
 ROWS = np.random.default_rng(0).normal([5, 4e9, 7], [1, 1e6, 0], (50, 3))
 NETWORK = replace(
     scratch("shallow-4", ["cswch/s", "é:kbmemused", "still"], ROWS, 0),
     target_scaling=TargetScaling(50, 3),
 )
-GRAPH = Graph(export_network(NETWORK, ROWS))
+GRAPH = Graph(export_network(NETWORK))
 
 
 def stored_with(**changes):

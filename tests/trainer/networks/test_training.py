@@ -5,12 +5,12 @@ import pytest
 
 from htl_trainer.networks import starts
 from htl_trainer.networks.architectures import ARCHITECTURES
-from htl_trainer.networks.export import export_network
 from htl_trainer.networks.network import Network
 from htl_trainer.networks.recipe import PAPER_RECIPE, Recipe
 from htl_trainer.networks.scaling import TargetScaling
 from htl_trainer.onnx_export import ParityError, check_parity
 from htl_trainer.scores import nmae
+from tests.support.networks import export_network
 
 RANDOM = np.random.default_rng(0)
 NAMES = ["a", "b", "c"]
@@ -62,7 +62,7 @@ def test_each_trained_network_scores_in_onnx_as_in_keras(training, architecture)
     network = training.fit(starts.scratch(architecture, NAMES, ROWS, 0), ROWS, READS, BRIEF, 0)
     outputs = in_keras(training, network)(network.input_scaling.apply(ROWS)).numpy()
     by_keras = outputs * READS.std() + READS.mean()
-    assert check_parity(export_network(network, ROWS), ROWS, by_keras) < 1e-5
+    assert check_parity(export_network(network), ROWS, by_keras) < 1e-5
 
 
 def test_the_loop_trains_as_keras_fit_does_with_the_papers_recipe(training):

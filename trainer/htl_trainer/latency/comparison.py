@@ -6,9 +6,10 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from htl_agent.core.errors import InputError
-from htl_agent.core.feature_names import feature_key
+from htl_agent.core.feature_names import feature_key, split_host
+from htl_agent.core.resources import CLIENTS, REQUESTS, resource_of
 from htl_agent.core.rows import Floats
-from htl_trainer.latency.load_counter import LoadCounter, load_scores
+from htl_trainer.latency.load_counter import DIRECT_MEASURES, LoadCounter, load_scores
 from htl_trainer.latency.load_curve import seen_range
 from htl_trainer.latency.stored_rows import StoredRows
 
@@ -84,15 +85,26 @@ def compare(
 
 
 def _common_load(old: StoredRows, new: StoredRows) -> str:
-    then, now = (
-        load_scores(side.names, side.values[side.measured], side.labels[side.measured])
-        for side in (old, new)
-    )
+    """The most direct measure of demand comes first, since a slower release also uses more CPU."""
+    then, now = _scores(old), _scores(new)
     now = {feature_key(name): score for name, score in now.items()}
     both = {name: then[name] + now[feature_key(name)] for name in then if feature_key(name) in now}
     if not both:
         raise InputError("OLD and NEW share no counter that looks like load; name one with --load")
-    return max(both, key=both.__getitem__)
+    tiers = {resource: -place for place, resource in enumerate(DIRECT_MEASURES)}
+    return max(both, key=lambda name: (tiers.get(resource_of(name), -len(tiers)), both[name]))
+
+
+def _scores(stored: StoredRows) -> dict[str, float]:
+    """With a request rate that never varies, as in a load test."""
+    rows = stored.values[stored.measured]
+    steady = [
+        stored.names[at] for at in np.flatnonzero((rows == rows[:1]).all(axis=0) & rows.any(0))
+    ]
+    rates = {
+        split_host(name)[1]: 0.0 for name in steady if resource_of(name) in (REQUESTS, CLIENTS)
+    }
+    return rates | load_scores(stored.names, rows, stored.labels[stored.measured])
 
 
 def _measured(stored: StoredRows, counter: str, factor: float) -> tuple[Floats, Floats]:

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from htl_agent.core import resources
 from htl_agent.core.errors import InputError
 from htl_agent.core.feature_names import feature_key, split_host
+from htl_agent.core.resources import CLIENTS, CPU, DISK, REQUESTS, TRAFFIC, resource_of
 from htl_agent.core.rows import Floats
 from htl_agent.latency.capacity import total_load
 from htl_trainer.datasets.table import some_of
@@ -16,7 +16,8 @@ from htl_trainer.latency.statistics import Table, evenly, independent_rows, rank
 
 # How well each kind of counter measures demand. Queues, waits and memory follow latency more
 # closely than any of these, but they are its symptoms.
-_DEMAND = {resources.REQUESTS: 3.0, resources.TRAFFIC: 1.0, resources.CPU: 0.6, resources.DISK: 0.5}
+_DEMAND = {REQUESTS: 3.0, CLIENTS: 1.5, TRAFFIC: 1.0, CPU: 0.6, DISK: 0.5}
+DIRECT_MEASURES = (REQUESTS, CLIENTS, TRAFFIC)  # these are the load even if latency ignores them
 _UNKNOWN_KIND = 0.6
 _RANKED_CELLS = 2_000_000
 
@@ -73,12 +74,21 @@ def load_scores(names: Sequence[str], rows: Table, labels: Floats) -> dict[str, 
         if known.mean() < 0.5 or not np.ptp(np.quantile(load[known], [0.1, 0.9])):
             continue
         x, y = ranks(load[known]), by_label[known]
+        if _only_grows(name, x):
+            continue
         following = float(x @ y / (np.sqrt((x @ x) * (y @ y)) or 1))
         if following > min(chance, 0.7):
             scores[name] = _demand(name) * (following + 0.1)
-        elif resources.resource_of(name) in (resources.REQUESTS, resources.TRAFFIC):
+        elif resource_of(name) in DIRECT_MEASURES:
             scores[name] = _demand(name) * (0.1 + max(following, 0) / 10)
     return scores
+
+
+def _only_grows(name: str, ranked: Floats) -> bool:
+    """A running total or a clock would pass the highest load seen for good. A ramp is fine."""
+    if resource_of(name) == name:
+        return bool(np.corrcoef(ranked, np.arange(len(ranked)))[0, 1] > 0.95)
+    return "total" in name and bool(np.mean(np.diff(ranked) < 0) < 0.01)
 
 
 def _pools(names: Sequence[str]) -> dict[str, list[int]]:
@@ -89,7 +99,7 @@ def _pools(names: Sequence[str]) -> dict[str, list[int]]:
 
 
 def _demand(name: str) -> float:
-    resource, counter = resources.resource_of(name), split_host(name)[1]
+    resource, counter = resource_of(name), split_host(name)[1]
     weight = _UNKNOWN_KIND if resource == counter else _DEMAND.get(resource, 0.0)
     # A total outlives the devices that it is made of, and a bulk copy adds more bytes than packets.
     return weight * (1 + 0.03 * counter.startswith("all_") + 0.03 * ("pck" in counter))

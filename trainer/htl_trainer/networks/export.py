@@ -4,12 +4,9 @@ The nodes are written here because tf2onnx does not follow Keras 3, and gives a 
 normalisation layer extra graph inputs.
 """
 
-import numpy as np
-from numpy.typing import NDArray
-
 from htl_trainer.networks.network import Network
 from htl_trainer.networks.scaling import INPUT_LIMIT
-from htl_trainer.onnx_export import GraphBuilder, check_parity
+from htl_trainer.onnx_export import GraphBuilder
 
 
 def add_network(graph: GraphBuilder, network: Network, table: str) -> str:
@@ -24,11 +21,3 @@ def add_network(graph: GraphBuilder, network: Network, table: str) -> str:
         signal = graph.node("Gemm", signal, graph.constant(kernel), graph.constant(bias))
     signal = graph.node("Mul", signal, graph.constant(network.target_scaling.spread))
     return graph.node("Add", signal, graph.constant(network.target_scaling.centre))
-
-
-def export_network(network: Network, rows: NDArray[np.floating]) -> bytes:
-    """A graph of this network alone, refused unless the two agree on `rows`."""
-    graph = GraphBuilder(len(network.inputs))
-    exported = graph.finish({"prediction": add_network(graph, network, graph.rows)})
-    check_parity(exported, rows, network.predict(rows))
-    return exported
