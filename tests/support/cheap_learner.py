@@ -6,6 +6,7 @@ import msgspec
 import numpy as np
 
 from htl_agent.core.errors import InputError
+from htl_agent.latency.window import WINDOW_KEY
 from tests.support.linear_model import linear_model
 
 
@@ -20,6 +21,7 @@ def least_squares(source, dataset):
     fit = np.linalg.lstsq(table, labels[whole], rcond=1e-3)[0]
     weights = {dataset.names[at]: slope for at, slope in zip(columns, fit[:-1], strict=True)}
     model = linear_model(weights, fit[-1], unit=dataset.unit, parent=source and source.id)
+    model.manifest.details[WINDOW_KEY] = dataset.window
     error = float(np.abs(table @ fit - labels[whole]).sum() / labels[whole].sum())
     manifest = msgspec.structs.replace(model.manifest, rows=len(labels), scores={"nmae": error})
     return replace(model, manifest=manifest)

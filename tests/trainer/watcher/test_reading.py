@@ -7,6 +7,8 @@ from hypothesis import strategies as st
 from htl_agent.core.records import LabelRecord
 from htl_agent.latency.history import ServiceHistory
 from htl_agent.latency.settings import ServiceSettings
+from htl_agent.latency.window import window_of
+from htl_trainer.latency.api import train
 from htl_trainer.watcher import learning
 from htl_trainer.watcher.history_reader import HistoryReader
 from htl_trainer.watcher.jobs import Job
@@ -63,6 +65,7 @@ def test_a_label_of_a_minute_gets_that_minutes_counters_since_the_change(tmp_pat
     assert dataset.times[dataset.labelled].tolist() == [*range(1165, 1400, 15)]
     assert np.allclose(dataset.values[:, 0], dataset.times - 29.5, rtol=0, atol=1e-3)
     assert (dataset.labels == dataset.times / 2)[dataset.labelled].all()
+    assert window_of(train(dataset).model.manifest) == 60
 
 
 def test_a_long_history_is_thinned_to_fit_and_starts_after_the_change(tmp_path, monkeypatch):

@@ -11,7 +11,6 @@ from htl_agent.core.errors import InputError
 from htl_agent.latency.history import ServiceHistory
 from htl_agent.latency.registry import LatencyRegistry
 from htl_agent.latency.settings import ServiceSettings
-from htl_agent.latency.window import WINDOW_KEY
 from htl_agent.models.file import ModelFile
 from htl_agent.models.registry_folder import locked_folder
 from htl_trainer.datasets.dataset import Dataset
@@ -21,7 +20,6 @@ from htl_trainer.watcher.history_reader import HistoryReader
 from htl_trainer.watcher.jobs import CANDIDATE_FILE, Job, Result
 from htl_trainer.watcher.layouts import qualified, ungrouped
 from htl_trainer.watcher.memory import Candidate
-from htl_trainer.watcher.model_store import with_details
 
 Learner = Callable[[ModelFile | None, Dataset], ModelFile]  # from a source, if there is one
 
@@ -37,8 +35,6 @@ def run_job(job: Job, learner: Learner, history: ServiceHistory | None = None) -
     try:
         dataset = read_dataset(job, history, service)
         model = learner(_source(job), dataset)
-        if job.window:
-            model = with_details(model, {WINDOW_KEY: job.window})
         with locked_folder(state_dir, job.service) as folder:
             folder.put_model(CANDIDATE_FILE, model)
     except InputError as error:
@@ -77,7 +73,9 @@ def read_dataset(job: Job, history: ServiceHistory, service: ServiceSettings) ->
         places = times.searchsorted(rows.times - grid.step / 2)
         values[places[:, np.newaxis], [columns[name] for name in rows.names]] = rows.values
         labels[places] = rows.labels
-    return Dataset(tuple(names), values, times, labels, "latency", job.unit, dated=True)
+    return Dataset(
+        tuple(names), values, times, labels, "latency", job.unit, dated=True, window=job.window
+    )
 
 
 def _source(job: Job) -> ModelFile | None:

@@ -85,9 +85,5 @@ def with_provenance(model: ModelFile, decision: WatchDecision) -> ModelFile:
         "until": decision.labels_to,
         "count": decision.labels_used,
     }
-    return with_details(model, {"trigger": decision.trigger, "labels": labels})
-
-
-def with_details(model: ModelFile, added: dict[str, object]) -> ModelFile:
-    details = model.manifest.details | added
+    details = {**model.manifest.details, "trigger": decision.trigger, "labels": labels}
     return replace(model, manifest=msgspec.structs.replace(model.manifest, details=details))
