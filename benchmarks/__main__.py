@@ -17,6 +17,7 @@ ALL = [
     "node_exporter",
     "latency_accuracy",
     "latency_cost",
+    "recent_error",
     "beyond_seen_load",
     "forecasts",
     "comparison",

@@ -178,6 +178,20 @@ def test_a_slower_host_s_rows_are_reused_whichever_file_comes_first(join):
     assert join(fast, slow).values[:, 1].tolist() == [1, 1, 2, 2, 2]
 
 
+def test_a_journals_labels_bring_their_window_and_leave_their_incidents_out(tmp_path):
+    now = float(int(time.time()))
+    with opened(tmp_path) as journal:
+        journal.write([HostRow(now + at, ("tps",), np.array([float(at)])) for at in range(4)])
+        incidents = enumerate([None, None, "unanswered", None])
+        journal.write(
+            [LabelRecord(now + at, "web", 5, window=2, incident=it) for at, it in incidents]
+        )
+    dataset = load_dataset(Inputs([FeatureFile(tmp_path)]), tmp_path, "web")
+    assert_array_equal(dataset.values[:, 0], [0, 0.5, 1.5, 2.5])
+    assert_array_equal(dataset.labels, [5, 5, NAN, 5])
+    assert dataset.window == 2
+
+
 def test_a_journal_of_several_hosts_names_them(tmp_path):
     now = float(int(time.time()))
     for host, value in (("a", 1.0), ("b", 2.0)):

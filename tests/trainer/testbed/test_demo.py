@@ -73,7 +73,7 @@ def test_each_model_descends_from_the_last_and_reads_the_new_hosts(fleet):
 @pytest.mark.root
 def test_the_samples_are_what_the_journal_holds(fleet):
     labels = {round(4 * it.time) / 4: it.value for it in read_labels(fleet.state)}
-    served = {it.time: it.prediction for it in read_predictions(fleet.state, 0, 1e12)}
+    served = {it.time: it.from_counters for it in read_predictions(fleet.state, 0, 1e12)}
     for change, promotion in zip(fleet.changes, fleet.promotions[1:], strict=True):
         first, last = promotion["labels_from"], promotion["labels_to"]
         used = [value for time, value in labels.items() if first <= time <= last]

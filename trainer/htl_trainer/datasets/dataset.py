@@ -19,6 +19,7 @@ class Dataset:
     dated: bool = False  # whether `times` are moments rather than a counter
     notes: tuple[str, ...] = ()  # what reading and joining did, for the user
     key: str = "row"  # the key column and its range, in words
+    window: float = 0.0  # each row is a mean over this many seconds before its time
 
     @property
     def labelled(self) -> NDArray[np.bool_]:

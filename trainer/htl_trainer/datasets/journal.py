@@ -1,6 +1,7 @@
 """Reading host rows and labels from the agent's journal."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,7 +10,9 @@ from numpy.typing import NDArray
 
 from htl_agent.core.errors import InputError
 from htl_agent.core.rows import Floats
-from htl_agent.sinks.journal import read_host_rows, read_labels
+from htl_agent.latency.incidents import outside_incidents
+from htl_agent.sinks.journal import read_host_rows
+from htl_agent.sinks.journal.reader import read_label_records
 from htl_trainer.datasets.table import Table, check_size, counted, some_of, to_float32
 from htl_trainer.datasets.times import format_time
 
@@ -67,16 +70,19 @@ def read_journal_labels(path: Path, service: str) -> Table:
     """The measured values of one service, in the unit and from the source of its latest."""
     services = set()
     found = []
-    for label in read_labels(path):
+    for label in read_label_records(path):
         services.add(label.service)
         if label.service == service:
             found.append(label)
     if not found:
         known = f"it has {some_of(sorted(services))}" if services else "it has no labels at all"
         raise InputError(f"{path}: the journal has no labels for the target {service!r}; {known}")
-    pairs = np.array([(it.time, it.value) for it in found if it.measure == found[-1].measure])
+    found = [it for it in found if it.measure == found[-1].measure]
+    pairs = np.array([(it.time, it.value) for it in found])
     keys = [format_time(time) for time in pairs[:, 0].tolist()]
-    return Table(str(path), "time", keys, pairs[:, 0], True, (service,), pairs[:, 1:])
+    table = Table(str(path), "time", keys, pairs[:, 0], True, (service,), pairs[:, 1:])
+    in_incidents = np.setdiff1d(table.times, [it.time for it in outside_incidents(found)])
+    return replace(table, window=found[-1].window, incident_times=tuple(in_incidents.tolist()))
 
 
 def without_folded_rows(table: Table) -> Table:

@@ -78,7 +78,7 @@ def load_tables(
         measured = read_labels(labels, target, options)
         features = _features(inputs)
     inputs.options.where.require_all_found()
-    measured, unit = _in_unit(replace(measured, window=inputs.window or 0.0), unit)
+    measured, unit = _in_unit(replace(measured, window=inputs.window or measured.window), unit)
     return features, measured, unit
 
 
@@ -98,6 +98,10 @@ def load_dataset(
     """
     features, measured, unit = load_tables(inputs, labels, target, unit)
     features = in_time_order(features)
+    if left_out := measured.incident_times:
+        values = np.where(np.isin(measured.times, left_out)[:, np.newaxis], np.nan, measured.values)
+        note = f"labels left out for a hang or a slow dependency: {len(left_out):,}"
+        measured = replace(measured, values=values).noting(note)
     if measured.window and not features.window:
         features = trailing_means(features, measured.window)
     attached = attach_labels(features, measured, inputs.tolerance)
@@ -125,6 +129,7 @@ def load_dataset(
         target=measured.names[0],
         unit=unit,
         dated=features.dated,
+        window=features.window,
         notes=tuple(dict.fromkeys(notes)),
         key="none, so rows are taken in order" if features.unkeyed_rows else key,
     )

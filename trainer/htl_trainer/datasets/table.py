@@ -79,6 +79,7 @@ class Table:
     zone: tzinfo | None = None  # the zone assumed for times that name none
     unkeyed_rows: int = 0  # the file's row count, if it has no key and joins by position
     window: float = 0.0  # each row is a mean over this many seconds before its time
+    incident_times: tuple[float, ...] = ()  # of labels that no model learns from or is judged on
     units: Mapping[str, str] = field(default_factory=dict)  # where the file states them
     # These two are keyed by names without their `host:` part.
     pivoted_from: Mapping[str, str] = field(default_factory=dict)  # the long table's column

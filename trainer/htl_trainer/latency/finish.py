@@ -10,6 +10,7 @@ import numpy as np
 
 from htl_agent.core.rows import Floats
 from htl_agent.latency.model import Verdict
+from htl_agent.latency.window import WINDOW_KEY
 from htl_agent.models.file import Manifest, ModelFile
 from htl_trainer.latency.blend import Blend
 from htl_trainer.latency.candidates import MEDIAN
@@ -109,6 +110,7 @@ def finish(
         "seed": seed,
         "verdict": _verdict(own, sample.labels - result.held_out[:, median], source_rows),
         "load_curve": msgspec.to_builtins(curve),
+        WINDOW_KEY: dataset.window,
     }
     manifest = Manifest(
         task="latency",
