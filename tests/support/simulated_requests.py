@@ -130,7 +130,7 @@ class World:
         sockets = _table([row for it in self._open.values() for row in self._read(it, self.now)])
         flows = self._tracker.update(sockets, self.now, _table(self._closed))
         self._closed = []
-        subjects = Subjects(sockets.ends, self._peers)
+        subjects = Subjects(sockets.ends[sockets.ends["state"] == State.listen], self._peers)
         self.pipeline.poll(flows, subjects, self.now)
         seen = self.pipeline.observations(self.other_findings)
         self._findings.update(seen, self.now, self.now)

@@ -88,6 +88,9 @@ class Timer(IntEnum):
 
 WRAPPING = slice(Stat.segs_out, Stat.rtt)
 GAUGES = slice(Stat.rtt, Stat.bytes_sent)
+AGES = slice(Stat.lastsnd, Stat.lastack + 1)
+# Their sum changes whenever a socket does anything.
+SIGNS_OF_LIFE = [Stat.segs_in, Stat.segs_out, Stat.drops, Stat.recv_q, Stat.send_q]
 WRAP = 2.0**32
 UNSET_SSTHRESH = 0xFFFF  # `ss` hides the threshold from here up
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from htl_agent.core.findings import Observation
 from htl_agent.core.rows import Floats
-from htl_agent.core.tcp_stats import Stat
+from htl_agent.core.tcp_stats import Stat, State
 from htl_agent.flows.baselines import Baselines
 from htl_agent.flows.causes import observe
 from htl_agent.flows.counts import counts_of
@@ -17,7 +17,7 @@ from htl_agent.flows.scene import DamageSeen, Scene
 from htl_agent.flows.subjects import PeerNames, Subjects, peer_hashes
 from htl_agent.flows.verdicts import Verdicts
 from htl_agent.sources.tcp.counters import Failures, PortRange
-from htl_agent.sources.tcp.sockets import NO_SOCKETS, Ends
+from htl_agent.sources.tcp.sockets import NO_SOCKETS, Ends, chosen
 from htl_agent.sources.tcp.tracker import Flows
 
 _HELD_SECONDS = 5
@@ -55,7 +55,9 @@ class Examiner:
         self, time: float, flows: Flows, verdicts: Verdicts, around: Surroundings, snapshots: int
     ) -> Examined:
         """Senders with fewer than `snapshots` are not judged by their windows."""
-        subjects = Subjects(flows.sockets.ends, self.peers, around.spellings)
+        subjects = Subjects(
+            chosen(flows.sockets.ends, flows.states == State.listen), self.peers, around.spellings
+        )
         steps, seconds = flows.steps, 0 if self._time is None else time - self._time
         self._time = time
         counts = counts_of(steps, subjects.is_server(steps.ends), around.failures)

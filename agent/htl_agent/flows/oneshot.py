@@ -151,8 +151,7 @@ def examine_live(
                 seen, examined, report = watch.poll(now := time.monotonic())
             except OSError as error:
                 raise InputError(f"cannot list sockets: sock_diag: {error.strerror}") from error
-            is_open = seen.sockets.ends["state"] == State.established
-            flows = tracker.update(seen.sockets[is_open], now)
+            flows = tracker.update(seen.sockets[seen.states == State.established], now)
             describing = examined.observations, examined.samples, report.containers, now
             whereabouts.added_to(*describing)
             whereabouts.wait()

@@ -62,7 +62,8 @@ class FlowPipeline:
 
     def reconfigure(self, settings: FlowSettings, model: ServedClassifier) -> None:
         self._settings, self._model = settings, model
-        self._watch.sockets = SocketFilter(settings.tcp)
+        if settings.tcp != self._watch.sockets.settings:
+            self._watch.refilter(SocketFilter(settings.tcp))
         self._watch.examiner.peers = PeerNames(settings.peers)
         if not settings.tcp.enabled:
             self.responses = ResponsePipeline()

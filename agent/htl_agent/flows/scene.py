@@ -59,9 +59,9 @@ class Scene:
         """Of every socket."""
         return self.flows.sockets.stats[:, stat]
 
-    @cached_property
+    @property
     def states(self) -> NDArray[np.uint8]:
-        return np.ascontiguousarray(self.flows.sockets.ends["state"])
+        return self.flows.states
 
     @cached_property
     def holding(self) -> Rows:

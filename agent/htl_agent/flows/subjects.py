@@ -58,10 +58,9 @@ class Subjects:
     """
 
     def __init__(
-        self, sockets: Ends, peers: PeerNames, spellings: Mapping[bytes, str] | None = None
+        self, listeners: Ends, peers: PeerNames, spellings: Mapping[bytes, str] | None = None
     ) -> None:
         self._peers, self._spellings = peers, spellings or {}
-        listeners = sockets[sockets["state"] == State.listen]
         self._listening = np.append(np.sort(_places(listeners, "local_port")), 2**63 - 1)
 
     def listening_ports(self) -> set[int]:

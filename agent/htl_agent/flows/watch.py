@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from htl_agent.core.tcp_stats import State
 from htl_agent.flows.classifier import Classifier
 from htl_agent.flows.counts import may_have_failed
@@ -16,9 +18,9 @@ from htl_agent.sources.namespaces.client import OtherNamespaces
 from htl_agent.sources.tcp.closed import ClosedSockets
 from htl_agent.sources.tcp.counters import FailureCounter
 from htl_agent.sources.tcp.filter import SocketFilter
-from htl_agent.sources.tcp.netlink import FOLLOWED_STATES, SocketDumper
 from htl_agent.sources.tcp.ports import PortUse
-from htl_agent.sources.tcp.sockets import Sockets, chosen, joined
+from htl_agent.sources.tcp.reader import SocketReader
+from htl_agent.sources.tcp.sockets import Sockets, chosen
 from htl_agent.sources.tcp.tracker import Flows, FlowTracker
 
 POLLS_PER_REVIEW = 4
@@ -31,7 +33,7 @@ class Watched(NamedTuple):
 
 
 class FlowWatch:
-    """`sockets`, `classifier` and the examiner's `peers` may be replaced between polls."""
+    """`classifier` and the examiner's `peers` may be replaced between polls."""
 
     def __init__(
         self, sockets: SocketFilter, classifier: Classifier, peers: PeerNames | None = None
@@ -40,11 +42,11 @@ class FlowWatch:
         self.classifier = classifier
         self.examiner = Examiner(peers or PeerNames())
         self.namespaces = OtherNamespaces()
-        self._dumper = SocketDumper(FOLLOWED_STATES)
         self._closed: ClosedSockets | None = None
         self._failures = FailureCounter()
         self._ports = PortUse()
         self._tracker = FlowTracker()
+        self._reader = SocketReader(self._tracker)
         self._steady = SteadyVerdicts()
         self._pool = Pool()
         self._judge = NetworkJudge()
@@ -53,7 +55,10 @@ class FlowWatch:
 
     def poll(self, monotonic: float, damage: DamageSeen | None = None) -> Watched:
         closed = self._drain_closed()
-        flows = self._tracker.update(self._dump(monotonic), monotonic, closed)
+        others = self.namespaces.channels(self.sockets.settings.namespaces_socket, monotonic)
+        found, gone = self._reader.read(monotonic, others, closed)
+        kept = self.sockets.apply(closed) if closed else None
+        flows = self._tracker.update(self.sockets.apply(found), monotonic, kept, gone)
         verdicts = self.classifier.judge(flows.windows)
         self._steady.update(flows.senders["cookie"], verdicts)
 
@@ -89,19 +94,20 @@ class FlowWatch:
         """Whether more sockets closed before the last poll than the kernel could report."""
         return bool(self._closed and self._closed.overflowed)
 
-    def _dump(self, monotonic: float) -> Sockets:
-        helper = self.sockets.settings.namespaces_socket
-        others = self.namespaces.dump(self._dumper, helper, monotonic)
-        return self.sockets.apply(joined([self._dumper.dump(), *others]))
+    def refilter(self, sockets: SocketFilter) -> None:
+        table = self._tracker.table
+        table.close(np.flatnonzero(~sockets.keeps(table.ends)), -np.inf)
+        self.sockets = sockets
+        self._reader.restart()
 
     def _drain_closed(self) -> Sockets | None:
         self._closed = self._closed or ClosedSockets()
-        closed = self._closed.drain()
-        return self.sockets.apply(closed) if closed else None
+        return self._closed.drain()
 
     def close(self) -> None:
         """Let go of the kernel, until the next poll."""
         self.namespaces.close()
+        self._reader.restart()
         if self._closed:
             self._closed.close()
             self._closed = None

@@ -18,6 +18,7 @@ from htl_agent.flows.budget import Budget
 from htl_agent.flows.networks import NO_NETWORKS, NetworkFault, NetworkReview
 from htl_agent.flows.verdicts import Diagnosis, Limit
 from htl_agent.flows.watch import FlowWatch
+from htl_agent.latency.status import LatencyStatus
 from htl_agent.sinks.journal.outbox import Outbox
 from htl_agent.sources.tcp.filter import TcpSettings
 from htl_agent.sources.tcp.netlink import SocketDumper
@@ -70,7 +71,7 @@ def test_times_are_exported_in_seconds_and_other_units_as_values(agent):
         predicted("video", None),
         predicted("moved", "ms", (None,) * 3, "inputs_missing"),
     ]
-    text = scrape(agent, predictions=records)
+    text = scrape(agent, latency=LatencyStatus(records, [], (), None))
     assert metric(text, "htl_predicted_latency_seconds") == 0.012
     assert metric(text, "htl_predicted_latency_upper_seconds", model="kv") == 0.015
     assert metric(text, "htl_predicted_value", model="video") == 12
@@ -83,6 +84,7 @@ def test_without_sock_diag_the_host_counters_go_on(agent, monkeypatch):
 
     with monkeypatch.context() as patch:
         patch.setattr(SocketDumper, "dump", refuse)
+        patch.setattr("htl_agent.sources.tcp.reader.look_up", refuse)
         agent.poll()
     text = scrape(agent)
     assert metric(text, "htl_collector_success", collector="tcp") == 0

@@ -32,13 +32,13 @@ def find(scene: Scene) -> Iterator[Observation]:
     rows = rows[(scene.states[rows] != State.listen) & (scene.states[rows] != State.close_wait)]
     is_full = 2 * scene.stat(Stat.rmem)[rows] > scene.stat(Stat.rcvbuf)[rows]
     is_large = unread[rows] >= _PILE_BYTES
-    is_stalled = scene.flows.unread_seconds >= STALLED_SECONDS
+    is_stalled = scene.flows.unread_since <= scene.flows.time - STALLED_SECONDS
     is_slow = is_full | (is_large & np.isnan(scene.stat(Stat.rcvbuf)[rows]))
     rows = rows[is_slow | (is_large & is_stalled[rows])]
     for hit, own in scene.hits(scene.flows.sockets.ends, rows):
         stalled = own[is_stalled[own]]
         own = stalled if len(stalled) else own
-        seconds = float(scene.flows.unread_seconds[own].max())
+        seconds = scene.flows.time - scene.flows.unread_since[own].min()
         pile = f"{size(unread[own].sum())} lie unread on {plural(len(own), 'connection')}"
         yield hit.observe(
             CAUSE,

@@ -34,7 +34,7 @@ def find(scene: Scene) -> Iterator[Observation]:
     waiting = scene.time_wait
     if ports and ports.reuse:
         waiting = chosen(waiting, ~is_local(waiting) & (ports.reuse != 1))
-    ends = joined_ends([sockets, waiting])
+    ends = joined_ends([chosen(sockets, scene.states != State.closed), waiting])
     ends = chosen(ends, ~scene.subjects.is_server(ends) & (ends["namespace"] == 0))
     # Each pair of a local and a remote address, and remote port, has the whole range to itself.
     tuples = peer_hashes(ends) + 3 * address_hashes(ends["local"]) + ends["peer_port"]

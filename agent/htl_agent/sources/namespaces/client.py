@@ -1,4 +1,4 @@
-"""The agent's half: dumping other namespaces through sockets that the helper opened in them."""
+"""The agent's half: the sock_diag sockets that the helper opens in other namespaces."""
 
 import os
 import socket
@@ -9,9 +9,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-
-from htl_agent.sources.tcp.netlink import SocketDumper
-from htl_agent.sources.tcp.sockets import Sockets
 
 REFRESH_SECONDS = 10
 _HELPER_SECONDS = 5
@@ -36,18 +33,6 @@ def fetch_channels(path: Path) -> list[Channel]:
     return channels
 
 
-def dump_through(channels: list[Channel], dumper: SocketDumper) -> list[Sockets]:
-    dumps = []
-    for channel in channels:
-        with suppress(OSError):  # one namespace must not hide the others
-            sockets = dumper.dump(channel.kernel)
-            sockets.ends["namespace"] = channel.number
-            # Older kernels count cookies in each namespace from one.
-            sockets.ends["cookie"] ^= np.uint64(channel.number) << np.uint64(32)
-            dumps.append(sockets)
-    return dumps
-
-
 class OtherNamespaces:
     """A channel keeps its namespace alive, so each refresh replaces them all."""
 
@@ -57,9 +42,9 @@ class OtherNamespaces:
         self._coming: Future[list[Channel]] | None = None
         self._due = -np.inf
 
-    def dump(self, dumper: SocketDumper, helper: Path, monotonic: float) -> list[Sockets]:
+    def channels(self, helper: Path, monotonic: float) -> dict[int, socket.socket]:
         self._refresh(helper, monotonic)
-        return dump_through(self._channels, dumper)
+        return {channel.number: channel.kernel for channel in self._channels}
 
     def connect(self, helper: Path, monotonic: float) -> None:
         """Wait for the helper now, so that the very first dump has its namespaces."""

@@ -1,10 +1,12 @@
 """The host's TCP counters that say how connections ended, and its range of local ports."""
 
+import math
+import os
 import re
-from pathlib import Path
+from contextlib import suppress
 from typing import NamedTuple
 
-_PROC = Path("/proc")
+_OPENS = re.compile(rb"^Tcp:(?: -?\d+){4} (\d+) (\d+)", re.MULTILINE)
 _SOCKETS = re.compile(rb"^TCP: .* tw (\d+) alloc (\d+)", re.MULTILINE)
 
 
@@ -36,6 +38,19 @@ class FailureCounter:
         )
 
 
+class OpenCounter:
+    def __init__(self) -> None:
+        self._last = math.nan
+
+    def growth(self) -> float:
+        """Connections opened by either end since the last call, or NaN if that is not known."""
+        before, self._last = self._last, math.nan
+        with suppress(OSError):
+            if found := _OPENS.search(_read("thread-self/net/snmp")):
+                self._last = int(found[1]) + int(found[2])
+        return self._last - before
+
+
 def _failures() -> Failures | None:
     try:
         text = _read("thread-self/net/snmp") + _read("thread-self/net/netstat")
@@ -65,4 +80,8 @@ def socket_count() -> int:
 
 
 def _read(name: str) -> bytes:
-    return (_PROC / name).read_bytes()
+    descriptor = os.open(f"/proc/{name}", os.O_RDONLY)  # a third of what pathlib costs
+    try:
+        return b"".join(iter(lambda: os.read(descriptor, 16384), b""))
+    finally:
+        os.close(descriptor)

@@ -5,28 +5,32 @@ other and hold each field in the same word, so they are decoded together as rows
 """
 
 import socket
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from htl_agent.core.rows import Floats
-from htl_agent.core.tcp_stats import UNSET_SSTHRESH, WRAP, Stat
+from htl_agent.core.tcp_stats import AGES, SIGNS_OF_LIFE, UNSET_SSTHRESH, WRAP, Stat
 from htl_agent.sources.tcp.sockets import ENDS, MAPPED_PREFIX, Ends, Sockets, joined
 
 Words = NDArray[np.uint32]
 Offsets = NDArray[np.intp]
+# Chooses the sockets to decode, by their cookies and the sums of their SIGNS_OF_LIFE.
+Wanted = Callable[[NDArray[np.uint64], Floats], NDArray[np.bool_]]
 
 INET_DIAG_INFO, INET_DIAG_SKMEMINFO = 2, 7
 _INET_DIAG_CGROUP_ID = 21
 _FIRST_REPLY_TYPE = 16  # lower types are netlink's own: done, error
 _RUN_MESSAGES = 512
+_COOKIE = 15
 _HEADER_WORDS = 22  # struct nlmsghdr, then struct inet_diag_msg
 
 # The word of the header that each word of ENDS comes from.
 _LOCAL, _PEER, _CGROUP, _NAMESPACE, _FAMILY = 2, 6, 10, 14, 16
-_ENDS_FROM = [15, 16, *range(6, 14), 0, 0, 20, 21, 0, 5, 4, 0]
+_ENDS_FROM = [_COOKIE, _COOKIE + 1, *range(6, 14), 0, 0, 20, 21, 0, 5, 4, 14]
 _MAPPED = np.frombuffer(MAPPED_PREFIX, np.uint32)[:, None]
 
 # Byte offsets in struct tcp_info, which has only ever grown at its end.
@@ -73,30 +77,41 @@ _MEMORY = {Stat.rmem: 0, Stat.rcvbuf: 4, Stat.sndbuf: 12, Stat.wmem: 20, Stat.dr
 _HEADER = {Stat.timer: 18, Stat.retries: 19, Stat.recv_q: 72, Stat.send_q: 76}
 _PARTS = (_HEADER, _INFO, _MEMORY)
 
-_WIDE = [Stat.pacing_rate, Stat.delivery_rate, *range(Stat.bytes_sent, len(Stat))]
-_NARROW = (Stat.backoff, Stat.timer, Stat.retries)
-_MILLISECONDS = slice(Stat.lastsnd, Stat.lastack + 1)
+_WIDE = np.array([Stat.pacing_rate, Stat.delivery_rate, *range(Stat.bytes_sent, len(Stat))])
+_NARROW = np.array([Stat.backoff, Stat.timer, Stat.retries])
 _PART = np.array([[stat in part for part in _PARTS].index(True) for stat in Stat])
 _OFFSETS = np.array([_PARTS[_PART[stat]][stat] for stat in Stat])
 # The low word comes first, as on every machine that onnxruntime runs on.
 _LOW_WORDS = _OFFSETS // 4
 _LAST_WORDS = _LOW_WORDS + np.isin(np.arange(len(Stat)), _WIDE)
-_SENTINELS = {Stat.ssthresh: UNSET_SSTHRESH, Stat.minrtt: 2.0**32 - 1, Stat.pacing_rate: 2.0**64}
+_UNSET = np.array([Stat.ssthresh, Stat.minrtt, Stat.pacing_rate])
+_SENTINELS = np.array([[UNSET_SSTHRESH], [2.0**32 - 1], [2.0**64]])
+_SHIFTS = (_OFFSETS[_NARROW, None] % 4 * 8).astype(np.uint32)
 
 
 class _Layout(NamedTuple):
-    headers: list[int]  # the words that give the attributes' lengths and types
-    payloads: dict[int, range]  # the words of each, by type
+    """Where things stand in a message, in words."""
+
+    headers: Offsets  # the attributes' lengths and types
+    cgroup: int | None
+    words: Offsets  # the low word of each Stat, then the high ones of the wide
+    missing: Offsets  # the Stats that it lacks, as an older kernel's does
+    signs: Offsets
 
 
-def decode(replies: bytes | memoryview) -> Sockets:
+def decode(replies: bytes | memoryview, wanted: Wanted | None = None) -> Sockets:
     """The sockets in whole netlink messages, in any order. Raises ValueError if malformed."""
     if len(replies) % 4:
         raise ValueError("sock_diag sent a reply that is not aligned")
-    groups = _alike(np.frombuffer(replies, np.uint32))
-    return joined(
-        [Sockets(_ends(table, layout), _stats(table, layout)) for table, layout in groups]
-    )
+    parts = []
+    for table, layout in _alike(np.frombuffer(replies, np.uint32)):
+        if wanted:
+            cookies = np.ascontiguousarray(table[:, _COOKIE : _COOKIE + 2]).view(np.uint64)[:, 0]
+            chosen = wanted(cookies, table.T[layout.signs].sum(axis=0, dtype=np.float64))
+            table = table if chosen.all() else table[chosen]
+        if len(table):
+            parts.append(Sockets(_ends(table, layout), _stats(table, layout)))
+    return joined(parts)
 
 
 def _alike(words: Words) -> Iterator[tuple[Words, _Layout]]:
@@ -136,16 +151,33 @@ def _message_starts(words: Words) -> Offsets:
 def _layout(message: Words) -> _Layout:
     if len(message) < _HEADER_WORDS:
         raise ValueError("sock_diag sent a socket without its header")
-    layout, halves, at = _Layout([], {}), message.view(np.uint16).data, _HEADER_WORDS
+    attributes, halves, at = [], message.view(np.uint16).data, _HEADER_WORDS
     while at < len(message):
         length, kind = halves[2 * at], halves[2 * at + 1]
         following = at + ((length + 3) >> 2)
         if length < 4 or following > len(message):
             raise ValueError("sock_diag sent an attribute with a wrong length")
-        layout.headers.append(at)
-        layout.payloads[kind] = range(at + 1, at + length // 4)
+        attributes.append((kind, at + 1, length // 4 - 1))
         at = following
-    return layout
+    return _layout_of(tuple(attributes))
+
+
+@lru_cache(maxsize=64)
+def _layout_of(attributes: tuple[tuple[int, int, int], ...]) -> _Layout:
+    """Each attribute is its type, and the start and length of its payload."""
+    payloads = {kind: (start, length) for kind, start, length in attributes}
+    parts = (payloads.get(kind, (0, 0)) for kind in (INET_DIAG_INFO, INET_DIAG_SKMEMINFO))
+    starts, lengths = np.array([(0, _HEADER_WORDS), *parts])[_PART].T
+    is_there = lengths > _LAST_WORDS
+    low, high = ((starts + words) * is_there for words in (_LOW_WORDS, _LAST_WORDS))
+    cgroup, length = payloads.get(_INET_DIAG_CGROUP_ID, (0, 0))
+    return _Layout(
+        np.array([start - 1 for _, start, _ in attributes], np.intp),
+        cgroup if length == 2 else None,
+        np.append(low, high[_WIDE]),
+        np.flatnonzero(~is_there),
+        low[[stat for stat in SIGNS_OF_LIFE if is_there[stat]]],
+    )
 
 
 def _table(words: Words, starts: Offsets, width: int) -> Words:
@@ -156,8 +188,8 @@ def _table(words: Words, starts: Offsets, width: int) -> Words:
 
 def _ends(table: Words, layout: _Layout) -> Ends:
     columns = table.T[_ENDS_FROM]
-    cgroup = layout.payloads.get(_INET_DIAG_CGROUP_ID, ())
-    columns[_CGROUP : _CGROUP + 2] = table.T[cgroup[0] : cgroup[0] + 2] if len(cgroup) == 2 else 0
+    cgroup = layout.cgroup
+    columns[_CGROUP : _CGROUP + 2] = table.T[cgroup : cgroup + 2] if cgroup else 0
     columns[_NAMESPACE] = 0
     is_ipv4 = columns[_FAMILY] & 0xFF == socket.AF_INET
     for address in _LOCAL, _PEER:
@@ -169,17 +201,11 @@ def _ends(table: Words, layout: _Layout) -> Ends:
 
 def _stats(table: Words, layout: _Layout) -> Floats:
     """Each statistic lies together in memory, since most sockets are read for only one or two."""
-    attributes = (layout.payloads.get(it, range(0)) for it in (INET_DIAG_INFO, INET_DIAG_SKMEMINFO))
-    starts, lengths = np.array([(0, _HEADER_WORDS), *((it.start, len(it)) for it in attributes)]).T
-    starts, last = starts[_PART], table.shape[1] - 1
-    words = table.T[np.minimum(starts + _LOW_WORDS, last)]
-    for stat in _NARROW:
-        words[stat] = words[stat] >> np.uint32(_OFFSETS[stat] % 4 * 8) & 0xFF
-    stats: Floats = words.astype(np.float64)
-    stats[_WIDE] += table.T[np.minimum(starts + _LAST_WORDS, last)[_WIDE]] * WRAP
-    stats[_MILLISECONDS] *= 1000
-    for stat, sentinel in _SENTINELS.items():
-        column = stats[stat]
-        column[column >= sentinel] = np.nan
-    stats[lengths[_PART] <= _LAST_WORDS] = np.nan  # an older kernel's is shorter
+    words = table.T[layout.words]
+    words[_NARROW] = words[_NARROW] >> _SHIFTS & 0xFF
+    stats: Floats = words[: len(Stat)].astype(np.float64)
+    stats[_WIDE] += words[len(Stat) :] * WRAP
+    stats[AGES] *= 1000
+    stats[_UNSET] = np.where(stats[_UNSET] >= _SENTINELS, np.nan, stats[_UNSET])
+    stats[layout.missing] = np.nan
     return stats.T

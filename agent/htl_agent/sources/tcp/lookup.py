@@ -5,7 +5,7 @@ import socket
 
 import numpy as np
 
-from htl_agent.sources.tcp.decode import decode
+from htl_agent.sources.tcp.decode import Wanted, decode
 from htl_agent.sources.tcp.netlink import EXTENSIONS
 from htl_agent.sources.tcp.sockets import MAPPED_PREFIX, Ends, Sockets
 
@@ -34,11 +34,11 @@ _REQUEST = np.dtype(
 )
 
 
-def look_up(kernel: socket.socket, ends: Ends) -> Sockets:
-    """Those of these sockets that still exist, in the same order and in whatever state.
+def look_up(kernel: socket.socket, ends: Ends, wanted: Wanted | None = None) -> Sockets:
+    """Those of these sockets that still exist, in whatever state.
 
-    `kernel` is a sock_diag socket in their namespace; after an OSError, open a new one. A socket
-    that is bound to an interface, as in a VRF or on a link-local address, is not found.
+    `kernel` is a sock_diag socket in their namespace; after an OSError, open a new one. Of
+    listeners that share a port, one at most is found.
     """
     requests = _requests(ends)
     replies = memoryview(np.empty((len(ends) + 1) * _REPLY_BYTES, np.uint8).data)
@@ -50,7 +50,7 @@ def look_up(kernel: socket.socket, ends: Ends) -> Sockets:
         for _ in range(len(batch)):
             filled += kernel.recv_into(replies[filled:], 0, socket.MSG_DONTWAIT)
     try:
-        return decode(replies[:filled])
+        return decode(replies[:filled], wanted)
     except ValueError as error:
         raise OSError(errno.EBADMSG, str(error)) from error
 
@@ -60,7 +60,7 @@ def _requests(ends: Ends) -> Ends:
     requests["length"], requests["type"] = _REQUEST.itemsize, _SOCK_DIAG_BY_FAMILY
     requests["flags"], requests["protocol"] = _NLM_F_REQUEST, socket.IPPROTO_TCP
     requests["extensions"], requests["family"] = EXTENSIONS, ends["family"]
-    for field in "local_port", "peer_port", "local", "peer", "cookie":
+    for field in "local_port", "peer_port", "local", "peer", "interface", "cookie":
         requests[field] = ends[field]
     ipv4 = ends["family"] == socket.AF_INET
     for field in "local", "peer":

@@ -10,7 +10,7 @@ from contextlib import nullcontext
 import numpy as np
 
 from htl_agent.core.tcp_stats import State
-from htl_agent.sources.tcp.decode import INET_DIAG_INFO, INET_DIAG_SKMEMINFO, decode
+from htl_agent.sources.tcp.decode import INET_DIAG_INFO, INET_DIAG_SKMEMINFO, Wanted, decode
 from htl_agent.sources.tcp.sockets import Sockets, joined
 
 _NETLINK_SOCK_DIAG = 4
@@ -24,7 +24,7 @@ _REQUEST = struct.Struct("=IHHII BBBB 48x II")  # nlmsghdr, inet_diag_req
 _PORT_TEST = struct.Struct("=HH BBH 2xH")
 _LAST_MESSAGE = struct.Struct("=IHH8xi")  # nlmsghdr, status
 _DATAGRAM_BYTES = 64 << 10  # the kernel fills 32 KB at most
-_BATCH_BYTES = 3 << 20  # smaller ones pay numpy more for its calls, larger ones miss the cache
+_BATCH_BYTES = 1 << 20  # smaller ones pay numpy more for its calls, larger ones miss the cache
 _TIMEOUT_S = 1
 
 EXTENSIONS = 1 << (INET_DIAG_INFO - 1) | 1 << (INET_DIAG_SKMEMINFO - 1)
@@ -50,7 +50,7 @@ class SocketDumper:
         )
         self._buffer = memoryview(np.empty(_BATCH_BYTES, np.uint8).data)
 
-    def dump(self, kernel: socket.socket | None = None) -> Sockets:
+    def dump(self, kernel: socket.socket | None = None, wanted: Wanted | None = None) -> Sockets:
         """Those of this namespace, or of the one in which `kernel` was opened.
 
         Raises OSError where there is no sock_diag, as under gVisor and WSL 1.
@@ -58,7 +58,7 @@ class SocketDumper:
         # A new socket each time: one that was left in the middle of a dump stays busy.
         with nullcontext(kernel) if kernel else open_sock_diag() as channel:
             try:
-                return joined([decode(replies) for replies in self._replies(channel)])
+                return joined([decode(it, wanted) for it in self._replies(channel)])
             except ValueError as error:
                 raise OSError(errno.EBADMSG, str(error)) from error
 

@@ -24,10 +24,11 @@ ENDS = np.dtype(
         ("peer_port", ">u2"),
         ("family", "u1"),
         ("state", "u1"),
+        ("interface", "u4"),  # the index of the one that it is bound to, or 0
     ],
     align=True,
 )
-_RAW = np.dtype((np.void, ENDS.itemsize))  # numpy copies these whole, not field by field
+RAW_ENDS = np.dtype((np.void, ENDS.itemsize))  # numpy copies these whole, not field by field
 MAPPED_PREFIX = bytes(10) + b"\xff\xff"
 
 Ends = NDArray[np.void]
@@ -43,22 +44,27 @@ class Sockets:
         return len(self.ends)
 
     def __getitem__(self, rows: NDArray[np.intp] | NDArray[np.bool_]) -> "Sockets":
-        return Sockets(chosen(self.ends, rows), self.stats[rows])
+        return Sockets(chosen(self.ends, rows), rows_of(self.stats, rows))
 
 
 def chosen(ends: Ends, rows: NDArray[np.intp] | NDArray[np.bool_]) -> Ends:
-    return ends.view(_RAW)[rows].view(ENDS)
+    return ends.view(RAW_ENDS)[rows].view(ENDS)
+
+
+def rows_of(stats: Floats, rows: NDArray[np.intp] | NDArray[np.bool_]) -> Floats:
+    """`stats[rows]`, but with each statistic together in memory, where it is read fastest."""
+    return stats.T.take(np.flatnonzero(rows) if rows.dtype == np.bool_ else rows, axis=1).T
 
 
 def joined_ends(parts: Sequence[Ends]) -> Ends:
-    return np.concatenate([part.view(_RAW) for part in parts]).view(ENDS)
+    return np.concatenate([part.view(RAW_ENDS) for part in parts]).view(ENDS)
 
 
 NO_SOCKETS = Sockets(np.empty(0, ENDS), np.empty((0, len(Stat))))
 
 
 def joined(parts: Sequence[Sockets]) -> Sockets:
-    if len(parts) <= 1:
+    if len(parts := [part for part in parts if part]) <= 1:
         return parts[0] if parts else NO_SOCKETS
     stats = np.concatenate([part.stats.T for part in parts], axis=1).T  # keeps columns together
     return Sockets(joined_ends([part.ends for part in parts]), stats)

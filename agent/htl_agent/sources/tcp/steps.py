@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from htl_agent.core.rows import Floats
 from htl_agent.core.tcp_stats import WRAP, WRAPPING, Stat, State
-from htl_agent.sources.tcp.sockets import NO_SOCKETS, Ends, chosen, joined_ends
+from htl_agent.sources.tcp.sockets import NO_SOCKETS, Ends, chosen, joined_ends, rows_of
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,7 +23,12 @@ class Steps:
         return len(self.ends)
 
     def __getitem__(self, rows: NDArray[np.intp] | NDArray[np.bool_]) -> "Steps":
-        return Steps(chosen(self.ends, rows), self.before[rows], self.now[rows], self.is_new[rows])
+        return Steps(
+            chosen(self.ends, rows),
+            rows_of(self.before, rows),
+            rows_of(self.now, rows),
+            self.is_new[rows],
+        )
 
     def __add__(self, other: "Steps") -> "Steps":
         if not (self and other):

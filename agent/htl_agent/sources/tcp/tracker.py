@@ -1,70 +1,37 @@
 """Following sockets from poll to poll by their cookie."""
 
-from collections import deque
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from htl_agent.core.rows import Floats
-from htl_agent.core.tcp_stats import WINDOW_SNAPSHOTS, Stat, State, Windows
-from htl_agent.sources.tcp.sockets import NO_SOCKETS, Ends, Sockets, chosen, joined
+from htl_agent.core.tcp_stats import SIGNS_OF_LIFE, WINDOW_SNAPSHOTS, Stat, State, Windows
+from htl_agent.sources.tcp.sockets import Ends, Sockets, chosen, rows_of
 from htl_agent.sources.tcp.steps import NO_STEPS, Steps
+from htl_agent.sources.tcp.table import Note, Rows, SocketTable
 
 _SNAPSHOTS = np.arange(WINDOW_SNAPSHOTS)
-_SIGNS_OF_LIFE = [Stat.segs_in, Stat.segs_out, Stat.drops, Stat.recv_q]
-_LATE_POLLS = 10  # how long after a socket has left the dump its last statistics are awaited
-_MAX_DEPARTED = 2000  # in each poll; the kernel's queue of closed sockets holds fewer
-_SLACK_SECONDS = 2
+_SIGNS = np.array(SIGNS_OF_LIFE)
+_SPANS = np.array([Stat.busy, Stat.lastsnd, Stat.lastrcv])
+_SLACK_SECONDS = 8  # a new socket may have waited for a sweep of the idle ones
 
 
 @dataclass(frozen=True, slots=True)
 class Flows:
-    """One poll of the sockets."""
+    """One poll of the sockets. `sockets` and `states` hold only until the next."""
 
-    sockets: Sockets  # all of them, listeners too
-    unread_seconds: Floats  # for each, how long data has waited without any of it being read
+    sockets: Sockets  # all of them, listeners too, and some that have just closed
+    states: NDArray[np.uint8]
+    unread_since: Floats  # for each that has data waiting, when any of it was last read
+    time: float
     steps: Steps
     senders: Ends  # those that sent within a window or wait to, in the order of their cookies
     windows: Windows  # of the senders
-    established: int
 
-
-@dataclass(frozen=True, slots=True)
-class _Poll:
-    """The arrays are in cookie order, and have a spare last row that stands for "not seen"."""
-
-    sockets: Sockets
-    order: NDArray[np.intp]  # each one's row in `sockets`, with no spare
-    cookies: NDArray[np.uint64]
-    ages: NDArray[np.intp]  # in polls, up to a window
-    signs: Floats  # a sum that changes whenever the socket does anything
-    read: Floats  # bytes that the application has taken
-    read_at: Floats
-    baseline: Floats  # what it had sent at the snapshot that will open its next window
-    slots: NDArray[np.intp]  # its place in `history`, or -1
-    history: Floats  # sender, snapshot, Stat
-
-    def rows_of(self, cookies: NDArray[np.uint64]) -> NDArray[np.intp]:
-        rows = self.cookies.searchsorted(cookies)
-        rows[self.cookies[rows] != cookies] = -1
-        return rows
-
-
-_NO_COOKIE = np.array([2**64 - 1], np.uint64)
-_NONE = np.array([np.nan])
-_NO_POLL = _Poll(
-    NO_SOCKETS,
-    np.empty(0, np.intp),
-    _NO_COOKIE,
-    np.array([0]),
-    _NONE,
-    _NONE,
-    _NONE,
-    _NONE,
-    np.array([-1]),
-    np.empty((0, WINDOW_SNAPSHOTS, len(Stat))),
-)
+    @property
+    def established(self) -> int:
+        return int(np.count_nonzero(self.states == State.established))
 
 
 class FlowTracker:
@@ -75,127 +42,151 @@ class FlowTracker:
     """
 
     def __init__(self, *, keep_idle: bool = False, from_birth: bool = False) -> None:
+        self.table = SocketTable()
         self._keep_idle, self._from_birth = keep_idle, from_birth
         self._times = np.zeros(WINDOW_SNAPSHOTS)
-        self._last = _NO_POLL
-        self._departed: deque[Sockets] = deque(maxlen=_LATE_POLLS)
+        self._polls = 0
+        self._senders = np.array([2**64 - 1], np.uint64)  # cookies, and a spare
+        self._history: Floats = np.empty((len(Stat), WINDOW_SNAPSHOTS, 0))
 
-    def update(self, sockets: Sockets, time: float, closed: Sockets | None = None) -> Flows:
-        """`closed` holds the last statistics of sockets that were destroyed before this dump."""
-        last, stats = self._last, sockets.stats
-        order, cookies = _by_cookie(sockets.ends)
-        before = last.rows_of(cookies)
-        ages = np.minimum(last.ages[before] + 1, WINDOW_SNAPSHOTS)
+    @property
+    def sending(self) -> Rows:
+        """The rows of the sockets that have a window, which `update` must be given to keep it."""
+        return self.table.find(self._senders[:-1])
 
-        signs = np.nansum(stats.T[_SIGNS_OF_LIFE], axis=0)[order]
-        moved = np.flatnonzero(signs != last.signs[before])
-        steps = self._steps(sockets[order[moved]], before[moved], time)
-        self._note_departures(before)
-        if closed and last is not _NO_POLL:
-            steps += self._last_steps(closed, time)
+    def update(
+        self,
+        sockets: Sockets,
+        time: float,
+        closed: Sockets | None = None,
+        gone: Rows | None = None,
+    ) -> Flows:
+        """`closed` holds the last statistics of sockets that the kernel has destroyed.
 
-        unread = stats[:, Stat.recv_q][order]
-        read = stats[:, Stat.bytes_received][order] - unread
-        read_at = np.where((read == last.read[before]) & (unread > 0), last.read_at[before], time)
-        if len(new := np.flatnonzero((before < 0) & (unread > 0))):
-            read_at[new] -= np.nan_to_num(stats[order[new], Stat.lastrcv]) / 1e6
-        unread_seconds = np.zeros(len(sockets))
-        unread_seconds[order] = time - read_at
+        `gone` are the table's rows that no longer exist. By default that is all but `sockets`.
+        """
+        table, is_first = self.table, not self._polls
+        seconds = 0 if is_first else time - self._times[-1]
+        self._times = np.concatenate([self._times[1:], [time]])
+        self._polls += 1
+        # A dump is not atomic: under churn it can list one socket twice.
+        cookies, first = np.unique(sockets.ends["cookie"], return_index=True)
+        rows = table.find(cookies)
+        known = np.flatnonzero(rows >= 0)
+        if len(back := known[table.states[rows[known]] == State.closed]):  # a filter has changed
+            table.close(rows[back], -np.inf)
+            rows[back] = -1
+        if gone is None:
+            gone = np.setdiff1d(np.flatnonzero(table.states != State.closed), rows)
+        last_steps = self._last_steps(closed, seconds) if closed and not is_first else NO_STEPS
+        if len(gone):
+            table.close(gone, time)
+        is_new = rows < 0
+        if is_new.any() or self._polls % WINDOW_SNAPSHOTS == 0:
+            table.add(chosen(sockets.ends, first[is_new]), time)
+            rows = table.find(cookies)
+            table.notes[Note.first_poll, rows[is_new]] = self._polls
 
-        sent = stats[:, Stat.data_segs_out][order]
-        has_sent = np.abs(sent - last.baseline[before]) > 0  # NaN for a socket that is new
-        waits = (stats[:, Stat.notsent] > 0)[order]  # as behind a closed window
-        sending = np.flatnonzero(has_sent | waits | self._keep_idle)
-        history = self._history(stats[order[sending]], before[sending])
-        sent[sending] = history[:, 1, Stat.data_segs_out]
-        slots = np.full(len(order) + 1, -1)
-        slots[sending] = np.arange(len(sending))
-
-        self._last = _Poll(
-            sockets,
-            order,
-            np.concatenate([cookies, _NO_COOKIE]),
-            np.concatenate([ages, _NO_POLL.ages]),
-            np.concatenate([signs, _NONE]),
-            np.concatenate([read, _NONE]),
-            np.concatenate([read_at, _NONE]),
-            np.concatenate([sent, _NONE]),
-            slots,
-            history,
-        )
-        self._times = np.append(self._times[1:], time)
-        snapshots = ages[sending]
-        times = self._times[np.maximum(_SNAPSHOTS, WINDOW_SNAPSHOTS - snapshots[:, None])]
+        if is_first and not (self._from_birth or self._keep_idle):
+            steps, senders = self._begin(sockets, rows, first, time)
+        else:
+            now = sockets[first]
+            senders = Steps(now.ends, rows_of(table.stats.T, rows), now.stats, is_new)
+            table.age(seconds)
+            table.store(rows, now)
+            steps = self._moved(senders, rows, time)
+            if not is_first:
+                steps = _without_old_newcomers(steps, seconds)
+        senders, windows = self._windows(senders)
         return Flows(
-            sockets,
-            unread_seconds,
-            steps,
-            chosen(sockets.ends, order[sending]),
-            Windows(history, times, snapshots),
-            int(np.count_nonzero(sockets.ends["state"][order] == State.established)),
+            Sockets(table.ends, table.stats.T),
+            table.states,
+            table.notes[Note.read_at],
+            time,
+            (steps if self._from_birth or not is_first else NO_STEPS) + last_steps,
+            senders.ends,
+            windows,
         )
 
-    def _history(self, now: Floats, before: NDArray[np.intp]) -> Floats:
-        last = self._last
-        slots = last.slots[before]
-        history = np.empty((len(now), WINDOW_SNAPSHOTS, len(Stat)))
-        history[:, -1] = now
-        continuing = slots >= 0
-        history[continuing, :-1] = last.history[slots[continuing], 1:]
-        # A socket that was idle until now had these same counters all along.
-        woken = ~continuing & (before >= 0)
-        history[woken, :-1] = last.sockets.stats[last.order[before[woken]], None]
-        history[before < 0, :-1] = history[before < 0, -1:]
-        return history
+    def _begin(self, sockets: Sockets, rows: Rows, first: Rows, time: float) -> tuple[Steps, Steps]:
+        """The first poll lists every socket, and must not copy them all as later ones may."""
+        table = self.table
+        table.store(table.find(sockets.ends["cookie"]), sockets)
+        table.notes[Note.signs] = np.nansum(table.stats[_SIGNS], axis=0)
+        table.notes[Note.moved_at] = -np.inf
+        table.notes[Note.read_at] = time - np.nan_to_num(table.stats[Stat.lastrcv]) / 1e6
+        table.notes[Note.baseline] = table.stats[Stat.data_segs_out]
+        waiting = sockets[first[table.stats[Stat.notsent, rows] > 0]]
+        is_new = np.ones(len(waiting), np.bool_)
+        return NO_STEPS, Steps(waiting.ends, waiting.stats, waiting.stats, is_new)
 
-    def _steps(self, moved: Sockets, before: NDArray[np.intp], time: float) -> Steps:
-        last, is_new = self._last, before < 0
-        if not moved or (last is _NO_POLL and not self._from_birth):
-            return NO_STEPS
-        earlier = np.zeros_like(moved.stats)
-        earlier[~is_new] = last.sockets.stats[last.order[before[~is_new]]]
-        steps = Steps(moved.ends, earlier, moved.stats, is_new)
-        if last is _NO_POLL or not is_new.any():
-            return steps
-        return steps[~(is_new & _is_older(moved, time - self._times[-1] + _SLACK_SECONDS))]
+    def _moved(self, seen: Steps, rows: Rows, time: float) -> Steps:
+        notes, now, before = self.table.notes, seen.now.T, seen.before.T
+        signs = np.fmax(now[_SIGNS], 0).sum(axis=0)
+        moved = (signs != notes[Note.signs, rows]) | seen.is_new
+        notes[Note.signs, rows], notes[Note.moved_at, rows[moved]] = signs, time
+        if len(unread := np.flatnonzero(now[Stat.recv_q] > 0)):
+            read = [
+                it[Stat.bytes_received, unread] - it[Stat.recv_q, unread] for it in (before, now)
+            ]
+            is_fresh = (read[0] != read[1]) | (before[Stat.recv_q, unread] == 0)
+            age = np.nan_to_num(now[Stat.lastrcv, unread]) / 1e6 * seen.is_new[unread]
+            notes[Note.read_at, rows[unread[is_fresh]]] = time - age[is_fresh]
+        return seen if moved.all() else seen[moved]
 
-    def _note_departures(self, before: NDArray[np.intp]) -> None:
-        last = self._last
-        gone = np.ones(len(last.cookies), np.bool_)
-        gone[before] = gone[-1] = False
-        rows = last.order[gone[:-1]][:_MAX_DEPARTED]
-        self._departed.append(last.sockets[rows] if len(rows) else NO_SOCKETS)
+    def _windows(self, seen: Steps) -> tuple[Steps, Windows]:
+        notes, rows = self.table.notes, self.table.find(seen.ends["cookie"])
+        sent = seen.now[:, Stat.data_segs_out]
+        has_sent = (np.abs(sent - notes[Note.baseline, rows]) > 0) & ~seen.is_new
+        sending = has_sent | (seen.now[:, Stat.notsent] > 0) | self._keep_idle
+        notes[Note.baseline, rows] = sent
+        senders, rows = (seen, rows) if sending.all() else (seen[sending], rows[sending])
 
-    def _last_steps(self, closed: Sockets, time: float) -> Steps:
-        ends, earlier = closed.ends.copy(), np.zeros_like(closed.stats)
-        is_new = np.ones(len(closed), np.bool_)
-        if known := joined([it for it in self._departed if it]):
-            _, here, there = np.intersect1d(
-                ends["cookie"], known.ends["cookie"], return_indices=True
-            )
-            earlier[here], ends[here], is_new[here] = known.stats[there], known.ends[there], False
+        cookies = senders.ends["cookie"]
+        history = np.empty((len(Stat), WINDOW_SNAPSHOTS, len(cookies)))
+        history[:, -1] = senders.now.T
+        if np.array_equal(cookies, self._senders[:-1]):
+            history[:, :-1] = self._history[:, 1:]
+        else:
+            slots = self._senders.searchsorted(cookies)
+            joins = np.flatnonzero(self._senders[slots] != cookies)
+            if len(joins) < len(cookies):
+                history[:, :-1] = self._history[:, 1:].take(slots, axis=2, mode="clip")
+            # A socket that was idle until now had these same counters all along.
+            past = np.where(senders.is_new[joins, None], senders.now[joins], senders.before[joins])
+            history[:, :-1, joins] = past.T[:, None]
+            self._senders = np.append(cookies, self._senders[-1:])
+        self._history = history
+        notes[Note.baseline, rows] = history[Stat.data_segs_out, 1]
+        ages = (self._polls + 1 - notes[Note.first_poll, rows]).astype(np.intp)
+        snapshots = np.minimum(ages, WINDOW_SNAPSHOTS)
+        times = self._times[np.maximum(_SNAPSHOTS[:, None], WINDOW_SNAPSHOTS - snapshots)]
+        return senders, Windows(history.T, times.T, snapshots)
+
+    def _last_steps(self, closed: Sockets, seconds: float) -> Steps:
+        table, ends = self.table, closed.ends.copy()
+        rows = table.find(ends["cookie"])
+        known, before = np.flatnonzero(rows >= 0), np.zeros_like(closed.stats)
+        # The kernel forgets the ports of a failed connect, and the owner of any socket.
+        before[known], ends[known] = table.stats.T[rows[known]], table.ends[rows[known]]
         ends["state"] = State.closed
-        # One that was followed, but is no longer remembered, would count its past a second time.
-        forgotten = is_new & _is_older(closed, time - self._times[-1] + _SLACK_SECONDS)
-        never_used = ~ends["peer"][:, :10].any(axis=1) & ~ends["peer"][:, 12:].any(axis=1)
-        return Steps(ends, earlier, closed.stats, is_new)[~(forgotten | never_used)]
+        table.close(rows[known], -np.inf)
+        steps = _without_old_newcomers(Steps(ends, before, closed.stats, rows < 0), seconds)
+        return steps[has_peer(steps.ends)]
 
 
-def _is_older(sockets: Sockets, seconds: float) -> NDArray[np.bool_]:
-    """Whether each is known to have been connected, or listening, for longer than that."""
-    stats = sockets.stats
+def has_peer(ends: Ends) -> NDArray[np.bool_]:
+    """Not so a socket that was closed without ever being used."""
+    peers = ends["peer"]
+    used: NDArray[np.bool_] = np.logical_or(peers[:, :10].any(axis=1), peers[:, 12:].any(axis=1))
+    return used
+
+
+def _without_old_newcomers(steps: Steps, seconds: float) -> Steps:
+    """One that is new to us but not to the kernel would count its whole past as this poll's."""
+    if not steps.is_new.any():
+        return steps
+    now = steps.now.T
     # The times since the last packets mean nothing until the first has come.
-    spans = stats[:, [Stat.busy, Stat.lastsnd, Stat.lastrcv]] * (stats[:, [Stat.rtt]] > 0)
-    is_listener = sockets.ends["state"] == State.listen
-    older: NDArray[np.bool_] = (spans > seconds * 1e6).any(axis=1) | is_listener
-    return older
-
-
-def _by_cookie(ends: Ends) -> tuple[NDArray[np.intp], NDArray[np.uint64]]:
-    cookies = ends["cookie"]
-    order = np.argsort(cookies)
-    cookies = cookies[order]
-    # A dump is not atomic: under churn it can list one socket twice.
-    first = np.ones(len(order), np.bool_)
-    first[1:] = cookies[1:] != cookies[:-1]
-    return order[first], cookies[first]
+    is_old = (now[_SPANS] > (seconds + _SLACK_SECONDS) * 1e6).any(axis=0) & (now[Stat.rtt] > 0)
+    return steps[~(steps.is_new & (is_old | (steps.ends["state"] == State.listen)))]

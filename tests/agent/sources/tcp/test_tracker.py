@@ -40,7 +40,7 @@ def test_closed_sockets_leave_nothing_behind():
     empty = len(pickle.dumps(tracker))
     for second in range(3):
         tracker.update(sockets_of(dict.fromkeys(range(1, 10_000), second)), second)
-    for second in range(3, 15):
+    for second in range(3, 25):
         tracker.update(sockets_of({}), second)
     assert len(pickle.dumps(tracker)) < empty + 500
 
@@ -70,8 +70,8 @@ def test_data_is_unread_until_some_of_it_is_taken():
     for second, (received, queued) in enumerate([(5, 0), (9, 4), (20, 15), (20, 15), (20, 14)]):
         sockets = sockets_of({1: 0})
         sockets.stats[0, [Stat.bytes_received, Stat.recv_q]] = received, queued
-        waited += tracker.update(sockets, second).unread_seconds.tolist()
-    assert waited == [0, 1, 2, 3, 0]
+        waited.append(second - tracker.update(sockets, second).unread_since[0])
+    assert waited[1:] == [0, 1, 2, 0]
 
 
 PEERS = ["10.1.2.3", "10.2.0.1", "192.0.2.9", "2001:db8::1", "::a01:203"]

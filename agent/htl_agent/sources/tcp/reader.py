@@ -1,0 +1,157 @@
+"""Reading the sockets at two speeds: the active ones by id in each poll, and all in a sweep."""
+
+import math
+import socket
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from htl_agent.core.rows import Floats
+from htl_agent.core.tcp_stats import Stat, State
+from htl_agent.sources.tcp.counters import OpenCounter
+from htl_agent.sources.tcp.decode import Wanted
+from htl_agent.sources.tcp.lookup import look_up
+from htl_agent.sources.tcp.netlink import FOLLOWED_STATES, SocketDumper, open_sock_diag
+from htl_agent.sources.tcp.sockets import Ends, Sockets, chosen, joined
+from htl_agent.sources.tcp.table import Note, Rows
+from htl_agent.sources.tcp.tracker import FlowTracker, has_peer
+
+MAX_SWEEP_SECONDS = 6  # leaves time to name a fault on a socket that was idle within 15 s
+_SOCKETS_A_SECOND = 3000  # that the sweeps read on average, up to that limit
+_FEW_SOCKETS = 300  # looking so many up costs less than the kernel's walk of an empty table
+_WALK_SOCKETS = 1000  # what that walk costs, in sockets, for each further namespace
+_LOOK_UP_COST = 3  # against that of a socket in a sweep
+_ACTIVE_SECONDS = 8
+_IS_FOLLOWED = np.isin(np.arange(256), list(FOLLOWED_STATES))
+
+
+class Reading(NamedTuple):
+    sockets: Sockets  # those that are new, have changed or are being followed closely
+    gone: Rows  # of the tracker's table
+
+
+class SocketReader:
+    def __init__(self, tracker: FlowTracker) -> None:
+        self._tracker = tracker
+        self._dumper = SocketDumper(FOLLOWED_STATES)
+        self._opens = OpenCounter()
+        self._kernel: socket.socket | None = None
+        self._swept_at = -math.inf
+        self._unseen = 0.0  # connections opened since the last sweep, and not known to have closed
+
+    def read(
+        self, time: float, others: dict[int, socket.socket], closed: Sockets | None
+    ) -> Reading:
+        """`others` has a sock_diag socket for each further namespace, by its number."""
+        table = self._tracker.table
+        followed = self._followed(time)
+        asked = self._worth_asking(time, followed, others, closed)
+        # The spare last rows take the new ones.
+        seen = np.zeros(len(table) + 1, np.bool_)
+        always = np.append(followed | (table.states == State.closed), True)
+
+        def wanted(cookies: NDArray[np.uint64], signs: Floats) -> NDArray[np.bool_]:
+            rows = table.find(cookies)
+            seen[rows] = True
+            if not len(table):
+                return rows < 0
+            is_wanted: NDArray[np.bool_] = (table.notes[Note.signs, rows] != signs) | always[rows]
+            return is_wanted
+
+        if asked is not None:
+            found = self._look_up(chosen(table.ends, asked), others, wanted)
+            missing = asked[~seen[asked]]
+            # Of listeners that share a port only one can be looked up, so those need a sweep.
+            is_listener = table.states[missing] == State.listen
+            if not is_listener.any() or len(table) > _FEW_SOCKETS:
+                is_open = _IS_FOLLOWED[found.ends["state"]]
+                if is_open.all():
+                    return Reading(found, missing[~is_listener])
+                closing = table.find(found.ends["cookie"][~is_open])
+                return Reading(found[is_open], np.append(missing[~is_listener], closing))
+            seen[:] = False
+        self._swept_at, self._unseen = -math.inf, 0
+        theirs = _in_each(others, lambda kernel, _, want: self._dumper.dump(kernel, want), wanted)
+        found = joined([self._dumper.dump(None, wanted), *theirs])
+        self._swept_at = time
+        return Reading(found, np.flatnonzero(~seen[:-1] & (table.states != State.closed)))
+
+    def restart(self) -> None:
+        """Sweep in the next poll, and let go of the kernel until then."""
+        self._swept_at = -math.inf
+        if self._kernel:
+            self._kernel.close()
+            self._kernel = None
+
+    def _followed(self, time: float) -> NDArray[np.bool_]:
+        """The sockets whose statistics change even while no packet moves."""
+        table = self._tracker.table
+        followed: NDArray[np.bool_] = table.stats[Stat.send_q] > 1
+        followed &= table.states != State.listen
+        followed[self._tracker.sending] = True
+        return followed
+
+    def _worth_asking(
+        self,
+        time: float,
+        followed: NDArray[np.bool_],
+        others: dict[int, socket.socket],
+        closed: Sockets | None,
+    ) -> Rows | None:
+        """The rows to look up, or None if a sweep is due or would cost no more."""
+        table, waited = self._tracker.table, time - self._swept_at + 0.25
+        is_open = table.states != State.closed
+        size = np.count_nonzero(is_open) + _WALK_SOCKETS * len(others)
+        if size <= _FEW_SOCKETS:
+            # With no connection opened that may still be there, looking all up misses nothing.
+            self._unseen += self._opens.growth()
+            if closed:
+                is_unknown = (table.find(closed.ends["cookie"]) < 0) & has_peer(closed.ends)
+                self._unseen -= np.count_nonzero(is_unknown)
+            is_complete = self._unseen == 0 and waited < MAX_SWEEP_SECONDS
+            return np.flatnonzero(is_open) if is_complete else None
+        if waited >= min(math.ceil(size / _SOCKETS_A_SECOND), MAX_SWEEP_SECONDS):
+            return None
+        is_active = followed | (table.notes[Note.moved_at] > time - _ACTIVE_SECONDS)
+        is_active |= (table.states == State.listen) | (table.states == State.syn_sent)
+        asked = np.flatnonzero(is_active & is_open)
+        return asked if _LOOK_UP_COST * len(asked) < size else None
+
+    def _look_up(self, ends: Ends, others: dict[int, socket.socket], wanted: Wanted) -> Sockets:
+        def inside(kernel: socket.socket, number: int, want: Wanted) -> Sockets:
+            own = chosen(ends, ends["namespace"] == number)
+            own["cookie"] ^= _salt(number)
+            return look_up(kernel, own, want)
+
+        self._kernel = self._kernel or open_sock_diag()
+        try:
+            own = inside(self._kernel, 0, wanted) if others else look_up(self._kernel, ends, wanted)
+        except OSError:
+            self.restart()
+            raise
+        return joined([own, *_in_each(others, inside, wanted)])
+
+
+def _in_each(
+    others: dict[int, socket.socket],
+    read: Callable[[socket.socket, int, Wanted], Sockets],
+    wanted: Wanted,
+) -> Iterable[Sockets]:
+    for number, kernel in others.items():
+        with suppress(OSError):  # one namespace must not hide the others
+            if found := read(kernel, number, _salted(wanted, number)):
+                found.ends["namespace"] = number
+                found.ends["cookie"] ^= _salt(number)
+                yield found
+
+
+def _salted(wanted: Wanted, namespace: int) -> Wanted:
+    return lambda cookies, signs: wanted(cookies ^ _salt(namespace), signs)
+
+
+def _salt(namespace: int) -> np.uint64:
+    """Older kernels count cookies in each namespace from one."""
+    return np.uint64(namespace << 32)

@@ -1,0 +1,89 @@
+"""Reading at two speeds gives what a full dump would, soon enough."""
+
+import socket
+from contextlib import ExitStack
+
+import numpy as np
+import pytest
+
+from htl_agent.core.tcp_stats import Stat
+from htl_agent.sources.tcp import reader
+from htl_agent.sources.tcp.netlink import SocketDumper
+from htl_agent.sources.tcp.tracker import FlowTracker
+from htl_trainer.lab.namespace import Namespace
+
+pytestmark = pytest.mark.root
+
+
+class Host:
+    def __init__(self, stack, monkeypatch):
+        self._stack, self.time, self.sweeps = stack, 0, 0
+        stack.enter_context(stack.enter_context(Namespace()).entered())
+        self.tracker = FlowTracker()
+        self.reader = reader.SocketReader(self.tracker)
+        stack.callback(self.reader.restart)
+        self.listener = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
+        dump = SocketDumper.dump
+
+        def counted(*args):
+            self.sweeps += 1
+            return dump(*args)
+
+        monkeypatch.setattr(SocketDumper, "dump", counted)
+
+    def connect(self, device=b""):
+        client = self._stack.enter_context(socket.socket())
+        client.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, device)
+        client.connect(self.listener.getsockname())
+        return client, self._stack.enter_context(self.listener.accept()[0])
+
+    def poll(self):
+        self.time += 1
+        found, gone = self.reader.read(self.time, {}, None)
+        return self.tracker.update(found, self.time, None, gone)
+
+
+@pytest.fixture
+def host(monkeypatch):
+    with ExitStack() as stack:
+        yield Host(stack, monkeypatch)
+
+
+def exchange(client, server):
+    client.sendall(b"abc")
+    server.recv(3)
+
+
+def test_a_small_host_is_swept_only_when_a_connection_has_opened(host):
+    client, server = host.connect(b"lo")
+    host.poll(), host.poll()
+    sweeps = host.sweeps
+    exchange(client, server)
+    assert host.poll().steps.growth(Stat.bytes_sent).sum() == 3
+    assert host.sweeps == sweeps
+    host.connect()
+    assert host.poll().established == 4
+    client.close(), server.close()
+    assert host.poll().established == 2
+
+
+def test_a_large_host_follows_its_active_sockets_and_sweeps_the_rest(host, monkeypatch):
+    monkeypatch.setattr(reader, "_FEW_SOCKETS", 0)
+    monkeypatch.setattr(reader, "_SOCKETS_A_SECOND", 1)
+    pairs = [host.connect() for _ in range(20)]
+    host.poll()
+    sent = []
+    for _ in range(18):
+        exchange(*pairs[0])
+        flows = host.poll()
+        sent.append(flows.steps.growth(Stat.bytes_sent).sum())
+        assert flows.established == 40
+    assert host.sweeps == 1 + 18 // reader.MAX_SWEEP_SECONDS
+    assert sent == [0] * 5 + [18] + [3] * 12  # nothing is lost, and none of it counts twice
+    assert np.diff(flows.windows.stats[0, :, Stat.bytes_sent]).tolist() == [3] * 7
+
+
+def test_listeners_that_share_a_port_are_all_kept(host):
+    first = socket.create_server(("127.0.0.1", 0), reuse_port=True)
+    with first, socket.create_server(first.getsockname(), reuse_port=True):
+        assert [np.count_nonzero(host.poll().states == 10) for _ in range(4)] == [3] * 4
