@@ -5,6 +5,7 @@ import sys
 
 ALL = [
     "agent_cost",
+    "saved_text",
     "big_host",
     "start_stop",
     "reloads",

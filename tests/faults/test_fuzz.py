@@ -25,7 +25,7 @@ from htl_agent.sources.labels.slots import LabelSlots
 from htl_agent.sources.labels.source import LabelError
 from htl_agent.sources.tcp.decode import decode
 from htl_agent.sources.tcp.sockets import endpoints
-from htl_agent.sources.tcp.ss_text import lines_of
+from htl_agent.sources.tcp.ss_lines import lines_of
 from htl_agent.sources.tcp.tracker import FlowTracker
 from htl_trainer.datasets.load import FeatureFile, Inputs, load_features
 from tests.faults.fuzzer import BINARY, fuzz

@@ -21,7 +21,7 @@ def diagnose(text: str | bytes, model: AnyPath | None = None) -> Diagnosis:
     # These bring in ONNX Runtime, which `history` and `export` can do without.
     from htl_agent.flows.classifier import Classifier
     from htl_agent.flows.oneshot import examine_text
-    from htl_agent.sources.tcp.ss_text import lines_of
+    from htl_agent.sources.tcp.ss_lines import lines_of
 
     content = text.encode(errors="replace") if isinstance(text, str) else text
     classifier = Classifier.load(Path(model) if model else None)

@@ -18,7 +18,7 @@ from htl_agent.core.errors import InputError
 from htl_agent.core.rows import Floats
 from htl_agent.core.tcp_stats import Stat
 from htl_agent.sources.tcp.ss_fields import is_whole
-from htl_agent.sources.tcp.ss_text import parse_sighting, sightings
+from htl_agent.sources.tcp.ss_lines import parse_sighting, sightings
 
 FORMAT = 1
 MAX_CAPTURE_BYTES = 64 << 20

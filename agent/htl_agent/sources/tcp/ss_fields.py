@@ -1,6 +1,8 @@
 """One socket's `ss -i` fields, in the kernel's units."""
 
 import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,7 +13,13 @@ _NUMBER = r"\d{1,20}(?:[.,]\d{1,20})?(?:e[+-]\d\d)?"
 _MS = 1000
 _RATE = re.compile(rf"({_NUMBER})([kKMGT]?)bps(?:/\S+)?")  # the pacing rate may carry its maximum
 _PREFIXES = {"": 1, "k": 1e3, "K": 1e3, "M": 1e6, "G": 1e9, "T": 1e12}
-_RATES = {stat.name: stat for stat in (Stat.pacing_rate, Stat.delivery_rate)}
+_WORD = re.compile(
+    r"(?<!\S)(?:(?P<rate>pacing_rate|delivery_rate)(?:\s+|$)(?P<speed>\S*)"
+    r"|(?P<name>\w+):(?P<value>\S*))"
+)
+_TOKEN = re.compile(r"[0-9.]+")
+_ONLY_NUMBERS = bytes(it if it in b"0123456789." else ord(" ") for it in range(256))
+_TIMER = re.compile(r"timer:\(([a-z]+),")
 
 _MEMORY = r"\(r{0},rb{0},t\d+,tb{0},f\d+,w{0},o\d+,bl\d+(?:,d{0})?\)".format(r"(\d{1,20})")
 _TIMERS = {timer.name: timer for timer in Timer} | {"unknown": Timer.off}  # a delayed ACK
@@ -30,14 +38,14 @@ _FIELDS: dict[str, tuple[re.Pattern[str], tuple[Stat, ...], float]] = {
     "rtt": (re.compile(f"({_NUMBER})/({_NUMBER})"), (Stat.rtt, Stat.rttvar), _MS),
     "retrans": (re.compile(r"\d+/(\d{1,20})"), (Stat.retrans,), 1),
     "skmem": (re.compile(_MEMORY), (Stat.rmem, Stat.rcvbuf, Stat.sndbuf, Stat.wmem, Stat.drops), 1),
-    "timer": (re.compile(r"\(([a-z]+),[^,]*,(\d{1,9})\)"), (Stat.timer, Stat.retries), 1),
+    "timer": (re.compile(r"\([a-z]+,[^,]*,(\d{1,9})\)"), (Stat.retries,), 1),
 }
 
 # What a field that `ss` leaves out stands for.
 _DEFAULTS = np.zeros(len(Stat))
 _DEFAULTS[Stat.reordering] = 3
 _DEFAULTS[[Stat.ssthresh, Stat.minrtt, Stat.pacing_rate, Stat.snd_wnd]] = np.nan
-_DEFAULTS[[Stat.recv_q, Stat.send_q, *_FIELDS["skmem"][1], *_FIELDS["timer"][1]]] = np.nan
+_DEFAULTS[[Stat.recv_q, Stat.send_q, *_FIELDS["skmem"][1], Stat.timer, Stat.retries]] = np.nan
 _UNKNOWN = np.full(len(Stat), np.nan)
 
 _WHOLE_WORD = re.compile(
@@ -70,42 +78,70 @@ def parse_fields(text: str, *, trimmed: bool = False) -> Floats:
 
     What a trimmed line lacks is unknown.
     """
-    stats = (_UNKNOWN if trimmed else _DEFAULTS).copy()
-    words = text.split()
-    for word, following in zip(words, [*words[1:], ""], strict=False):
-        name, colon, value = word.partition(":")
-        if word in _RATES:
-            if not (rate := _RATE.fullmatch(following)):
-                raise ValueError(f"{following[:40]!r} is not a rate that {word} can have")
-            stats[_RATES[word]] = _number(rate[1]) * _PREFIXES[rate[2]] / 8
-        elif colon and name in _FIELDS:
-            pattern, columns, scale = _FIELDS[name]
-            if not (match := pattern.fullmatch(value)):
-                raise ValueError(f"{value[:40]!r} is not a value that {name} can have")
-            for column, number in zip(columns, match.groups(), strict=True):
-                if column is Stat.timer:
-                    stats[column] = _TIMERS.get(number, Timer.off)
-                elif number:
-                    stats[column] = round(_number(number) * scale)
-    if trimmed:
-        return stats
-    if " rcv_wnd:" in text and " snd_wnd:" not in text:  # an `ss` that would have printed it
-        stats[Stat.snd_wnd] = 0
-    if stats[Stat.ssthresh] >= UNSET_SSTHRESH:
-        stats[Stat.ssthresh] = np.nan
-    if not stats[Stat.bytes_sent] and _has_sent(text):
-        # A socket that has sent shows these marks, unless the kernel or `ss` is too old for them.
-        for mark, added in ADDED_WITH.items():
-            if mark.name not in text:
-                stats[added] = np.nan
+    fields = list(_fields_in(text))
+    numbers = [[float(text[it.start : it.stop].replace(",", ".")) for it in fields]]
+    stats: Floats = _filled(text, fields, np.array(numbers), trimmed)[0]
     return stats
 
 
-def _has_sent(text: str) -> bool:
-    acked = re.search(r"bytes_acked:(\d{1,20})", text)
-    # The SYN counts as a byte. Before Linux 4.2 there is no telling.
-    return "data_segs_out:" in text or "segs_out:" not in text or bool(acked and int(acked[1]) > 1)
+def parse_alike(texts: Sequence[str], *, trimmed: bool = False) -> Floats | None:
+    """A row for each of several texts with one `shape`, or None if they must go one by one."""
+    sample = texts[0]
+    places = {token.span(): place for place, token in enumerate(_TOKEN.finditer(sample))}
+    try:
+        fields = list(_fields_in(sample))
+        columns = [places[it.start, it.stop] for it in fields]
+        tokens = " ".join(texts).encode("ascii").translate(_ONLY_NUMBERS)
+        numbers = np.fromstring(tokens, sep=" ").reshape(len(texts), len(places))[:, columns]
+    except (ValueError, KeyError):  # such as a decimal comma, or a number that is missing
+        return None
+    return _filled(sample, fields, numbers, trimmed) if (numbers < 1e20).all() else None
 
 
-def _number(text: str) -> float:
-    return float(text.replace(",", "."))
+def shape(text: str) -> bytes:
+    return text.encode(errors="replace").translate(None, b"0123456789")
+
+
+class _Field(NamedTuple):
+    stat: Stat
+    start: int  # of its number
+    stop: int
+    scale: float
+
+
+def _fields_in(text: str) -> Iterator[_Field]:
+    for found in _WORD.finditer(text):
+        if name := found["rate"]:
+            start, stop = found.span("speed")
+            if not (rate := _RATE.fullmatch(text, start, stop)):
+                raise ValueError(f"{found['speed'][:40]!r} is not a rate that {name} can have")
+            yield _Field(Stat[name], *rate.span(1), _PREFIXES[rate[2]] / 8)
+        elif (name := found["name"]) in _FIELDS:
+            pattern, stats, scale = _FIELDS[name]
+            if not (value := pattern.fullmatch(text, *found.span("value"))):
+                raise ValueError(f"{found['value'][:40]!r} is not a value that {name} can have")
+            for group, stat in enumerate(stats, 1):
+                if value[group]:
+                    yield _Field(stat, *value.span(group), scale)
+
+
+def _filled(text: str, fields: list[_Field], numbers: Floats, trimmed: bool) -> Floats:
+    stats = np.tile(_UNKNOWN if trimmed else _DEFAULTS, (len(numbers), 1))
+    if fields:
+        stats[:, [it.stat for it in fields]] = np.round(numbers * [it.scale for it in fields])
+    if timer := _TIMER.search(text):
+        stats[:, Stat.timer] = _TIMERS.get(timer[1], Timer.off)
+    if trimmed:
+        return stats
+    if " rcv_wnd:" in text and " snd_wnd:" not in text:  # an `ss` that would have printed it
+        stats[:, Stat.snd_wnd] = 0
+    stats[stats[:, Stat.ssthresh] >= UNSET_SSTHRESH, Stat.ssthresh] = np.nan
+    if "bytes_sent:" not in text:
+        # A socket that has sent shows these marks, unless the kernel or `ss` is too old for them.
+        # The SYN counts as a byte, and before Linux 4.2 there is no telling.
+        has_sent = "data_segs_out:" in text or "segs_out:" not in text
+        rows = np.flatnonzero(has_sent | (stats[:, Stat.bytes_acked] > 1))
+        for mark, added in ADDED_WITH.items() if len(rows) else ():
+            if mark.name not in text:
+                stats[rows[:, None], added] = np.nan
+    return stats

@@ -2,19 +2,30 @@
 
 import io
 import ipaddress
+import math
 import re
 import socket
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import IO, NamedTuple
+
+import numpy as np
 
 from htl_agent.core.errors import InputError
 from htl_agent.core.rows import Floats
 from htl_agent.core.tcp_stats import Stat, State
 from htl_agent.sources.tcp.sockets import endpoint, pack, unpack
 from htl_agent.sources.tcp.ss_clock import Clock
-from htl_agent.sources.tcp.ss_fields import has_fields, is_whole, parse_fields, rejoin
+from htl_agent.sources.tcp.ss_fields import (
+    has_fields,
+    is_whole,
+    parse_alike,
+    parse_fields,
+    rejoin,
+    shape,
+)
 
 MAX_LINE_CHARS = 1 << 20
 NO_ADDRESS = "?"
@@ -34,6 +45,7 @@ _SOCKET = re.compile(
 _BARE_SOCKET = re.compile(rf"[ >]*(?P<state>{'|'.join(_STATES)})\b(?P<rest>(?: \S+)+)")
 _NAMED_QUEUE = re.compile(r"\b(Recv|Send)-Q[=: ]+(\d{1,20})", re.IGNORECASE)
 _HIDDEN_SOCKET = re.compile(rf"\b\d+ \d+ {_END} {_END}|^{_END}$")
+_IDS = re.compile(r" (?:sk|cgroup):\S+")  # their letters would give each socket its own shape
 _ENDPOINT = re.compile(r"(?P<host>\S+):(?P<port>[\w*+.-]+)")
 _HEADER = re.compile(r"Recv-Q ?Send-Q", re.IGNORECASE)
 _STARTS_WITH_FIELD = re.compile(r"(?:[\d.,]+ )?[a-z_]*:\d")
@@ -63,9 +75,9 @@ class Sighting:
     local: str
     peer: str
     fields: str
-    recv_q: float | None = None
-    send_q: float | None = None
-    stats: Floats | None = None  # once parsed
+    recv_q: float = math.nan
+    send_q: float = math.nan
+    is_whole: bool = False  # whether its statistics run to their last fields
 
 
 def lines_of(file: IO[bytes]) -> Iterator[str]:
@@ -75,16 +87,30 @@ def lines_of(file: IO[bytes]) -> Iterator[str]:
 
 
 def parse_sighting(sighting: Sighting, origin: str) -> Floats:
-    if sighting.stats is None:
-        try:
-            stats = parse_fields(sighting.fields, trimmed=not is_whole(sighting.fields))
-        except ValueError as error:
-            raise InputError(f"{origin}: socket at line {sighting.line}: {error}") from None
-        stats[[Stat.recv_q, Stat.send_q]] = sighting.recv_q, sighting.send_q
-        if sighting.send_q is None:
-            stats[Stat.send_q] = stats[Stat.notsent] + stats[Stat.unacked] * stats[Stat.mss]
-        sighting.stats = stats
-    return sighting.stats
+    stats: Floats = parse_sightings([sighting], origin)[0]
+    return stats
+
+
+def parse_sightings(found: Sequence[Sighting], origin: str) -> Floats:
+    """A row for each. Those that differ only in their digits are parsed together."""
+    stats, alike = np.empty((len(found), len(Stat))), defaultdict(list)
+    for row, sighting in enumerate(found):
+        alike[shape(sighting.fields)].append(row)
+    for rows in alike.values():
+        texts, trimmed = [found[row].fields for row in rows], not found[rows[0]].is_whole
+        if len(rows) > 2 and (together := parse_alike(texts, trimmed=trimmed)) is not None:
+            stats[rows] = together
+            continue
+        for row in rows:
+            try:
+                stats[row] = parse_fields(found[row].fields, trimmed=not found[row].is_whole)
+            except ValueError as error:
+                raise InputError(f"{origin}: socket at line {found[row].line}: {error}") from None
+    stats[:, Stat.recv_q] = [it.recv_q for it in found]
+    queued = np.array([it.send_q for it in found])
+    likely = stats[:, Stat.notsent] + stats[:, Stat.unacked] * stats[:, Stat.mss]
+    stats[:, Stat.send_q] = np.where(np.isnan(queued), likely, queued)
+    return stats
 
 
 def sightings(lines: Iterable[str], origin: str) -> Iterator[Sighting]:
@@ -109,7 +135,7 @@ class _Reader:
         self._current: Sighting | None = None
         self._in_socket = False  # also in one of another protocol
         self._has_socket_lines = False  # then statistics without one have lost it
-        self._widths = 0, 0  # of the last two lines of this socket
+        self._lines = "", "", ""  # the last of this socket
         self._is_line_whole = True
         self._has_statistics = False
         self._nameless: dict[str, int] = {}
@@ -121,13 +147,20 @@ class _Reader:
             raise InputError(f"{self._origin}: line {number}: over {MAX_LINE_CHARS:,} characters")
         if "\0" in raw:
             raise InputError(f"{self._origin}: line {number}: binary or UTF-16, not UTF-8 text")
-        line = self._without_time(" ".join(_without_processes(raw).split()), number)
-        widths = self._widths
-        self._widths = widths[1], len(raw.rstrip("\r\n").expandtabs())
-        if match := _SOCKET.fullmatch(line) or _BARE_SOCKET.fullmatch(line):
+        self._is_line_whole = raw[-1:] == "\n"
+        self._lines = earlier, previous, _ = *self._lines[1:], raw
+        # Most text is just as `ss` printed it, and the checks below would take most of the time.
+        if current and current.peer and raw[:2] == "\t " and " cwnd:" not in current.fields:
+            current.fields += raw[1:].rstrip()
+            return None
+        line = " ".join((_without_processes(raw) if "users:" in raw else raw).split())
+        if not (match := _SOCKET.fullmatch(line)):
+            line = self._without_time(line, number)
+            match = _SOCKET.fullmatch(line) or _BARE_SOCKET.fullmatch(line)
+        if match:
             finished = self.finish()
             self._current = self._begin(match, number)
-            self._widths = 0, self._widths[1]
+            self._lines = "", "", raw
         elif _HEADER.search(line):
             finished = self.finish()
             self.is_ss, self._in_socket, self._headers = True, False, self._headers + 1
@@ -142,23 +175,27 @@ class _Reader:
                 raise InputError(f"{self._origin}: line {number}: {_ORPHAN}")
             finished = self.finish()
             self.is_ss, self._current = True, self._sighting(number, None, NO_ADDRESS, f" {line}")
-        elif current and line and _continues(current.fields, line, 0 < widths[0] == widths[1]):
+        elif (
+            current
+            and line
+            and _continues(current.fields, line, 0 < _width(earlier) == _width(previous))
+        ):
             current.fields = rejoin(current.fields, line)
         elif line:
             finished, self._in_socket = self.finish(), self._in_socket and not current
             self._has_socket_lines |= bool(_HIDDEN_SOCKET.search(line[:400]))
-        self._is_line_whole = raw.endswith("\n")
         return finished
 
     def finish(self, *, is_last: bool = False) -> Sighting | None:
         done, self._current = self._current, None
         if done is None or not done.peer:
             return None
-        if is_last and not self._is_line_whole and not is_whole(done.fields):
+        done.is_whole = is_whole(done.fields)
+        if is_last and not self._is_line_whole and not done.is_whole:
             if self._has_statistics:
                 return None  # Ctrl-C cuts a recording anywhere, even in an address
             done.fields = done.fields.rpartition(" ")[0].removesuffix("_rate")  # cut in a word
-        self._has_statistics |= is_whole(done.fields)
+        self._has_statistics |= done.is_whole
         done.state = done.state or _likely_state(done)
         if done.local == NO_ADDRESS:
             # The least RTT has microseconds, which tells one socket from another.
@@ -180,23 +217,25 @@ class _Reader:
 
     def _begin(self, match: re.Match[str], number: int) -> Sighting | None:
         self.is_ss = self._in_socket = self._has_socket_lines = True
-        parts = match.groupdict()
-        state, rest = _STATES.get(parts["state"]), parts["rest"] or ""
-        if "local" not in parts:
-            found = self._sighting(number, state, NO_ADDRESS, rest)
-            queues = {kind.lower(): float(size) for kind, size in _NAMED_QUEUE.findall(rest)}
-            found.recv_q, found.send_q = queues.get("recv"), queues.get("send")
+        if match.re is _BARE_SOCKET:
+            found = self._sighting(number, _STATES[match["state"]], NO_ADDRESS, match["rest"])
+            queues = {
+                kind.lower(): float(size) for kind, size in _NAMED_QUEUE.findall(match["rest"])
+            }
+            found.recv_q, found.send_q = queues.get("recv", math.nan), queues.get("send", math.nan)
             return found
-        if parts["netid"] not in (None, "tcp") or (parts["state"] and not state):
+        protocol, named, recv_q, send_q, first, second, rest = match.groups()
+        state, local = _STATES.get(named), _canonical(first)
+        if protocol not in (None, "tcp") or (named and not state) or not (local or state):
             return None
-        local, peer = _canonical(parts["local"]), parts["peer"] and _canonical(parts["peer"])
-        found = self._sighting(number, state, local or NO_ADDRESS, rest)
-        found.recv_q, found.send_q = float(parts["recv_q"]), float(parts["send_q"])
-        if local:
-            found.peer = peer or ("" if parts["peer"] is None else NO_ADDRESS)
-        elif state:  # its addresses were taken out
-            found.fields = f" {parts['local']} {parts['peer'] or ''}{rest}"
-        return found if local or state else None
+        rest = _IDS.sub("", rest) if rest else ""
+        peer = "" if second is None else _canonical(second) or NO_ADDRESS
+        if not local:  # its addresses were taken out
+            local, peer, rest = NO_ADDRESS, NO_ADDRESS, f" {first} {second or ''}{rest}"
+        stamp, snapshot = self._stamp, self._headers
+        return Sighting(
+            number, stamp, snapshot, state, local, peer, rest, float(recv_q), float(send_q)
+        )
 
     def _sighting(self, line: int, state: State | None, local: str, fields: str) -> Sighting:
         return Sighting(line, self._stamp, self._headers, state, local, NO_ADDRESS, fields)
@@ -210,6 +249,10 @@ def _likely_state(sighting: Sighting) -> State:
         return State.time_wait
     is_unanswered = "unacked:1" in fields and " rtt:" not in fields and "bytes_" not in fields
     return State.syn_sent if is_unanswered and "segs_in" not in fields else State.established
+
+
+def _width(line: str) -> int:
+    return len(line.rstrip("\r\n").expandtabs())
 
 
 def _without_processes(line: str) -> str:

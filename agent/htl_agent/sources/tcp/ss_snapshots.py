@@ -5,14 +5,14 @@ import ipaddress
 import socket
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
+from itertools import count
 from typing import NamedTuple
 
 import numpy as np
 
 from htl_agent.core.tcp_stats import WRAP, Stat, State
 from htl_agent.sources.tcp.sockets import ENDS, Sockets, pack
-from htl_agent.sources.tcp.ss_fields import has_fields, is_whole
-from htl_agent.sources.tcp.ss_lines import NO_ADDRESS, Sighting, parse_sighting
+from htl_agent.sources.tcp.ss_lines import NO_ADDRESS, Sighting, parse_sightings
 from htl_agent.sources.tcp.ss_text import MAX_FLOWS, MIN_STEP_SECONDS, too_many
 
 _STAND_IN = bytes([1, 0, 0, 0, 0, 0, 0, 0])  # 100::/64, which no real packet goes to
@@ -29,7 +29,8 @@ class SavedSnapshots:
     def __init__(self, origin: str) -> None:
         self.spellings: dict[bytes, str] = {}  # of the hosts that are named, or left out
         self._origin = origin
-        self._known: dict[_Key, tuple[int, float]] = {}  # each socket's cookie, and segments sent
+        self._rows: dict[_Key, int] = {}  # of the last snapshot, with its ends and segments sent
+        self._ends, self._sent = np.empty(0, ENDS), np.empty(0)
         self._cookies = self._count = 0
         self._shown: set[str] = set()
 
@@ -88,24 +89,24 @@ class SavedSnapshots:
             yield group
 
     def _table(self, group: dict[_Key, Sighting]) -> Sockets:
-        stats = np.array([parse_sighting(it, self._origin) for it in group.values()], order="F")
-        ends, known = np.zeros(len(group), ENDS), {}
-        for key, sent in zip(group, stats[:, Stat.segs_out].tolist(), strict=True):
-            cookie, before = self._known.get(key, (0, 0))
-            # Counters fall, other than by wrapping, when a new connection has taken the same ports.
-            if not cookie or (sent - before) % WRAP > WRAP / 2:
-                cookie = self._cookies = self._cookies + 1
-            known[key] = cookie, sent
-        self._known = known
-        ends["cookie"] = [cookie for cookie, _ in known.values()]
-        ends["state"] = [it.state for it in group.values()]
-        for side in "local", "peer":
-            addresses, ports, families = zip(
-                *(self._end(getattr(it, side)) for it in group.values()), strict=True
-            )
-            ends[side] = np.frombuffer(b"".join(addresses), np.uint8).reshape(-1, 16)
-            ends[f"{side}_port"], ends["family"] = ports, families
-        self._note_flags(group.values())
+        found = list(group.values())
+        stats = parse_sightings(found, self._origin)
+        ends, sent = np.zeros(len(group), ENDS), stats[:, Stat.segs_out]
+        rows = np.array([self._rows.get(key, -1) for key in group])
+        known = np.flatnonzero(rows >= 0)
+        ends[known] = self._ends[rows[known]]
+        # Counters fall, other than by wrapping, when a new connection has taken the same ports.
+        rows[known[(sent[known] - self._sent[rows[known]]) % WRAP > WRAP / 2]] = -1
+        if len(new := np.flatnonzero(rows < 0)):
+            ends["cookie"][new] = self._cookies + 1 + np.arange(len(new))
+            self._cookies += len(new)
+            for side in "local", "peer":
+                spelt = (self._end(getattr(found[row], side)) for row in new.tolist())
+                addresses, ends[f"{side}_port"][new], ends["family"][new] = zip(*spelt, strict=True)
+                ends[side][new] = np.frombuffer(b"".join(addresses), np.uint8).reshape(-1, 16)
+        ends["state"] = [it.state for it in found]
+        self._rows, self._ends, self._sent = dict(zip(group, count())), ends, sent
+        self._note_flags(found)
         return Sockets(ends, stats)
 
     def _end(self, text: str) -> tuple[bytes, int, int]:
@@ -116,15 +117,15 @@ class SavedSnapshots:
         is_port = host != NO_ADDRESS and port.isascii() and port.isdigit() and len(port) <= 5
         return packed, int(port) & 0xFFFF if is_port else 0, family
 
-    def _note_flags(self, found: Iterable[Sighting]) -> None:
-        for it in found if len(self._shown) < 4 else ():
-            signs = {
-                "i": has_fields(it.fields) and is_whole(it.fields),
-                "a": it.state is not State.established or " ino:" in it.fields,
-                "o": " timer:" in it.fields or " ino:" in it.fields,
-                "m": "skmem:" in it.fields,
-            }
-            self._shown.update(flag for flag, is_shown in signs.items() if is_shown)
+    def _note_flags(self, found: list[Sighting]) -> None:
+        text = "".join(it.fields for it in found) if len(self._shown) < 4 else ""
+        signs = {
+            "i": any(it.is_whole for it in found),
+            "a": " ino:" in text or any(it.state is not State.established for it in found),
+            "o": " timer:" in text or " ino:" in text,
+            "m": "skmem:" in text,
+        }
+        self._shown.update(flag for flag, is_shown in signs.items() if is_shown)
 
 
 @lru_cache(maxsize=1 << 16)

@@ -1,6 +1,6 @@
 """Saved `ss` text as each established flow's last snapshots."""
 
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
@@ -9,11 +9,9 @@ import numpy as np
 from htl_agent.core.errors import InputError
 from htl_agent.core.rows import Floats
 from htl_agent.core.tcp_stats import WINDOW_SNAPSHOTS, WRAP, Stat, State
-from htl_agent.sources.tcp.ss_fields import is_whole
-from htl_agent.sources.tcp.ss_lines import Sighting, lines_of, parse_sighting, sightings
+from htl_agent.sources.tcp.ss_lines import Sighting, parse_sightings, sightings
 
-__all__ = ["lines_of", "parse_sighting", "read_flows", "sightings"]
-
+_BATCH = 2048
 MAX_FLOWS = 500_000
 MIN_STEP_SECONDS = 0.75  # faster snapshots are thinned to about one a second, as the model learned
 
@@ -34,7 +32,7 @@ class _Trail:
 
     @property
     def has_whole(self) -> bool:
-        return bool(self.kept) and is_whole(self.kept[-1][1].fields)
+        return bool(self.kept) and self.kept[-1][1].is_whole
 
     def add(self, sighting: Sighting) -> None:
         if not self.kept:
@@ -49,26 +47,35 @@ class _Trail:
             self.kept.pop()
         self.kept.append((time + step, sighting))
 
+    def thinned(self) -> list[tuple[float, Sighting]]:
+        kept = list(self.kept)
+        if len(kept) > 1 and kept[-1][0] - kept[-2][0] < MIN_STEP_SECONDS:
+            del kept[-2]
+        return kept[-WINDOW_SNAPSHOTS:]
+
 
 class Trails:
     def __init__(self, origin: str) -> None:
         self._origin = origin
-        self._trails: dict[tuple[str, str], _Trail] = {}
+        self._trails: dict[tuple[str, str], _Trail] = defaultdict(_Trail)
 
     def follow(self, found: Iterable[Sighting]) -> Iterator[Sighting]:
         """Keep the established ones, and pass them all on."""
         for sighting in found:
             if sighting.state is State.established:
-                trail = self._trails.setdefault((sighting.local, sighting.peer), _Trail())
+                trail = self._trails[sighting.local, sighting.peer]
                 # A line that lost its end must not spoil the whole ones before it.
-                if is_whole(sighting.fields) or not trail.has_whole:
+                if sighting.is_whole or not trail.has_whole:
                     trail.add(sighting)
                 if len(self._trails) > MAX_FLOWS:
                     raise too_many(sighting, self._origin)
             yield sighting
 
     def flows(self) -> list[SavedFlow]:
-        return [_saved_flow(trail, self._origin) for trail in self._trails.values()]
+        trails, flows = [trail.thinned() for trail in self._trails.values()], []
+        for start in range(0, len(trails), _BATCH):
+            flows += _saved_flows(trails[start : start + _BATCH], self._origin)
+        return flows
 
 
 def read_flows(lines: Iterable[str], origin: str) -> list[SavedFlow]:
@@ -82,15 +89,16 @@ def too_many(sighting: Sighting, origin: str) -> InputError:
     return InputError(f"{origin}: line {sighting.line}: more than {MAX_FLOWS:,} flows")
 
 
-def _saved_flow(trail: _Trail, origin: str) -> SavedFlow:
-    kept = list(trail.kept)
-    if len(kept) > 1 and kept[-1][0] - kept[-2][0] < MIN_STEP_SECONDS:
-        del kept[-2]
-    kept = kept[-WINDOW_SNAPSHOTS:]
-    stats = np.array([parse_sighting(sighting, origin) for _, sighting in kept])
+def _saved_flows(trails: list[list[tuple[float, Sighting]]], origin: str) -> Iterator[SavedFlow]:
+    times = np.array([time for trail in trails for time, _ in trail])
+    stats = parse_sightings([sighting for trail in trails for _, sighting in trail], origin)
+    stops = np.cumsum([len(trail) for trail in trails])
     # Counters fall, other than by wrapping, when a new connection has taken the same ports.
-    grown = np.diff(stats, axis=0)
-    fell = (grown[:, Stat.bytes_sent] < 0) | (grown[:, Stat.segs_out] % WRAP > WRAP / 2)
-    first = np.flatnonzero(fell).max(initial=-1) + 1
-    times = np.array([time for time, _ in kept])
-    return SavedFlow(kept[-1][1].local, kept[-1][1].peer, times[first:], stats[first:])
+    begins = np.ones(len(times), np.bool_)
+    begins[1:] = np.diff(stats[:, Stat.bytes_sent]) < 0
+    begins[1:] |= np.diff(stats[:, Stat.segs_out]) % WRAP > WRAP / 2
+    begins[stops[:-1]] = True
+    starts = np.maximum.accumulate(np.arange(len(times)) * begins)[stops - 1]
+    for trail, start, stop in zip(trails, starts.tolist(), stops.tolist(), strict=True):
+        last = trail[-1][1]
+        yield SavedFlow(last.local, last.peer, times[start:stop], stats[start:stop])

@@ -1,3 +1,4 @@
+import re
 import textwrap
 import time
 
@@ -8,7 +9,7 @@ from hypothesis import strategies as st
 
 from htl_agent.core.errors import InputError
 from htl_agent.core.tcp_stats import Stat
-from htl_agent.sources.tcp.ss_fields import parse_fields
+from htl_agent.sources.tcp.ss_fields import parse_alike, parse_fields
 from htl_agent.sources.tcp.ss_lines import MAX_LINE_CHARS
 from htl_agent.sources.tcp.ss_text import read_flows
 from tests.support.flows import snapshots_of
@@ -224,6 +225,19 @@ def test_a_time_before_each_line_is_read(spelling):
 
 def test_a_peer_may_be_wrapped_onto_the_next_line():
     assert_same(snapshot(local="10.0.0.1:443\n"), snapshot())
+
+
+@given(st.lists(st.lists(st.integers(0, 10**12), min_size=60, max_size=60), min_size=1, max_size=5))
+def test_lines_parsed_together_give_what_each_gives_alone(numbers):
+    line = LOSSY[-1].splitlines()[1] + " timer:(on,2ms,1) skmem:(r1,rb2,t3,tb4,f5,w6,o7,bl8,d9)"
+    rows = [iter([it % 10**9 for it in row] * 2) for row in numbers]
+    texts = [re.sub(r"\d+", lambda _, row=row: str(next(row)), line) for row in rows]
+    np.testing.assert_array_equal(parse_alike(texts), [parse_fields(it) for it in texts])
+
+
+@pytest.mark.parametrize("odd", ["rtt:1,5/0,25", "pacing_rate 1e+03Mbps"])
+def test_numbers_in_other_spellings_are_parsed_one_by_one(odd):
+    assert parse_alike([f"cwnd:3 {odd}"] * 3) is None
 
 
 def test_a_header_alone_is_a_host_without_flows():

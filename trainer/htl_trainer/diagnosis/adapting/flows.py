@@ -13,7 +13,8 @@ from htl_agent.core.tcp_stats import WINDOW_SNAPSHOTS, stack_windows
 from htl_agent.flows.activity import activity_of
 from htl_agent.flows.decision import FEWEST_SEGMENTS, screen
 from htl_agent.flows.oneshot import last_seconds
-from htl_agent.sources.tcp.ss_text import lines_of, read_flows
+from htl_agent.sources.tcp.ss_lines import lines_of
+from htl_agent.sources.tcp.ss_text import read_flows
 from htl_trainer.datasets.captures import Capture, read_captures
 from htl_trainer.diagnosis.adapting.anchors import LABELS
 from htl_trainer.diagnosis.examples import sender_label
