@@ -1,6 +1,7 @@
 """Response times of real servers, against the load generator's own timing: [MINUTES], 5 by default.
 
-One agent runs beside the servers and one beside the clients, on the two ends of a veth pair.
+One agent runs beside the servers and one beside the clients, on the two ends of a veth pair. The
+generator times a request from its send to the receive timestamp of its answer's end.
 """
 
 import os
@@ -69,7 +70,7 @@ def accuracy(minutes):
         for _ in range(windows := 2 * minutes):
             time.sleep(30)
             for side, agent in hosts.agents.items():
-                now = time.monotonic() - time.time() % 1  # when it polled
+                now = time.time() // 1  # when it polled
                 last[side] = metrics = scrape(agent)
                 raised |= findings(metrics)
                 for case in cases:
@@ -96,6 +97,8 @@ def accuracy(minutes):
         error = max(abs(quantile(np.diff([0, *it]), 0.95) / truth - 1) for it in buckets)
         at_most = None if is_quick else 0.2
         show("  error of the p95, at the worse end", error, at_most=at_most, form="{:.1%}")
+    late = np.mean([it for case in cases if case.load for it in case.load.wake_ups])
+    show("Left out of the generator's times: its wait for a CPU", 1000 * late, form="{:.1f} ms")
     show(f"Findings in all of that {sorted(raised) or ''}", len(raised), at_most=0, form="{}")
 
 

@@ -9,13 +9,20 @@ import threading
 import time
 from contextlib import suppress
 
+_SO_TIMESTAMP = 29
+
 
 def _read_until(connection, ending):
-    data = b""
+    """Returns when the end arrived, which on a busy machine is well before this thread wakes."""
+    data, arrived = b"", None
     while not data.endswith(ending):
+        for _, _, stamp in socket.socket.recvmsg(connection, 1 << 16, 64, socket.MSG_PEEK)[1]:
+            seconds, microseconds = struct.unpack("ll", stamp)
+            arrived = seconds + microseconds / 1e6
         if not (more := connection.recv(1 << 16)):
             raise ConnectionError("the server closed the connection")
         data = data[-16:] + more
+    return arrived or time.time()
 
 
 class Lines:
@@ -26,7 +33,7 @@ class Lines:
 
     def ask(self, connection, seconds):
         connection.sendall(b"%f\n" % seconds)
-        _read_until(connection, b"done\n")
+        return _read_until(connection, b"done\n")
 
     def leave(self, connection):
         pass
@@ -38,7 +45,7 @@ class Http(Lines):
 
     def ask(self, connection, seconds):
         connection.sendall(b"GET %s?t=%.3f HTTP/1.1\r\nHost: x\r\n\r\n" % (self._path, seconds))
-        _read_until(connection, b"0\r\n\r\n")
+        return _read_until(connection, b"0\r\n\r\n")
 
 
 class Https(Http):
@@ -61,7 +68,7 @@ class Redis(Lines):
 
     def ask(self, connection, seconds):
         connection.sendall(self._command.format(seconds).encode() + b"\r\n")
-        _read_until(connection, b"\r\n")
+        return _read_until(connection, b"\r\n")
 
 
 class Postgres(Lines):
@@ -76,7 +83,7 @@ class Postgres(Lines):
     def ask(self, connection, seconds):
         query = b"select pg_sleep(%f)\0" % seconds
         connection.sendall(b"Q" + struct.pack("!I", len(query) + 4) + query)
-        _read_until(connection, self._READY)
+        return _read_until(connection, self._READY)
 
     def leave(self, connection):
         connection.sendall(b"X\0\0\0\x04")
@@ -90,6 +97,7 @@ class Load:
     ):
         self.seconds, self.pause = seconds, pause
         self.timings = []  # when each answer came, and how long it took
+        self.wake_ups = []  # how much later this process saw it
         self._stopped, self._connections = threading.Event(), {}
         self._threads = [
             threading.Thread(
@@ -123,6 +131,7 @@ class Load:
             while not self._stopped.is_set():
                 with suppress(OSError), socket.create_connection(address) as plain:
                     plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                    plain.setsockopt(socket.SOL_SOCKET, _SO_TIMESTAMP, 1)
                     self._connections[seed] = plain
                     with protocol.greet(plain) as connection:
                         self._connections[seed] = connection
@@ -137,10 +146,10 @@ class Load:
 
     def _ask(self, connection, protocol, rng, spread):
         seconds = self.seconds * rng.lognormvariate(-(spread**2) / 2, spread)
-        started = time.monotonic()
-        protocol.ask(connection, seconds)
-        ended = time.monotonic()
-        self.timings.append((ended, ended - started))
+        started = time.time()
+        arrived = protocol.ask(connection, seconds)
+        self.wake_ups.append(time.time() - arrived)
+        self.timings.append((arrived, arrived - started))
 
 
 class SleepyServer(socketserver.ThreadingTCPServer):

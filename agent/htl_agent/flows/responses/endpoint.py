@@ -4,6 +4,7 @@ import numpy as np
 
 from htl_agent.core.findings import Subject
 from htl_agent.core.rows import Floats
+from htl_agent.core.wording import duration
 from htl_agent.flows.responses.estimate import (
     BACK_TO_BACK,
     Estimate,
@@ -15,11 +16,10 @@ from htl_agent.flows.responses.estimate import (
     protocol_doubt,
 )
 from htl_agent.flows.responses.histogram import BUCKETS, quantile, shares_from_ages
-from htl_agent.flows.responses.memory import RECENT_DECAY
-from htl_agent.flows.responses.silence import Silence, Waiting
+from htl_agent.flows.responses.silence import Silence, SilenceWatch, Waiting
 from htl_agent.flows.responses.status import Histogram, ResponseTimes, Side
 from htl_agent.flows.responses.tally import Sum
-from htl_agent.flows.responses.usual import LEVEL_SECONDS, SLOW_FACTOR, Level, Usual
+from htl_agent.flows.responses.usual import CLOCK_FLOOR, LEVEL_SECONDS, SLOW_FACTOR, Level, Usual
 
 MEAN_SECONDS = 30
 _P95_SECONDS = 300
@@ -40,10 +40,8 @@ class Endpoint:
         self.side, self.subject, self.peer = side, subject, peer
         self.usual = Usual()
         self.recent: Level | None = None  # over the last few seconds with answers
-        self.silence: Silence | None = None
         self.poll_mean: float | None = None
-        self.answered_at = -np.inf
-        self.since = self.seen_at = self.active_at = now  # a socket is seen without data too
+        self.since = self.active_at = now
         self._window = np.empty((0, len(Sum)))  # a row for each poll
         self._sums: Sums = [0.0] * len(Sum)
         self._evidence = np.zeros(len(Sum))
@@ -51,7 +49,7 @@ class Endpoint:
         self._estimate: Estimate | None = None
         self._doubt: NoFigure | None = None
         self._countable = False
-        self._recent = np.zeros(len(Sum))
+        self._silences = SilenceWatch(sees_reads=side == "server")
         self._active_polls = self._answering_polls = self._slow_polls = 0
         self._waiting = Waiting()
         self._ages, self._ages_rate = np.zeros(BUCKETS), 0.0
@@ -68,17 +66,28 @@ class Endpoint:
         return self.silence if self.silence and self.silence.is_outage else None
 
     @property
-    def has_answered(self) -> bool:
-        return self._answering_polls >= _POLLS_TO_KNOW
+    def silence(self) -> Silence | None:
+        return self._silences.silence
+
+    @property
+    def answered_at(self) -> float:
+        return self._silences.answered_at
 
     @property
     def tie_votes(self) -> float:
         return float(self._evidence[Sum.tie_votes])
 
     @property
-    def parks_after(self) -> float:
+    def long_wait(self) -> float:
         """Seconds after which a request that others have overtaken is taken for a long poll."""
-        return max(_LONG_POLL_SECONDS, 10 * self._estimate.mean if self._estimate else 30)
+        known = self._estimate or self.usual.level
+        return 10 * max(known.mean if known else _LONG_POLL_SECONDS, _LONG_POLL_SECONDS / 10)
+
+    @property
+    def has_long_polls(self) -> bool:
+        """Whether long waits are usual here, and so no part of the response time."""
+        usual = self.usual.level
+        return usual.overtaken > 0 if usual else self._silences.long_poll_at > -np.inf
 
     def is_dormant(self, now: float) -> bool:
         """Whether a poll without traffic would change nothing."""
@@ -105,7 +114,6 @@ class Endpoint:
         self._doubt = protocol_doubt(evidence) or self._doubt_of(self._estimate)
         if self._doubt in _MEASURED and self._active_polls < _POLLS_TO_KNOW:
             self._doubt = NoFigure.too_few
-        self._recent = self._recent * RECENT_DECAY + row
         self._follow_silence(now, poll)
         self._judge(now, poll)
         self._learn(row)
@@ -122,28 +130,20 @@ class Endpoint:
         return found.doubt
 
     def _follow_silence(self, now: float, poll: Sums) -> None:
-        exchanges, waiting = poll[Sum.exchanges], self._waiting
-        if exchanges:
+        has_answered = self._answering_polls >= _POLLS_TO_KNOW
+        if poll[Sum.overtaken] and not self.is_slow:
+            self._silences.long_poll_at = now
+        self._silences.update(now, poll, self._waiting, self.usual.level, may_judge=has_answered)
+        if self.outage:
+            self.usual.unsettle()
+        elif self.answered_at == now:
             is_stream = self._doubt in (NoFigure.stream, NoFigure.no_answers)
             self._answering_polls = 0 if is_stream else self._answering_polls + 1
-            self.answered_at, self.silence = now, None
-            return
-        if not self.silence and (waiting.requests or poll[Sum.abandoned]):
-            since = max(now - waiting.oldest, self.answered_at)
-            self.silence = Silence(since, is_abrupt=since - self.answered_at < 2)
-        if not self.silence:
-            return
-        if not self.silence.update(now, waiting, poll[Sum.asked], poll[Sum.abandoned]):
-            self.silence = None
-        elif self.has_answered:
-            self.silence.judge(self.usual.level, self._recent.tolist())
-            if self.silence.is_outage:
-                self.usual.unsettle()
 
     def _judge(self, now: float, poll: Sums) -> None:
         """Only answers change the verdict, so it holds while requests wait for theirs."""
         usual = self.usual.level
-        if not usual or not (poll[Sum.exchanges] or poll[Sum.abandoned]):
+        if not usual or not (self.answered_at == now or poll[Sum.abandoned]):
             if not self.silence and now - self.active_at > MEAN_SECONDS:
                 self._slow_polls = 0
             return
@@ -181,7 +181,11 @@ class Endpoint:
             self._unlearned[:] = 0
             return
         self._unlearned += row
-        if self._unlearned[Sum.seconds] >= LEVEL_SECONDS - 0.5 and row[Sum.exchanges]:
+        if (
+            self._unlearned[Sum.seconds] >= LEVEL_SECONDS - 0.5
+            and row[Sum.exchanges]
+            and not self.silence
+        ):
             sums = self._unlearned.tolist()
             if found := estimate(sums, countable=self._countable):
                 if self._doubt_of(found) is not NoFigure.long_poll:
@@ -197,11 +201,14 @@ class Endpoint:
         self.poll_mean = self.outage.seconds if self.outage else None
         if not found or self._doubt not in _MEASURED:
             return
+        poll_mean = None
         if found.is_timed and poll[Sum.weight]:
-            self.poll_mean = max(poll[Sum.weighted_time] / poll[Sum.weight], self.poll_mean or 0)
+            poll_mean = poll[Sum.weighted_time] / poll[Sum.weight] or found.mean  # never 0
         elif not found.is_timed and exchanges:
             alone = estimate(poll, countable=True) if found.mean < poll[Sum.seconds] / 4 else None
-            self.poll_mean = (alone or found).mean
+            poll_mean = (alone or found).mean
+        if not self._doubt and not self.outage:
+            self.poll_mean = poll_mean
         if found.waiting_share > 0.5 and self._countable and self._ages_rate:
             self._counts = self._counts + exchanges * shares_from_ages(self._ages, self._ages_rate)
             self._seconds += exchanges * found.mean
@@ -225,16 +232,19 @@ class Endpoint:
         elif mean is not None and self._estimate and self.side == "client":
             network = _level(sums, self._estimate).network
         has_rate = self._countable and self._doubt not in (NoFigure.stream, NoFigure.overlap)
-        is_measured = self._counts.any()
+        is_measured = bool(self._counts.any())
+        has_usual = is_measured and self._doubt in (*_MEASURED, *_PAUSED)
+        has_usual &= bool(usual and usual.mean > CLOCK_FLOOR)
         return ResponseTimes(
             side=self.side,
             subject=self.subject.name,
             port=self.subject.port or 0,
             peer=self.peer,
             mean=mean,
-            no_figure=doubt and doubt.value,
+            no_figure=doubt
+            and doubt.format(duration(self._estimate.at_most if self._estimate else 0)),
             p95=None if mean is None or self.outage else self._p95,
-            usual=usual.mean if usual and self._doubt in (*_MEASURED, *_PAUSED) else None,
+            usual=usual.mean if usual and has_usual else None,
             network=network,
             peer_time=None if mean is None or network is None else mean - network,
             rate=sums[Sum.exchanges] / sums[Sum.seconds] if has_rate else None,
@@ -255,7 +265,9 @@ def _level(sums: Sums, found: Estimate) -> Level:
     exchanges = max(sums[Sum.exchanges], 1)
     network = (sums[Sum.network_seconds] + sums[Sum.resend_seconds]) / exchanges
     answer_bytes = sums[Sum.answer_bytes] / exchanges
-    return Level(found.mean, min(network, found.mean), answer_bytes, found.waiting_share)
+    return Level(
+        found.mean, min(network, found.mean), answer_bytes, found.waiting_share, sums[Sum.overtaken]
+    )
 
 
 def _is_empty_poll(poll: Sums, usual: Level) -> bool:

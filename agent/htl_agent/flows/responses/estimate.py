@@ -6,7 +6,7 @@ the time spent waiting over the number of exchanges, needs segments that can be 
 
 from collections.abc import Sequence
 from enum import StrEnum
-from math import sqrt
+from math import ceil, sqrt
 from typing import NamedTuple
 
 from htl_agent.flows.responses.tally import Sum
@@ -23,7 +23,7 @@ class NoFigure(StrEnum):
     """Each value completes "No figure: ..."."""
 
     too_few = "too few requests"
-    too_fast = "answers are too quick for the kernel's clock at this request rate"
+    too_fast = "answers take under {}, which is too quick for the kernel's clock"
     no_answers = "requests get no answers, as with one-way senders and long polls"
     stream = "data flows without being asked for, as in a stream"
     overlap = "requests overlap, as with pipelining or multiplexing"
@@ -37,6 +37,7 @@ class Estimate(NamedTuple):
     waiting_share: float  # of a typical exchange's socket
     is_timed: bool  # by the samples, at least in part
     doubt: NoFigure | None = None
+    at_most: float = 0  # of a mean that is `too_fast`
 
 
 def protocol_doubt(sums: Sums) -> NoFigure | None:
@@ -77,20 +78,27 @@ def estimate(sums: Sums, *, countable: bool, min_samples: int = MIN_SAMPLES) -> 
     little = waiting / exchanges
 
     is_covered = sums[Sum.samples] >= min_samples and sums[Sum.weight] > 0.3 * exchanges
-    if share > BACK_TO_BACK or (not is_covered and share > 0.5):
+    samples = is_covered and sums[Sum.weight] ** 2 / sums[Sum.weight_squared]  # in effect
+    mean = sums[Sum.weighted_time] / sums[Sum.weight] if is_covered else 0
+    agree = mean / 2 < little < mean * 2
+    is_little_better = not is_covered or (countable and (samples < 10 or not agree))
+    if share > BACK_TO_BACK or (share > 0.5 and is_little_better):
         return Estimate(little, share, False, None if countable else NoFigure.uncountable)
 
-    mean = sums[Sum.weighted_time] / sums[Sum.weight] if is_covered else 0
     # Waits that the samples are far too short for: what was timed is a ping or a goodbye.
     if (hidden := mean_of_waits(sums, strays=3)) > 3 * mean:
         return Estimate(hidden, share, True, NoFigure.hidden)
     if not is_covered:
         return None
-    samples = sums[Sum.weight] ** 2 / sums[Sum.weight_squared]  # the effective number
-    if countable and mean / 2 < little < mean * 2:
+    if countable and agree:
         mean = _blend(sums, mean, little, share, samples)
-    is_coarse = mean < 2.5 * TICK and sqrt(_rounding(mean) / samples) >= _MAX_TICK_ERROR * mean
-    return Estimate(mean + resends, share, True, NoFigure.too_fast if is_coarse else None)
+    mean += resends
+    error = sqrt(_rounding(max(mean, TICK / samples)) / samples)
+    if mean < 2.5 * TICK and error > _MAX_TICK_ERROR * mean:
+        return Estimate(
+            mean, share, True, NoFigure.too_fast, ceil(1000 * (mean + 3 * error)) / 1000
+        )
+    return Estimate(mean, share, True)
 
 
 def mean_of_waits(sums: Sums, strays: int = 0) -> float:

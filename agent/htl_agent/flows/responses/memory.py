@@ -6,20 +6,22 @@ from numpy.typing import NDArray
 
 from htl_agent.core.rows import Floats
 from htl_agent.core.tcp_stats import Stat, State
+from htl_agent.flows.responses.silence import POLLER_SECONDS, RECENT_DECAY
 from htl_agent.flows.responses.tally import is_sampled
 from htl_agent.flows.responses.turns import Mask, Turns
 from htl_agent.sources.tcp.sockets import Ends
 from htl_agent.sources.tcp.steps import Steps
 
-RECENT_DECAY = 0.8  # for each poll, of the counts of recent exchanges
 _IDLE_SECONDS = 15  # after which a socket that does not wait is forgotten
 _UNREAD_SECONDS = 2
+_CHECK_SECONDS = 4  # between searches of all sockets for those that wait
 _ROW = np.dtype(
     [
         ("cookie", "u8"),
         ("slot", "i8"),  # its endpoint's
         ("asked_at", "f8"),
         ("moved_at", "f8"),
+        ("polled_at", "f8"),  # when its last long wait was answered
         ("unsampled", "f8"),  # exchanges that no sample stands for yet
         ("recent", "f8"),  # exchanges
         ("waits", "?"),
@@ -31,12 +33,13 @@ _ROW = np.dtype(
 )
 _RAW = np.dtype((np.void, _ROW.itemsize))  # numpy copies these whole, not field by field
 _UNKNOWN = np.zeros(1, _ROW)
-_UNKNOWN["cookie"] = 2**64 - 1
+_UNKNOWN["cookie"], _UNKNOWN["polled_at"] = 2**64 - 1, -np.inf
 
 
 class SocketMemory:
     def __init__(self) -> None:
         self._rows = _UNKNOWN.copy()  # by cookie; the last stands for any other socket
+        self._checked_at = -np.inf
 
     def __len__(self) -> int:
         return len(self._rows) - 1
@@ -60,18 +63,23 @@ class SocketMemory:
         turns: Turns,
         places: NDArray[np.intp],
         slots: NDArray[np.intp],
+        long_waits: Floats,
+        has_long_polls: Mask,
         now: float,
     ) -> Floats:
         """Take in a poll, and return each socket's weight as a sample, or 0.
 
         A sample stands for its socket's unsampled exchanges, so that a busy socket outweighs an
         idle one. Those of this poll go to the next sample: they are fewer when this one is slow.
+        `long_waits` and `has_long_polls` are those of each socket's endpoint.
         """
         rows = self._rows.view(_RAW)[places].view(_ROW)
         has_data = turns.requests + turns.answers > 0
-        # A request that was forgotten while it waited is a long poll, or was no request.
-        is_known = (places >= 0) | steps.is_new | (turns.requests > 0)
-        sampled = is_sampled(turns) & (is_known | ~turns.is_waiting)
+        waited = np.minimum(steps.before[:, Stat.lastsnd], steps.before[:, Stat.lastrcv]) / 1e6
+        was_long = turns.was_waiting & (waited > long_waits)
+        is_poller = has_long_polls | (now - rows["polled_at"] < POLLER_SECONDS)
+        sampled = is_sampled(turns) & ~(was_long & is_poller)
+        rows["polled_at"][was_long & (turns.answers > 0)] = now
         others = np.maximum(turns.exchanges - sampled, 0)
         weights: Floats = sampled * (1 + rows["unsampled"] + others * turns.is_closed)
         rows["unsampled"] = rows["unsampled"] * ~sampled + others
@@ -91,39 +99,46 @@ class SocketMemory:
         self._rows = rows.view(_RAW)[np.argsort(rows["cookie"], kind="stable")].view(_ROW)
         return weights
 
-    def forget(self, now: float, present: Ends, answered_at: Floats, parks_after: Floats) -> None:
+    def forget(self, now: float, present: Ends, answered_at: Floats, long_waits: Floats) -> Floats:
         """Drop sockets that are idle or gone, and requests that others have long overtaken.
 
-        The last two arguments are by slot.
+        Returns the number of those requests. It is by slot, as the last two arguments are.
         """
         rows = self._rows
         rows["recent"] *= RECENT_DECAY
         slots, asked_at = rows["slot"], rows["asked_at"]
-        is_parked = (now - asked_at > parks_after[slots]) & (asked_at < answered_at[slots] - 2)
+        is_overtaken = (now - asked_at > long_waits[slots]) & (asked_at < answered_at[slots] - 2)
         is_unanswered = np.isinf(answered_at[slots]) & (now - asked_at > 60)
         kept = np.where(
-            rows["waits"], ~(is_parked | is_unanswered), now - rows["moved_at"] < _IDLE_SECONDS
+            rows["waits"], ~(is_overtaken | is_unanswered), now - rows["moved_at"] < _IDLE_SECONDS
         )
         # The news of a close may be lost.
-        if len(quiet := np.flatnonzero(kept & rows["waits"] & (now - rows["moved_at"] > 2))):
+        quiet = np.flatnonzero(kept & rows["waits"] & (now - rows["moved_at"] > 2))
+        if len(quiet) and now - self._checked_at > _CHECK_SECONDS:
+            self._checked_at = now
             kept[quiet] = np.isin(rows["cookie"][quiet], present["cookie"])
         kept[-1] = True
         if not kept.all():
             self._rows = rows.view(_RAW)[kept].view(_ROW)
+        is_overtaken &= rows["waits"] & rows["is_sure"]
+        return np.bincount(slots, is_overtaken, len(answered_at)).astype(float)
 
     def forget_slot(self, slot: int) -> None:
         kept = self._rows["slot"] != slot
         kept[-1] = True
         self._rows = self._rows[kept]
 
-    def waiting(self, now: float, count: int) -> tuple[NDArray[np.intp], Floats, Floats]:
+    def waiting(
+        self, now: float, seconds: float, count: int
+    ) -> tuple[NDArray[np.intp], Floats, Floats]:
         """The slot and age of each request that waits, and each slot's fields of `Waiting`."""
         rows = self._rows.view(_RAW)[self._rows["waits"]].view(_ROW)
         slots, ages = rows["slot"], now - rows["asked_at"]
-        is_sure = rows["is_sure"] | rows["is_unread"]
-        fields = np.zeros((4, count))
+        is_sure = (rows["is_sure"] & (now - rows["polled_at"] > POLLER_SECONDS)) | rows["is_unread"]
+        fields = np.zeros((5, count))
         fields[0] = np.bincount(slots, is_sure, count)
         fields[1] = np.bincount(slots, rows["is_unread"] & (ages > _UNREAD_SECONDS), count)
         np.maximum.at(fields[2], slots, ages * is_sure)
-        fields[3] = np.bincount(slots, rows["recent"] * is_sure, count)
+        fields[3] = np.bincount(slots, rows["recent"] * (is_sure & (ages > 1)), count)
+        fields[4] = np.bincount(slots, is_sure & (ages < seconds), count)
         return slots, ages, fields.T

@@ -48,10 +48,10 @@ class ResponsePipeline:
         ages, waiting = np.zeros((count, BUCKETS)), np.zeros((count, len(Waiting._fields)))
         if self._memory:
             answered_at = np.array([it.answered_at for it in endpoints.values()])
-            answered_at[sums[:, Sum.exchanges] > 0] = now
-            parks_after = np.array([it.parks_after for it in endpoints.values()])
-            self._memory.forget(now, flows.sockets.ends, answered_at, parks_after)
-            slots, waits, waiting = self._memory.waiting(now, count)
+            long_waits = np.array([it.long_wait for it in endpoints.values()])
+            present = flows.sockets.ends
+            sums[:, Sum.overtaken] = self._memory.forget(now, present, answered_at, long_waits)
+            slots, waits, waiting = self._memory.waiting(now, seconds, count)
             # Ages come in whole ticks, which would leave the narrow buckets between them empty.
             waits = np.abs(waits + TICK * ((now + np.arange(len(waits))) * _GOLDEN_RATIO % 1 - 0.5))
             ages = by_bucket(waits, None, slots, count)
@@ -105,9 +105,15 @@ class ResponsePipeline:
         if not steps:
             return np.zeros((count, len(Sum))), np.zeros((count, BUCKETS))
         places = memory.find(steps)
-        votes = np.array([it.tie_votes for it in roster.endpoints.values()])
+        endpoints = roster.endpoints.values()
+        votes = np.array([it.tie_votes for it in endpoints])
         turns = turns_of(steps, is_server, *memory.recall(steps, places, is_server), votes[slots])
-        weights = memory.update(steps, turns, places, slots, now)
+        # In an incident every wait is long.
+        long_waits = np.array(
+            [np.inf if it.outage or it.is_slow else it.long_wait for it in endpoints]
+        )
+        polled = np.array([it.has_long_polls for it in endpoints])
+        weights = memory.update(steps, turns, places, slots, long_waits[slots], polled[slots], now)
         return tally(turns, weights, slots, count, seconds)
 
     def _status(self, now: float) -> ResponsesStatus:

@@ -14,8 +14,8 @@ MAX_PER_SIDE = 32
 SLOTS = 2 * MAX_PER_SIDE
 _MAX_NAMED = 256  # subjects in one poll, the busiest first
 _SSH = 22  # what is typed there is no request
-_IDLE_SECONDS = 60  # after which an endpoint makes room for another
-_IDLE_SECONDS_WITH_USUAL = 900
+_TRIAL_SECONDS = 60  # after which an endpoint with no usual time makes room for another
+_IDLE_SECONDS = 900  # after which any does
 _IGNORED, _NO_ROOM = -1, -2
 
 
@@ -39,8 +39,6 @@ class Roster:
         if len(self._slots) > 4 * _MAX_NAMED:
             self._slots.clear()
         slots = np.array([self._slots.get(key, _NO_ROOM) for key in keys.tolist()], np.intp)
-        for slot in set(slots.tolist()) & self.endpoints.keys():
-            self.endpoints[slot].seen_at = now
         new = np.flatnonzero(slots == _NO_ROOM)
         full: set[Side] = set()
         for at in new[np.argsort(-counts[new], kind="stable")[:_MAX_NAMED]].tolist():
@@ -51,7 +49,11 @@ class Roster:
             subject = subjects.of(socket)
             is_own = subject.port == self._own_port and (side == "server" or is_local(socket)[0])
             is_ignored = is_own or subject.port in (None, _SSH)
-            slots[at] = slot = _IGNORED if is_ignored else self._admit(side, subject, now)
+            vacated = len(self.vacated)
+            slot = _IGNORED if is_ignored else self._admit(side, subject, now)
+            if len(self.vacated) > vacated:
+                slots[slots == slot] = _NO_ROOM
+            slots[at] = slot
             if slot == _NO_ROOM:
                 full.add(side)
             else:
@@ -71,7 +73,6 @@ class Roster:
         same_side = {slot: it for slot, it in self.endpoints.items() if it.side == side}
         for slot, it in same_side.items():
             if (it.subject.port, it.peer) == (subject.port, peer):
-                it.seen_at = now
                 return slot
         if len(same_side) < MAX_PER_SIDE:
             slot = len(self.endpoints)
@@ -86,9 +87,8 @@ class Roster:
 
 
 def _protected_until(endpoint: Endpoint) -> float:
-    """One that has no usual time after a minute makes room in any poll that it sits out."""
     if endpoint.outage or endpoint.is_slow:
         return np.inf
     if endpoint.usual.level:
-        return max(endpoint.active_at + _IDLE_SECONDS_WITH_USUAL, endpoint.seen_at)
-    return max(endpoint.since + _IDLE_SECONDS, endpoint.seen_at)
+        return endpoint.active_at + _IDLE_SECONDS
+    return endpoint.since + _TRIAL_SECONDS

@@ -19,6 +19,8 @@ class Sum(IntEnum):
     polls = auto()
     exchanges = auto()
     last_exchanges = auto()  # on sockets that then closed
+    abandoned = auto()  # requests whose socket closed with no answer
+    overtaken = auto()  # requests that were left waiting for long while others were answered
     answer_bytes = auto()
     # Exchanges that were timed, each weighted by the number that it stands for.
     samples = auto()
@@ -48,9 +50,6 @@ class Sum(IntEnum):
     repeated = auto()
     on_schedule = auto()
     doubtful_exchanges = auto()
-    # Requests with no answer.
-    asked = auto()
-    abandoned = auto()
 
 
 def is_sampled(turns: Turns) -> Mask:
@@ -92,7 +91,6 @@ def tally(
         Sum.ordinary_waits: paused | reconnected,
         Sum.network_seconds: exchanges * turns.rtt,
         Sum.resend_seconds: np.minimum(turns.lost, exchanges) * hides_resends * _MIN_RTO_SECONDS,
-        Sum.asked: is_fresh & turns.is_sure & (~turns.was_waiting | (turns.answers > 0)),
         Sum.abandoned: (weights > 0) & turns.is_waiting,
         **_protocol(turns),
         **_counting(turns, seconds),
@@ -120,7 +118,7 @@ def _protocol(turns: Turns) -> dict[Sum, Floats | Mask]:
     # flight the lead changes hands. If their number is fixed, the requests stay ahead by it, and
     # now and then two share a segment.
     comparable = (turns.exchanges > 0) & (turns.is_waiting == turns.was_waiting)
-    comparable &= turns.is_sure & ~turns.is_young & ~turns.is_closed
+    comparable &= (turns.is_sure | ~turns.is_waiting) & ~turns.is_young & ~turns.is_closed
     is_level = comparable & (np.abs(requests - answers) <= 0.1 * answers)
     is_ahead = (turns.lead > 2) & (requests_by_size < requests)
     is_merged = (requests != answers) & (turns.answer_bytes < SEGMENT_BYTES * answers)
@@ -135,7 +133,7 @@ def _protocol(turns: Turns) -> dict[Sum, Floats | Mask]:
         Sum.fixed_depth: is_level
         & turns.is_waiting
         & (is_ahead | (is_merged & (gap < 1.5 * TICK))),
-        Sum.tie_votes: is_near_tie * np.where(turns.is_waiting, 1.0, -1.0),
+        Sum.tie_votes: is_near_tie * np.where(turns.is_waiting, 1, -1) * turns.exchanges,
     }
 
 

@@ -42,11 +42,11 @@ class Turns:
     is_closed: Mask
     was_waiting: Mask
     is_waiting: Mask  # for an answer
-    is_sure: Mask  # of `is_waiting`
+    is_sure: Mask  # that it waits, if it seems to
     is_young: Mask  # all that it has carried may be a handshake and one request
     is_doubtful: Mask  # young, so its few exchanges are counted as one
     is_shaking_hands: Mask  # young, and what looks like an answer may be a TLS session ticket
-    is_receiving: Mask  # a large answer is under way
+    is_receiving: Mask  # the answer has begun, but not ended
 
     @property
     def gap(self) -> Floats:
@@ -75,13 +75,16 @@ def turns_of(
     has_data = requests + answers > 0
     was_waiting = was_waiting | (was_shaking_hands & (answers > 0))
     is_tie = request_age == answer_age
-    bare_acks_in = steps.growth(Stat.segs_in) - received
-    bare_acks_out = steps.growth(Stat.segs_out) - sent
-    tie_waits, is_sure = _break_ties(steps, is_server, bare_acks_in - bare_acks_out, tie_votes)
-    # A lone answer went to the request that was waiting, not to a new one.
-    is_next = was_waiting & (answers == 1) & (requests > 0)
-    is_sure |= ~is_tie | is_next
-    is_waiting = np.where(is_tie, tie_waits | is_next, request_age < answer_age)
+    client_acks, server_acks = by_role(
+        steps.growth(Stat.segs_out) - sent, steps.growth(Stat.segs_in) - received
+    )
+    pairs = np.maximum(np.minimum(requests, answers), 1)
+    server_acks *= request_bytes < 2 * SEGMENT_BYTES * pairs  # a large request is ACKed anyway
+    tie_waits, is_sure = _break_ties(
+        steps, is_server, client_acks / pairs, server_acks / pairs, tie_votes
+    )
+    is_sure |= ~is_tie | (tie_waits & was_waiting)
+    is_waiting = np.where(is_tie, tie_waits, request_age < answer_age)
     # Where the counters show who spoke last, they overrule the clock.
     one_spoke = (requests > 0) != (answers > 0)
     is_first = (all_requests <= 1) & (all_answers > 0) & is_tie & is_closed
@@ -90,8 +93,8 @@ def turns_of(
     is_waiting = np.where(has_data, is_waiting, was_waiting)
 
     is_large = answer_bytes > _LARGE_ANSWER_BYTES * np.maximum(requests, 1)
-    is_flowing = (answer_age < 1.5 * TICK) | (is_server & (stats[Stat.notsent] > 0))
-    is_receiving = is_large & is_flowing & ~is_waiting & ~is_closed & (all_requests > 0)
+    is_flowing = (is_large & (answer_age < 1.5 * TICK)) | (is_server & (stats[Stat.notsent] > 0))
+    is_receiving = is_flowing & ~is_waiting & ~is_closed & (all_requests > 0)
     is_waiting |= is_receiving
 
     is_young = all_requests <= _HANDSHAKE_SEGMENTS
@@ -127,21 +130,22 @@ def turns_of(
 
 
 def _break_ties(
-    steps: Steps, is_server: Mask, ack_surplus: Floats, tie_votes: Floats
+    steps: Steps, is_server: Mask, client_acks: Floats, server_acks: Floats, tie_votes: Floats
 ) -> tuple[Mask, Mask]:
     """Whether a socket waits, if its request and answer fell in one tick; and whether that is sure.
 
-    Either the answer took less than a tick, or the next request followed it within one.
-    `ack_surplus` is the bare ACKs that were received less those that were sent.
+    Either the answer took less than a tick, or the next request followed it within one. A side
+    that replies at once sends its ACKs with its data, so the bare ones for each exchange tell.
     """
     stats, is_open = steps.now.T, steps.ends["state"] == State.established
-    # Data carries an ACK, so the peer has not spoken since data that is unacknowledged or that
-    # a later, bare ACK covered.
+    # The peer has not spoken since data that is unacknowledged, or that a later, bare ACK covered.
     spoke_last = (stats[Stat.unacked] > 0) | (stats[Stat.lastack] < stats[Stat.lastrcv])
     spoke_last &= is_open
     is_unread = is_server & is_open & (stats[Stat.recv_q] > 0)
-    # The side that replies at once sends its ACKs with its data, and so fewer bare ones.
-    acks_say_waiting = np.where(is_server, ack_surplus <= 0, ack_surplus > 0)
-    guess = np.where(np.abs(tie_votes) >= 2, tie_votes > 0, acks_say_waiting)
-    is_waiting = is_unread | np.where(spoke_last, ~is_server, guess)
-    return is_waiting, spoke_last | is_unread | (guess == acks_say_waiting)
+    is_server_slow = (server_acks >= 0.5) & ~steps.is_new  # a new socket ACKs everything
+    is_client_quick = is_server & (client_acks < 0.1)
+    waits = is_server_slow | is_client_quick
+    # A client's request is ACKed by the answer, by a bare ACK, or not yet.
+    is_answered = ~is_server & (server_acks == 0)
+    is_waiting = np.where(spoke_last, ~is_server, waits | (~is_answered & (tie_votes >= 2)))
+    return is_waiting | is_unread, spoke_last | is_unread | is_client_quick | (tie_votes >= 2)

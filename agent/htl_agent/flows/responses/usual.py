@@ -5,12 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from htl_agent.core.wording import duration
+
 LEVEL_SECONDS = 10  # of traffic, in each level that is learned
 _HISTORY = 3 * 3600 // LEVEL_SECONDS
 _SETTLES_AFTER = 3600 // LEVEL_SECONDS
 _FORGIVEN_AFTER = 600 // LEVEL_SECONDS  # normal levels in a row that end an incident
 _MIN_LEVELS = 2
 
+CLOCK_FLOOR = 0.001  # a usual time below this is mostly the rounding to kernel ticks
 SLOW_FACTOR = 2.5
 _MIN_RISE_SECONDS = 0.008  # less is within what a busy scheduler adds
 
@@ -20,6 +23,11 @@ class Level(NamedTuple):
     network: float
     answer_bytes: float
     waiting_share: float
+    overtaken: float = 0  # requests
+
+    @property
+    def in_words(self) -> str:
+        return duration(self.mean) if self.mean > CLOCK_FLOOR else f"under {duration(CLOCK_FLOOR)}"
 
 
 class Usual:

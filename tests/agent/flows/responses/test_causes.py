@@ -54,6 +54,16 @@ def test_worse_never_reads_as_better(options):
     assert world.times().usual == pytest.approx(0.03, rel=0.3)
 
 
+@pytest.mark.parametrize("seconds", [0.02, 0.2])
+def test_a_quick_server_that_slows_down_under_back_to_back_requests(seconds):
+    world, service = settled(0.0005, pause=0.1, clients=2)
+    service.seconds, service.pause = seconds, 0
+    world.run(35)
+    assert world.causes() == SLOW
+    for side in "server", "client":
+        assert world.times(side).mean == pytest.approx(seconds, rel=0.1)
+
+
 @pytest.mark.parametrize("state", ["hung", "stopped"])
 @pytest.mark.parametrize("options", [{}, {"pause": 0}, {"kept": False}, {"timeout": 1}])
 def test_a_server_that_stops_is_named_until_it_answers(state, options):
@@ -91,6 +101,20 @@ def test_blocked_readers_open_nothing_when_the_other_clients_leave():
     assert not world.opened
 
 
+def test_a_quick_server_whose_clients_all_turn_to_blocking_reads_opens_nothing():
+    world = World()
+
+    def client():
+        for _ in range(400):
+            yield from [(0.1, "ask"), (0.0002, "answer")]
+        yield 0.1, "ask"
+
+    world.start(client, count=4, sides=["server"])
+    world.run(70)
+    assert world.times().waiting == 4
+    assert not world.opened
+
+
 def test_workers_whose_queue_runs_dry_open_nothing():
     world = World()
 
@@ -107,6 +131,70 @@ def test_workers_whose_queue_runs_dry_open_nothing():
     world.start(worker, count=4, sides=["server"])
     world.run(100)
     assert not world.opened
+
+
+def test_workers_that_often_wait_for_a_job_open_nothing():
+    world = World()
+
+    def worker():
+        yield from [(0, "ask"), (world.rng.uniform(4, 8), "answer")]
+        for _ in range(3):
+            for _ in range(300):
+                yield from [(world.rng.expovariate(10), "ask"), (0.0002, "answer")]
+            yield from [(0.1, "ask"), (world.rng.uniform(30, 40), "answer")]
+
+    world.start(worker, count=4)
+    world.run(220)
+    assert not world.opened
+
+
+@pytest.mark.parametrize("options", [{}, {"pause": 0}, {"kept": False}])
+def test_health_checks_that_are_still_answered_do_not_hide_a_hang(options):
+    world, service = settled(**options)
+    world.start(Service(world, 0.0005, pause=0.7, kept=False))
+    world.run(10)
+    service.state = "hung"
+    world.run(15)
+    for _ in range(60):
+        world.run(1)
+        assert world.causes() == SILENT
+        assert world.times().mean > 8
+    service.state = "answering"
+    world.run(45)
+    assert not world.findings
+
+
+def test_long_polls_that_their_clients_renew_open_nothing_when_the_load_falls():
+    world = World()
+    world.start(service := Service(world, 0.03, kept=False), count=6)
+
+    def renewed():
+        yield world.rng.uniform(0, 6), "nothing"
+        while True:
+            yield from [(0.01, "ask"), (6, "close")]
+
+    world.start(renewed, count=10)
+    world.run(40)
+    assert world.times().mean == pytest.approx(0.03, rel=0.1)
+    for service.pause in 3, 1e9:
+        world.run(40)
+    assert not world.opened
+
+
+@pytest.mark.parametrize("ending", ["answer", "close"])
+def test_a_share_of_the_requests_that_begins_to_hang_is_slow(ending):
+    world, _ = settled()
+
+    def unlucky():
+        yield world.rng.uniform(0, 6), "nothing"
+        while True:
+            yield from [(0.5, "ask"), (6, ending)]
+            if ending == "answer":
+                yield 0, "close"
+
+    world.start(unlucky, count=20)
+    world.run(28)
+    assert world.causes() == SLOW
 
 
 def test_a_consumer_that_goes_back_to_its_time_out_opens_nothing():

@@ -1,5 +1,7 @@
 """Response times from simulated sockets, against the simulation's own timing."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -49,7 +51,9 @@ def test_answers_within_a_tick_have_a_mean_only_from_enough_samples():
         world.start(Service(world, TICK / 3, pause=0.5), count=clients)
         world.run(32)
     assert_mean(many, within=0.2)
-    assert (few.times().mean, few.times().no_figure) == (None, NoFigure.too_fast)
+    assert few.times().mean is None
+    assert re.match(r"answers take under \d+ ms", few.times().no_figure)
+    assert not few.pipeline.status.port_means
 
 
 def test_idle_sockets_do_not_outweigh_busy_ones():
@@ -221,6 +225,21 @@ def test_series_are_capped_and_idle_ones_make_room():
     world.start(Service(world, 0.05), port=5432, count=4)
     world.run(10)
     assert world.times("client", 5432).mean == pytest.approx(0.05, rel=0.3)
+
+
+def test_busy_streams_make_room_for_a_dependency_that_can_be_timed():
+    world = World()
+
+    def sender():
+        while True:
+            yield 0.9, "ask"
+
+    for host in range(MAX_PER_SIDE + 2):
+        world.start(sender, peer=f"198.51.100.{host}", sides=["client"])
+    world.run(5)
+    world.start(Service(world, 0.05), port=5432, count=4, sides=["client"])
+    world.run(130)
+    assert world.times("client", 5432).usual == pytest.approx(0.05, rel=0.2)
 
 
 def test_the_agent_s_own_port_and_ssh_are_left_out():

@@ -20,6 +20,6 @@ def troubled_dependencies(port: Endpoint, endpoints: Sequence[Endpoint]) -> dict
         if it.outage:
             found.append((float("inf"), name, f"{name} is not answering"))
         elif it.is_slow and usual and recent:
-            clause = f"{name} rose from {duration(usual.mean)} to {duration(recent.mean)}"
+            clause = f"{name} rose from {usual.in_words} to {duration(recent.mean)}"
             found.append((recent.mean - usual.mean, name, clause))
     return {name: clause for _, name, clause in sorted(found, reverse=True)[:_MAX_NAMED]}

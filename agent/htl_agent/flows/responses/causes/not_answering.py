@@ -27,9 +27,13 @@ def observe(endpoint: Endpoint, endpoints: Sequence[Endpoint]) -> Observation | 
     if not (outage := endpoint.outage):
         return None
     subject, usual, waiting = endpoint.subject, endpoint.usual.level, outage.waiting
+    if endpoint.side == "client" and any(
+        it.side == "server" and it.subject.name == subject.name for it in endpoints
+    ):
+        return None  # its server is on this host, and more is known of that
     evidence = f"No answer for {duration(outage.seconds)}"
     if usual:
-        evidence += f", where {duration(usual.mean)} is usual"
+        evidence += f", where {usual.in_words} is usual"
     evidence += f", with {plural(waiting.requests, 'request')} waiting"
     if waiting.unread:
         evidence += f" ({waiting.unread:,.0f} not even read)"

@@ -51,7 +51,7 @@ def observe(
         if it.cause.startswith("host_"):
             suspects[f"this host has {it.cause} ({it.subject})"] = f"see the {it.cause} finding"
 
-    evidence = f"Answers take {duration(mean)}, where {duration(usual.mean)} is usual. "
+    evidence = f"Answers take {duration(mean)}, where {usual.in_words} is usual. "
     if endpoint.side == "client" and not _is_network(recent, usual):
         evidence += f"The network's part is {duration(recent.network)}"
         evidence += ". " if suspects else ", so the time goes in the peer"
