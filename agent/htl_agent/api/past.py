@@ -127,7 +127,7 @@ def _coverage(source: Source, span: Span) -> list[_Coverage]:
     journal = source.journal
     wider = span.start - _POLL_SLACK, span.end + _POLL_SLACK
     since = journal.findings_since()
-    if source.host or not journal.is_fleet:
+    if source.host or not (journal.is_fleet or source.skipped):
         return [_Coverage(source.host, journal.coverage(*wider, source.host), since)]
     by_host = journal.coverage_by_host(*wider)
     return [_Coverage(host, it, since) for host, it in by_host.items() if host != source.skipped]

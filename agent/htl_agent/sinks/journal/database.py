@@ -24,7 +24,8 @@ AnyPath = str | os.PathLike[str]
 LAYOUT_TABLES = {"history": "layouts", "minutes": "minutes_layouts", "quarters": "quarters_layouts"}
 # A mark is a number kept beside the lanes' state. A lane's own says how far it is summarised.
 FINDINGS_SINCE = "findings_since"
-MARKS = (*STEPS, FINDINGS_SINCE)
+HAS_OTHER_HOSTS = "has_other_hosts"  # 1 in a fleet's journal, wherever it is copied
+MARKS = (*STEPS, FINDINGS_SINCE, HAS_OTHER_HOSTS)
 
 # Format 2 only adds tables and indexes to format 1, so this makes a new file or upgrades an old.
 _SCHEMA = "".join(

@@ -15,10 +15,9 @@ import msgspec
 from htl_agent.core.records import FlowRecord, Record
 from htl_agent.sinks.journal.database import (
     FINDINGS_SINCE,
-    FLEET_FOLDER,
+    HAS_OTHER_HOSTS,
     AnyPath,
     has_lane,
-    journal_path,
     load_mark,
 )
 from htl_agent.sinks.journal.entries import Stored
@@ -57,7 +56,7 @@ _CUT_SHORT = "the agent stopped without warning, and it may go on"
 def open_history(path: AnyPath) -> Iterator["History"]:
     """`path` is a journal or its state directory. Raises InputError if it cannot be read."""
     with reading(path) as database:
-        yield History(database, journal_file(path).absolute())
+        yield History(database, journal_file(path))
 
 
 class History:
@@ -69,7 +68,7 @@ class History:
     def __init__(self, database: sqlite3.Connection, path: Path) -> None:
         self.database = database
         self._is_live = is_in_use(path)
-        self.is_fleet = path.parent.name == FLEET_FOLDER and journal_path(path.parents[1]).exists()
+        self.is_fleet = bool(load_mark(database, HAS_OTHER_HOSTS))
 
     def extent(self) -> Span | None:
         """From the oldest host row to the newest, or to the present while an agent runs."""

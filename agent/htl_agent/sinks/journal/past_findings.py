@@ -17,6 +17,7 @@ from htl_agent.sinks.journal.reader import Selection, evicted_through, select
 SILENCE_SECONDS = 3 * REMINDER_SECONDS  # a finding with no record for this long is not known
 _KIND = KINDS["finding"]
 _LOOK_BACK_SECONDS = 86_400  # a finding gets no reminder while its collector is down
+_DETAILED_SECONDS = 7200
 _decode = msgspec.json.Decoder(FindingRecord).decode
 
 
@@ -63,7 +64,7 @@ def read_trails(database: sqlite3.Connection, wanted: Selection) -> list[Trail]:
     onwards = Selection(since - _LOOK_BACK_SECONDS, inf, host)
     rows = {*_key_rows(database, onwards)}
     rows.update(select(database, "findings", onwards.sql(_KIND), summarised))
-    if until - since <= _LOOK_BACK_SECONDS:  # a long span needs no more than the key records
+    if until - since <= _DETAILED_SECONDS:  # a long span needs no more than the key records
         near = Selection(since - SILENCE_SECONDS, until + 1, host)
         rows.update(select(database, "findings", near.sql(_KIND)))
 

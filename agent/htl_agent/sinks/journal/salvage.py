@@ -9,7 +9,6 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from htl_agent.sinks.journal.database import (
-    FINDINGS_SINCE,
     LAST_SEQ,
     LAYOUT_TABLES,
     MARKS,
@@ -101,7 +100,7 @@ def _copy_lane(source: sqlite3.Connection, target: Store, name: str) -> tuple[in
 def _copy_marks(source: sqlite3.Connection, target: Store) -> None:
     for name in MARKS:
         mark = load_mark(source, name)
-        if name != FINDINGS_SINCE:
+        if name in target.lanes:
             mark = min(mark, target.lanes[name].last)
         save_mark(target.database, name, mark)
 

@@ -15,6 +15,7 @@ from pathlib import Path
 
 from htl_agent.sinks.journal.database import (
     FINDINGS_SINCE,
+    HAS_OTHER_HOSTS,
     LAYOUT_TABLES,
     MARKS,
     PAGE_BYTES,
@@ -97,7 +98,8 @@ class Store:
             (Stored(0, self.run, stamp, kind, moment, 0, other or host, body), layout)
             for kind, moment, body, layout, other in entries
         ]
-        self.add(name, rows)
+        is_news = not self.marks[HAS_OTHER_HOSTS] and any(entry.host for entry in entries)
+        self.add(name, rows, {HAS_OTHER_HOSTS: 1} if is_news else None)
 
     def add(
         self,
