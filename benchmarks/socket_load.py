@@ -8,6 +8,7 @@ import select
 import socket
 import sys
 import time
+from contextlib import suppress
 
 SENDS_A_SECOND = 30  # enough for a verdict on every sending flow
 PER_LISTENER = 5000
@@ -23,13 +24,16 @@ def main(connections, sending):
         client = socket.create_connection(listener.getsockname())
         client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         pairs.append((client, listener.accept()[0]))
+        for end in pairs[-1]:
+            end.setblocking(False)  # so that a fault on one connection holds up no other
     print("ready", flush=True)
     payload, due = bytes(1000), time.monotonic()
     while not select.select([sys.stdin], [], [], max(0, due - time.monotonic()))[0]:
         due += 1 / SENDS_A_SECOND
         for client, server in pairs[:sending]:
-            client.send(payload)
-            server.recv(2000)
+            with suppress(BlockingIOError):
+                client.send(payload)
+                server.recv(1 << 16)
 
 
 if __name__ == "__main__":

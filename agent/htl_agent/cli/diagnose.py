@@ -1,5 +1,6 @@
 """`htl-agent diagnose`."""
 
+import gc
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
@@ -63,6 +64,7 @@ def diagnose(
     elif seconds is not None:
         raise click.UsageError("--seconds is for live flows, and cannot go with a FILE")
     else:
+        gc.disable()  # it would walk a million sockets again and again, and none is in a cycle
         origin = "standard input" if file == "-" else file
         damage = read_damage(receiver) if receiver else None
         with click.open_file(file, "rb") as saved:

@@ -109,6 +109,7 @@ ADDED_WITH = {
 }
 
 WINDOW_SNAPSHOTS = 8
+_PADDED = [np.arange(-WINDOW_SNAPSHOTS, 0).clip(-count) for count in range(WINDOW_SNAPSHOTS + 1)]
 
 
 @dataclass(frozen=True, slots=True)
@@ -134,6 +135,6 @@ def stack_windows(flows: list[tuple[Floats, Floats]]) -> Windows:
     stats = np.empty((len(flows), WINDOW_SNAPSHOTS, len(Stat)))
     times = np.empty((len(flows), WINDOW_SNAPSHOTS))
     for index, (flow_times, flow_stats) in enumerate(flows):
-        padded = np.arange(len(flow_times) - WINDOW_SNAPSHOTS, len(flow_times)).clip(0)
+        padded = _PADDED[len(flow_times)]
         stats[index], times[index] = flow_stats[padded], flow_times[padded]
     return Windows(stats, times, np.array([len(flow[0]) for flow in flows], np.intp))

@@ -66,12 +66,12 @@ def counts_of(steps: Steps, is_server: NDArray[np.bool_], failures: Failures | N
     return counts
 
 
-def may_have_failed(steps: Steps) -> NDArray[np.bool_]:
+def may_have_failed(steps: Steps, is_server: NDArray[np.bool_]) -> NDArray[np.bool_]:
     """Closed with no FIN acknowledged: never opened, reset, or aborted by its own program."""
     now = steps.now.T
     payload = now[Stat.bytes_sent] - now[Stat.bytes_retrans]
-    # Only a client's SYN counts as a byte, so one more than the payload leaves it open.
-    failed: NDArray[np.bool_] = steps.is_closed & ~(now[Stat.bytes_acked] > payload + 1)
+    # A FIN counts as a byte, and so does a client's SYN.
+    failed: NDArray[np.bool_] = steps.is_closed & ~(now[Stat.bytes_acked] > payload + ~is_server)
     return failed
 
 
@@ -153,7 +153,7 @@ def _count_failures(
     counts: Floats, steps: Steps, is_server: NDArray[np.bool_], failures: Failures
 ) -> None:
     """A closed socket does not say why it closed, so the host's counters must bear it out."""
-    now, failed = steps.now.T, may_have_failed(steps)
+    now, failed = steps.now.T, may_have_failed(steps, is_server)
     never_opened = failed & ~is_server & (now[Stat.bytes_acked] == 0)
     never_opened &= ~(steps.before[:, Stat.bytes_acked] > 0)
     was_answered = never_opened & (now[Stat.segs_in] > 0)

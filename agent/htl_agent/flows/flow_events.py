@@ -10,6 +10,7 @@ from htl_agent.flows.evidence import Explained
 from htl_agent.flows.report import FlowReport
 from htl_agent.flows.verdicts import Diagnosis, Measure
 
+MAX_FAULTS = 100  # followed at once; a finding speaks for all of them
 _GONE = "the flow closed or stopped sending"
 
 
@@ -34,7 +35,10 @@ class FlowEvents:
             return []
         cookies = report.ends["cookie"]
         least = Diagnosis.normal if every_verdict else Diagnosis.normal + 1
-        rows = np.flatnonzero((codes >= least) | self._was_faulty(cookies))
+        is_followed = self._was_faulty(cookies)
+        room = None if every_verdict else max(MAX_FAULTS - np.count_nonzero(is_followed), 0)
+        is_followed[np.flatnonzero((codes >= least) & ~is_followed)[:room]] = True
+        rows = np.flatnonzero(is_followed)
         earlier, self._faults = self._faults, {}
         records = []
         for row, cookie, code in zip(

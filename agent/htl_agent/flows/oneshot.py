@@ -128,6 +128,8 @@ def _check_overlap(flows: list[SavedFlow], receiver: Damage, origin: str) -> Non
 
 def last_seconds(flow: SavedFlow) -> tuple[Floats, Floats]:
     """Snapshots far apart reach back only as far as a verdict needs."""
+    if flow.times[-1] - flow.times[0] <= _HORIZON_SECONDS:
+        return flow.times, flow.stats
     sent = (flow.stats[-1, Stat.data_segs_out] - flow.stats[:, Stat.data_segs_out]) % WRAP
     recent = np.flatnonzero(flow.times >= flow.times[-1] - _HORIZON_SECONDS)[0]
     first = min(recent, np.flatnonzero(sent >= MIN_SEGMENTS).max(initial=0))

@@ -1,12 +1,14 @@
 """The live path from the kernel's sockets to steady verdicts, and the causes that show."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from htl_agent.core.tcp_stats import State
+from htl_agent.core.tcp_stats import Stat, State
 from htl_agent.flows.classifier import Classifier
 from htl_agent.flows.counts import may_have_failed
+from htl_agent.flows.decision import FEWEST_SEGMENTS
 from htl_agent.flows.examiner import Examined, Examiner, Surroundings
 from htl_agent.flows.networks import NO_NETWORKS, NetworkJudge
 from htl_agent.flows.pool import Pool
@@ -16,14 +18,17 @@ from htl_agent.flows.steady import MIN_SNAPSHOTS, SteadyVerdicts
 from htl_agent.flows.subjects import PeerNames
 from htl_agent.sources.namespaces.client import OtherNamespaces
 from htl_agent.sources.tcp.closed import ClosedSockets
-from htl_agent.sources.tcp.counters import FailureCounter
+from htl_agent.sources.tcp.counters import FailureCounter, Failures
 from htl_agent.sources.tcp.filter import SocketFilter
 from htl_agent.sources.tcp.ports import PortUse
 from htl_agent.sources.tcp.reader import SocketReader
 from htl_agent.sources.tcp.sockets import Sockets, chosen
+from htl_agent.sources.tcp.steps import NO_STEPS
 from htl_agent.sources.tcp.tracker import Flows, FlowTracker
 
 POLLS_PER_REVIEW = 4
+_CALM_SECONDS = 3.5  # for which the steps of a calm host wait, to be examined together
+_CALM_SEGMENTS = 100
 
 
 class Watched(NamedTuple):
@@ -52,6 +57,9 @@ class FlowWatch:
         self._judge = NetworkJudge()
         self._networks = NO_NETWORKS
         self._polls = 0
+        self._last: Watched | None = None
+        self._examined_at = -np.inf
+        self._unexamined = NO_STEPS
 
     def poll(self, monotonic: float, damage: DamageSeen | None = None) -> Watched:
         closed = self._drain_closed()
@@ -59,13 +67,30 @@ class FlowWatch:
         found, gone = self._reader.read(monotonic, others, closed)
         kept = self.sockets.apply(closed) if closed else None
         flows = self._tracker.update(self.sockets.apply(found), monotonic, kept, gone)
+        last, steps = self._last, self._unexamined + flows.steps
+        has_failures = bool(kept) and (
+            not last
+            or may_have_failed(
+                flows.steps, last.examined.subjects.is_server(flows.steps.ends)
+            ).any()
+        )
+        is_due = has_failures or damage or monotonic - self._examined_at >= _CALM_SECONDS
+        if last and not is_due and _is_calm(last, flows):
+            self._unexamined = steps
+            report = replace(last.report, established=flows.established)
+            return Watched(flows, last.examined, report)
+        self._unexamined, self._examined_at = NO_STEPS, monotonic
+        failures = self._failures.growth() if has_failures else None
+        self._last = self._examine(replace(flows, steps=steps), failures, damage)
+        return self._last._replace(flows=flows)
+
+    def _examine(
+        self, flows: Flows, failures: Failures | None, damage: DamageSeen | None
+    ) -> Watched:
+        monotonic = flows.time
         verdicts = self.classifier.judge(flows.windows)
         self._steady.update(flows.senders["cookie"], verdicts)
-
         self._ports.refresh(monotonic)
-        failures = (
-            self._failures.growth() if closed and may_have_failed(flows.steps).any() else None
-        )
         time_wait = self._ports.time_wait
         time_wait = (
             chosen(time_wait, self.sockets.keeps(time_wait)) if len(time_wait) else time_wait
@@ -97,7 +122,7 @@ class FlowWatch:
     def refilter(self, sockets: SocketFilter) -> None:
         table = self._tracker.table
         table.close(np.flatnonzero(~sockets.keeps(table.ends)), -np.inf)
-        self.sockets = sockets
+        self.sockets, self._last = sockets, None
         self._reader.restart()
 
     def _drain_closed(self) -> Sockets | None:
@@ -111,3 +136,15 @@ class FlowWatch:
         if self._closed:
             self._closed.close()
             self._closed = None
+
+
+def _is_calm(last: Watched, flows: Flows) -> bool:
+    """Nothing was wrong, and too little has moved since for a verdict or a new cause."""
+    if last.examined.observations or last.report.verdicts.diagnosis.any():
+        return False
+    moved = (flows.steps.now - flows.steps.before).sum(axis=0)
+    if moved[Stat.retrans] or not abs(moved[Stat.segs_in] + moved[Stat.segs_out]) < _CALM_SEGMENTS:
+        return False
+    sent = flows.windows.stats[:, :, Stat.data_segs_out]
+    is_thin = not (sent[:, -1] - sent[:, 0] >= FEWEST_SEGMENTS).any()
+    return is_thin and np.array_equal(flows.senders["cookie"], last.flows.senders["cookie"])

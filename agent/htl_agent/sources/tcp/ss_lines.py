@@ -78,6 +78,7 @@ class Sighting:
     recv_q: float = math.nan
     send_q: float = math.nan
     is_whole: bool = False  # whether its statistics run to their last fields
+    stats: Floats | None = None  # once parsed
 
 
 def lines_of(file: IO[bytes]) -> Iterator[str]:
@@ -93,6 +94,8 @@ def parse_sighting(sighting: Sighting, origin: str) -> Floats:
 
 def parse_sightings(found: Sequence[Sighting], origin: str) -> Floats:
     """A row for each. Those that differ only in their digits are parsed together."""
+    if found and all(it.stats is not None for it in found):
+        return np.array([it.stats for it in found])
     stats, alike = np.empty((len(found), len(Stat))), defaultdict(list)
     for row, sighting in enumerate(found):
         alike[shape(sighting.fields)].append(row)
@@ -110,6 +113,8 @@ def parse_sightings(found: Sequence[Sighting], origin: str) -> Floats:
     queued = np.array([it.send_q for it in found])
     likely = stats[:, Stat.notsent] + stats[:, Stat.unacked] * stats[:, Stat.mss]
     stats[:, Stat.send_q] = np.where(np.isnan(queued), likely, queued)
+    for sighting, own in zip(found, stats, strict=True):
+        sighting.stats = own
     return stats
 
 

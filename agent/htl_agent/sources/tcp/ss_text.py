@@ -72,7 +72,8 @@ class Trails:
             yield sighting
 
     def flows(self) -> list[SavedFlow]:
-        trails, flows = [trail.thinned() for trail in self._trails.values()], []
+        trails = [trail.thinned() for trail in self._trails.values()]
+        flows: list[SavedFlow] = []
         for start in range(0, len(trails), _BATCH):
             flows += _saved_flows(trails[start : start + _BATCH], self._origin)
         return flows

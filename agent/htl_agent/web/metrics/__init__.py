@@ -1,5 +1,6 @@
 """The status as Prometheus metrics. Each scrape starts afresh, so what is gone leaves with it."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 
 from prometheus_client.core import Metric as Family
@@ -14,16 +15,13 @@ _PARTS = (findings, flows, responses, latency, agent)
 METRICS = {key: metric for part in _PARTS for key, metric in part.METRICS.items()}
 
 
-class _Scrape:
-    def __init__(self, samples: Iterable[Sample]) -> None:
-        self._families: dict[str, Family] = {}
-        for key, value, *labels in samples:
-            metric = METRICS[key]
-            if key not in self._families:
-                name = metric.name.removesuffix("_total")
-                self._families[key] = Family(name, metric.meaning, metric.kind)
+class _Family:
+    def __init__(self, key: str, samples: list[Sample]) -> None:
+        metric = METRICS[key]
+        self._family = Family(metric.name.removesuffix("_total"), metric.meaning, metric.kind)
+        add = self._family.add_sample
+        for _, value, *labels in samples:
             named = dict(zip(metric.labels, labels, strict=True))
-            add = self._families[key].add_sample
             if isinstance(value, Buckets):
                 for bound, count in zip((*value.bounds, "+Inf"), value.counts, strict=True):
                     add(f"{metric.name}_bucket", named | {"le": str(bound)}, count)
@@ -33,8 +31,21 @@ class _Scrape:
                 add(metric.name, named, value)
 
     def collect(self) -> Iterable[Family]:
-        return self._families.values()
+        return [self._family]
+
+
+# Most metrics are the same from one scrape to the next, and writing them out is the larger cost.
+_written: dict[str, tuple[list[Sample], bytes]] = {}
 
 
 def exposition(status: Status) -> bytes:
-    return generate_latest(_Scrape(sample for part in _PARTS for sample in part.samples(status)))
+    by_metric = defaultdict(list)
+    for part in _PARTS:
+        for sample in part.samples(status):
+            by_metric[sample[0]].append(sample)
+    texts = []
+    for key, samples in by_metric.items():
+        if (known := _written.get(key)) is None or known[0] != samples:
+            known = _written[key] = samples, generate_latest(_Family(key, samples))
+        texts.append(known[1])
+    return b"".join(texts)
