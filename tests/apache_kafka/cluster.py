@@ -50,6 +50,14 @@ class Cluster:
             self.nodes[number].start()
         self.wait(lambda: set(numbers) <= self._metadata().brokers.keys(), f"nodes {numbers}")
 
+    def settle(self):
+        """Until the cluster has dropped the killed nodes, to which an admin request could go."""
+        for node in self.nodes.values():
+            node.resume()
+        if killed := {number for number, node in self.nodes.items() if not node.is_running}:
+            self.wait(lambda: not killed & self._metadata().brokers.keys(), "nodes to be fenced")
+        self.admin = self._new_admin()
+
     def create_topic(self, replicas=((1,), (1,), (1,)), name=None, **config):
         """`replicas` lists each partition's nodes, leader first. `config` has _ for a dot."""
         numbers = sorted({number for nodes in replicas for number in nodes})

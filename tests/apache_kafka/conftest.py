@@ -29,8 +29,7 @@ def shared_cluster(tmp_path_factory):
 def cluster(shared_cluster):
     """Node 1 always runs. A test may kill or freeze nodes 2 and 3."""
     yield shared_cluster
-    for node in shared_cluster.nodes.values():
-        node.resume()
+    shared_cluster.settle()
 
 
 @pytest.fixture

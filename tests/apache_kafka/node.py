@@ -58,6 +58,10 @@ class Node:
     def address(self, listener="PLAINTEXT"):
         return f"127.0.0.1:{self._ports[listener]}"
 
+    @property
+    def is_running(self):
+        return self._process is not None
+
     def start(self):
         """Starts it unless it runs already, and does not wait."""
         if self._process is None:

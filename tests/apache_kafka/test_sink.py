@@ -127,14 +127,15 @@ def test_an_outage_loses_only_evicted_records_and_logs_little(cluster, journal, 
     with running_sink(broker.settings(timeout_seconds=2), journal) as sink:
         wait_for(lambda: sink.health().connected, "a connection")
         cluster.nodes[2].kill()
-        journal.write([flow(second, "x" * 3000) for second in range(1000)])
+        for start in range(0, 2000, 100):  # 20 MB, into a journal of 16
+            journal.write([flow(second, "x" * 10_000) for second in range(start, start + 100)])
         wait_for(lambda: sink.health().dropped["evicted"], "evictions to be counted")
         assert (sink.health().connected, sink.health().sent) == (False, 0)
         assert broker.address in probe_until(broker.settings(), "ECONNREFUSED")
         cluster.start(2)
         health = drained(sink)
     assert health.connected
-    assert times(broker.records()) == list(range(health.dropped["evicted"], 1000))
+    assert times(broker.records()) == list(range(health.dropped["evicted"], 2000))
     own = [record.levelname for record in caplog.records if record.name.startswith("htl_")]
     assert own == ["WARNING", "INFO"]
 

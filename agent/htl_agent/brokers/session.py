@@ -24,6 +24,7 @@ class Session:
             "allow_auto_create_topics": may_create_topic,
             "bootstrap_timeout_ms": round(timeout * 1000),
             "reconnect_backoff_ms": 500,
+            "reconnect_backoff_max_ms": 5000,
             "retry_backoff_ms": 500,
         }
 

@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 from kafka import errors
@@ -72,8 +73,12 @@ class Connection:
         deadline = time.monotonic() + self._timeout
         for done, future in enumerate(futures):
             try:
-                yield _outcome(future, max(deadline - time.monotonic(), 0.001))
+                yield _outcome(future, deadline)
             except errors.KafkaError as error:
+                # Otherwise a retry could join a batch that is still open, and fail with it.
+                for pending in futures[done + 1 :]:
+                    with suppress(errors.KafkaError):
+                        _outcome(pending, deadline)
                 if isinstance(error, errors.InvalidTimestampError) and has_timestamp:
                     log.warning(
                         "Kafka refuses this host's timestamps, so records go without: "
@@ -97,11 +102,11 @@ class Connection:
             return None
 
 
-def _outcome(future: Any, timeout: float) -> Outcome:
+def _outcome(future: Any, deadline: float) -> Outcome:
     if future is None:
         return "too_large"
     try:
-        future.get(timeout)
+        future.get(max(deadline - time.monotonic(), 0.001))
     except (errors.MessageSizeTooLargeError, errors.RecordListTooLargeError):
         return "too_large"  # the library has split the batch down to this record
     except errors.InvalidRecordError:
