@@ -148,14 +148,14 @@ class SingleHost(Deployment):
     def start(self) -> None:
         super().start()
         with socket.create_server(("127.0.0.1", 0)) as unused:  # to the store, port 0 means none
-            store = unused.getsockname()
-        start_store(self.workspace, "store", store)
+            self._store = unused.getsockname()
+        start_store(self.workspace, "store", self._store)
         await_log(self.workspace, "store", "Ready to accept")
-        (server,) = self.stages[0].servers
-        self._address = start_link(self.workspace, store, server.mbit)
 
     def enter(self, stage: Stage) -> None:
-        self._send_to_client(client.Routing([self._address], [1], stage.peak))
+        (server,) = stage.servers
+        address = start_link(self.workspace, self._store, server.mbit)
+        self._send_to_client(client.Routing([address], [1], stage.peak))
         if stage.collectors_off:
             self._configure(stage)
             self.workspace.processes[SCORER].send_signal(signal.SIGHUP)

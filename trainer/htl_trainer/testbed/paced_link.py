@@ -10,7 +10,6 @@ import sys
 from htl_trainer.testbed.forwarding import Endpoint, forwarding
 from htl_trainer.testbed.workspace import Workspace
 
-_NAME = "link"
 _LOOPBACK = "127.0.0.1"
 _SO_MAX_PACING_RATE = 47
 _ETHERNET_SEGMENT = 1448
@@ -18,10 +17,11 @@ _ETHERNET_SEGMENT = 1448
 
 def start_link(workspace: Workspace, server: Endpoint, mbit: float) -> Endpoint:
     """Returns the address for clients."""
+    name = f"link-{mbit:g}mbit"
     workspace.start(
-        _NAME, [sys.executable, "-m", __name__, json.dumps([server, mbit])], realtime=True
+        name, [sys.executable, "-m", __name__, json.dumps([server, mbit])], realtime=True
     )
-    return _LOOPBACK, workspace.wait_for(lambda: workspace.printed(_NAME, int), "the link")[0]
+    return _LOOPBACK, workspace.wait_for(lambda: workspace.printed(name, int), "the link")[0]
 
 
 def _run(server: Endpoint, mbit: float) -> None:

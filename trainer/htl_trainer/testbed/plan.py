@@ -53,14 +53,20 @@ FLEET = (
     ),
 )
 
-_ALONE = (Server(1, "lo", 6),)
 SINGLE_HOST = (
-    Stage("start", "One server on loopback. TCP paces its answers to 6 Mbit/s.", _ALONE, peak=200),
+    Stage(
+        "start",
+        "One server on loopback. TCP paces its answers to 6 Mbit/s.",
+        (Server(1, "lo", 6),),
+        peak=200,
+    ),
+    # On an unchanged link, the old model would do as well as a new one from its TCP counters.
     Stage(
         "collector-off",
+        "The link's rate and the demand are halved. "
         "The agent's `interfaces` collector is switched off, and its config reloaded.",
-        _ALONE,
-        peak=200,
+        (Server(1, "lo", 3),),
+        peak=100,
         collectors_off=("interfaces",),
     ),
 )
