@@ -4,6 +4,7 @@ import json
 import re
 import subprocess
 import sys
+import time
 import zipfile
 from datetime import UTC, datetime
 from pathlib import Path
@@ -15,7 +16,11 @@ import pytest
 from pyarrow import parquet
 
 from htl_agent.core.errors import InputError
+from htl_agent.core.records import LabelRecord
+from htl_agent.core.rows import HostRow
 from htl_trainer.datasets.load import FeatureFile, Inputs, load_features
+from tests.support.journals import opened
+from tests.support.programs import run
 
 EXPORTS = Path(__file__).parent / "exports"
 COUNTERS, LABELS = EXPORTS / "counters.csv", EXPORTS / "labels.csv"
@@ -148,6 +153,29 @@ def test_a_zip_archive_is_named(tmp_path):
         archive.writestr("x.csv", "time,a\n1,2\n")
     with pytest.raises(InputError, match="zip archive; unpack"):
         load_features(Inputs([FeatureFile(path)]))
+
+
+@pytest.mark.parametrize("form", [[], ["--json"]], ids=["csv", "json"])
+def test_the_agent_s_export_trains_as_its_journal_does(load, tmp_path, form):
+    now = float(int(time.time()))
+    with opened(tmp_path) as journal:
+        journal.write([HostRow(now - at, ("tps",), np.array([at + 1.0])) for at in (3, 2, 1)])
+        journal.write([LabelRecord(now - 2, name, ms, "ms") for name, ms in (("a", 5), ("b", 7))])
+    rows, labels = (
+        run("htl-agent", "export", kind, "--state-dir", tmp_path, *form).stdout
+        for kind in ("host", "label")
+    )
+    dataset = load(rows, labels, "b")
+    assert (dataset.names, dataset.values.tolist()) == (("tps",), [[4], [3], [2]])
+    assert (dataset.labels[1], dataset.unit) == (7, "ms")
+
+
+def test_the_folded_rows_of_an_export_are_left_out(read):
+    table = read(
+        "time,utc,host,span,tps,tps (low),tps (peak)\n"
+        "1700000000,2023-11-14 22:13:20,web,60,2,1,3\n1700000060,2023-11-14 22:14:20,web,,5,,\n"
+    )
+    assert (table.names, table.values.tolist()) == (("tps",), [[5]])
 
 
 def test_a_dry_run_says_what_it_understood_and_loads_no_learner(tmp_path):

@@ -154,6 +154,15 @@ def test_the_journal_gives_features_and_labels(tmp_path):
         load_dataset(Inputs([FeatureFile(tmp_path)]), tmp_path, "writes")
 
 
+def test_the_journal_s_labels_are_converted_to_the_unit_asked_for(tmp_path):
+    now = float(int(time.time()))
+    with opened(tmp_path) as journal:
+        journal.write([HostRow(now, ("tps",), np.array([1.0])), LabelRecord(now, "web", 0.5, "s")])
+    inputs = Inputs([FeatureFile(tmp_path)])
+    assert load_dataset(inputs, tmp_path, "web").unit == "s"
+    assert load_dataset(inputs, tmp_path, "web", "ms").labels.tolist() == [500]
+
+
 @given(st.sets(st.integers(0, 50), min_size=1), st.integers(-9, 60), st.integers(0, 9))
 def test_nearest_agrees_with_a_search_of_every_row(times, wanted, tolerance):
     ordered = sorted(times)

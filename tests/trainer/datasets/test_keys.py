@@ -19,6 +19,7 @@ def table(name, keys):
         ("", [0, 1, 2, 0, 1, 2], False),
         ("time", [0.31, 0.12, 0.9, 0.25, 0.11, 0.4], False),
         ("time", [0, 1, 2, 0, 1, 2], False),
+        ("date", ["2024-03-15"] * 3 + ["2024-03-16"] * 3, False),
         ("phase", list("aabbaa"), False),
     ],
 )
@@ -45,6 +46,11 @@ def test_a_column_that_does_not_look_like_a_key_leaves_the_rows_in_order(
 def test_a_column_that_does_is_the_key(read, name, cells):
     found = read(table(name, cells))
     assert (found.key_name, found.times.tolist(), found.names) == (name, cells, ("cpu", "ms"))
+
+
+def test_a_duration_called_time_gives_way_to_a_column_of_dates(read):
+    text = "time,at,cpu\n0.9,2024-03-15 10:00,1\n0.2,2024-03-15 10:01,2\n"
+    assert read(text).key_name == "at"
 
 
 def test_the_user_may_name_the_key(load):

@@ -177,7 +177,11 @@ def k6_json():
     return "".join(json.dumps(line) + "\n" for line in lines)
 
 
-@pytest.mark.parametrize("text", [k6_csv(), k6_json()], ids=["csv", "json"])
+@pytest.mark.parametrize(
+    "text",
+    [k6_csv(), k6_csv().replace("metric_", "Metric "), k6_json()],
+    ids=["csv", "retyped", "json"],
+)
 def test_k6(load, text):
     with pytest.raises(InputError, match=r"each name \(/a, /b\)"):
         load(COUNTERS, text, "http_req_duration")

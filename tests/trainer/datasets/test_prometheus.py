@@ -13,9 +13,12 @@ import numpy as np
 import pytest
 
 from htl_agent.core.errors import InputError
+from htl_agent.latency.window import WINDOW_KEY, window_of
+from htl_agent.models.file import read_model, write_model
 from htl_agent.sources.host import HostSettings, compare_trees
 from htl_trainer.datasets.prometheus.server import LabelQuery
 from tests.support.agent import RunningAgent
+from tests.support.linear_model import linear_model
 from tests.support.programs import assert_refused, free_port, run, wait_for
 
 T0 = 1_700_000_000
@@ -66,16 +69,19 @@ def test_labels_that_cover_a_window_meet_that_window_s_counters(load):
     assert dataset.values[:, 0].tolist() == [0, 0, 0, 0, 2, 4, 6, 8]
 
 
-@pytest.mark.parametrize(
-    ("query", "seconds"),
-    [
-        ("probe_duration_seconds", 0),
-        ('rate(a{path=~"x[5m]"}[1m]) / rate(b[1m30s]) # [9h]', 90),
-        ("max_over_time(rate(a[1m])[10m:30s])", 660),
-    ],
-)
-def test_a_query_s_window(query, seconds):
-    assert LabelQuery(query).window == seconds
+def test_predict_gives_a_model_the_means_that_it_learned_from(save, tmp_path):
+    windowed = linear_model({"a": 1})
+    windowed.manifest.details[WINDOW_KEY] = 2
+    write_model(model := tmp_path / "m.htl", windowed)
+    rows = save(f"time,a\n{T0 + 2},8\n{T0},2\n{T0 + 1},4\n")
+    lines = run("htl-trainer", "predict", model, "--features", rows).stdout.splitlines()
+    assert [float(line.split(",")[1]) for line in lines[1:]] == [6, 2, 3]
+
+
+def test_a_query_that_is_shifted_in_time_is_refused():
+    assert LabelQuery('rate(a{user="me@x offset 1"}[1m])').window == 60
+    with pytest.raises(InputError, match="wrong counters"):
+        assert LabelQuery('rate(a{b="c"}[1m] offset 1h)').window
 
 
 def test_interface_totals_need_loopback_as_the_agent_s_have_it(read):
@@ -229,6 +235,7 @@ def test_one_command_trains_a_model_that_scores_in_the_live_agent(prometheus, tm
         run("htl-trainer", "evaluate", model, *source, "--no-report", "--json").stdout
     )
     assert scores["nmae"] < 0.2 * scores["median_nmae"]
+    assert window_of(read_model(model).manifest) == 60
     state = tmp_path / "agent/state"
     state.parent.mkdir()
     promoted = run("htl-trainer", "models", "promote", model, "--name", "web", "--state-dir", state)
@@ -249,6 +256,16 @@ def test_a_span_past_the_server_s_limits_is_read_in_pages(prometheus):
     assert summary["rows"] == summary["labels"] > 11_900
     means = summary["feature_means"]
     assert means["web1:all_%usr"] == means["b:cpu0_%usr"] == pytest.approx(100 * BUSY.mean(), abs=1)
+
+
+@real_server
+@pytest.mark.slow
+def test_a_label_query_covers_the_span_of_the_feature_files(prometheus, save):
+    rows = save("time,cpu\n" + "".join(f"{at},{at % 60}\n" for at in range(END - 600, END + 1)))
+    line = [*prometheus[:2], *prometheus[6:], "--features", rows, "--label-query", MEAN]
+    summary = json.loads(run("htl-trainer", "train", *line, "--dry-run", "--json").stdout)
+    assert (summary["rows"], summary["labels"]) == (601, 37)
+    assert any("a mean over the 60 s" in note for note in summary["notes"])
 
 
 @real_server

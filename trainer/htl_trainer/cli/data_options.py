@@ -134,7 +134,7 @@ def feature_options(command: Command) -> Command:
         **others: Any,
     ) -> Any:
         reading = ReadOptions(timezone or DEFAULT_ZONE, date_order, decimal, key, where)
-        server = prometheus_options.take_server(others, reading)
+        server = prometheus_options.take_server(others)
         if not features and not (server and server.instances):
             raise click.UsageError("Missing option '--features', or --prometheus with --instance")
         return command(inputs=Inputs(features, reading, tolerance, server), **others)

@@ -55,6 +55,7 @@ def evaluate(
     scale = conversion(manifest.unit or unit, unit)
     if scale is None:
         raise InputError(f"{model}: predicts in {manifest.unit}, which does not convert to {unit}")
+    inputs = inputs.for_model(manifest)
     dataset = load_dataset(inputs, labels, target or manifest.target, unit, for_training=False)
     names, notes = match_names(found.scorer, model, dataset.names)
     rows = dataset.labelled

@@ -30,7 +30,7 @@ def predict(model: str, inputs: Inputs, registry: Registry, as_json: bool) -> No
     the load is beyond what the model has seen, and the resources that moved each prediction most.
     """
     scorer = find_model(model, registry).scorer
-    table = load_features(inputs)
+    table = load_features(inputs.for_model(scorer.manifest))
     names, notes = match_names(scorer, model, table.names)
     reasons, beyond = [], []
     if as_json:

@@ -7,14 +7,12 @@ from typing import Any
 
 import click
 
-from htl_agent.core.errors import InputError
 from htl_agent.core.feature_names import split_host
+from htl_agent.core.times import parse_span
 from htl_agent.sources.labels.network import Endpoint
 from htl_agent.sources.labels.settings import LabelSettings
 from htl_trainer.datasets.prometheus.server import Server
-from htl_trainer.datasets.table import ReadOptions
 from htl_trainer.datasets.tables.pivot import host_names
-from htl_trainer.datasets.times import parse_times
 from htl_trainer.datasets.units import parse_duration
 
 _TIMEOUT_SECONDS = 60
@@ -56,7 +54,7 @@ OPTIONS = (
 )
 
 
-def take_server(arguments: dict[str, Any], reading: ReadOptions) -> Server | None:
+def take_server(arguments: dict[str, Any]) -> Server | None:
     """Removes these options from a command's arguments, and returns what they describe."""
     url = arguments.pop("prometheus")
     given = {name: arguments.pop(name) for name in ("instance", "since", "until", "step", *_LOGIN)}
@@ -80,29 +78,11 @@ def take_server(arguments: dict[str, Any], reading: ReadOptions) -> Server | Non
         message = re.sub(keys, lambda key: f"--{key[0].replace('_', '-')}", str(error))
         raise click.UsageError(message) from error
     now = time.time()
-    since, until = (_moment(name, given[name], now, reading) for name in ("since", "until"))
-    if since is not None and since >= (until or now):
-        raise click.UsageError("--since must be earlier than --until, and in the past")
-    until = min(until or now, now) if since or until else None
+    since, until = parse_span(given["since"], given["until"], now)
+    if since is not None and since >= now:
+        raise click.UsageError("--since must be in the past")
+    until = None if since is None and until is None else min(until or now, now)
     return Server(Endpoint(settings), since, until, given["step"], _hosts(given["instance"]))
-
-
-def _moment(name: str, text: str | None, now: float, reading: ReadOptions) -> float | None:
-    if text is None:
-        return None
-    if text == "now":
-        return now
-    age = text.removeprefix("now").removeprefix("-")  # Grafana writes now-7d
-    if age[-1:].isalpha() and (duration := parse_duration(age)) is not None:
-        return max(now - duration, 1.0)
-    problem = f"--{name} {text}: not a date like 2024-03-15T10:00, an epoch, or an age like 7d"
-    try:
-        times = parse_times(name, [text], [1], reading)
-    except InputError as error:
-        raise click.UsageError(problem) from error
-    if not times.dated:
-        raise click.UsageError(problem)
-    return float(times.seconds[0])
 
 
 def _hosts(given: tuple[str, ...]) -> dict[str, str]:

@@ -11,7 +11,6 @@ from htl_trainer.datasets.journal import (
     is_journal,
     read_journal,
     read_journal_labels,
-    without_folded_rows,
 )
 from htl_trainer.datasets.prometheus.exports import (
     parse_reply,
@@ -27,9 +26,9 @@ from htl_trainer.datasets.table import ReadOptions, RowFilter, Table, find_targe
 from htl_trainer.datasets.tables import convert
 from htl_trainer.datasets.tables.csv_file import read_frame
 from htl_trainer.datasets.tables.frame import Frame
-from htl_trainer.datasets.tables.layout import find_layout
-from htl_trainer.datasets.tables.load_tests import tool_of
+from htl_trainer.datasets.tables.layout import Layout, find_layout
 from htl_trainer.datasets.tables.series import filter_rows
+from htl_trainer.datasets.tables.tools import tool_of, tool_spelling
 from htl_trainer.datasets.text import TextFile, read_chunks, temporary_copy
 
 MAX_JSON_BYTES = 512 << 20  # for one document, which is parsed in memory
@@ -60,7 +59,6 @@ def read_features(path: Path, options: ReadOptions) -> dict[str, Table]:
     if isinstance(content, Table):
         return {"": content}
     tables = tool_of(filter_rows(content, options.where), options.where).features()
-    tables = {host: without_folded_rows(table) for host, table in tables.items()}
     if "__name__" in content.tags:
         tables = {host: with_rates(table) for host, table in tables.items()}
     return {
@@ -102,7 +100,7 @@ def _read(file: TextFile, options: ReadOptions, target: str | None) -> Table | F
         return read_sar_report(file, options)
     if separator := sadf_separator(file):
         return read_sadf(file, separator, options)
-    layout = find_layout(file)
+    layout = _layout(file)
     if convert.is_influx_header(layout.header):
         return _read_converted(file, convert.influx_as_csv(file, layout.separator), options, target)
     if re.match(rb'"?D(?:stat|ool) \S+ CSV output', head):
@@ -145,7 +143,12 @@ def _read_converted(
 ) -> Frame:
     with temporary_copy(file.origin, chunks) as copy:
         copy = replace(copy, line_word="row")
-        return read_frame(copy, find_layout(copy), options, target)
+        return read_frame(copy, _layout(copy), options, target)
+
+
+def _layout(file: TextFile) -> Layout:
+    layout = find_layout(file)
+    return replace(layout, header=tool_spelling(layout.header))
 
 
 def file_stem(origin: str) -> str:

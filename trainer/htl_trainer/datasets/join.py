@@ -154,19 +154,21 @@ def attach_labels(features: Table, labels: Table, tolerance: float | None) -> La
 
 def trailing_means(table: Table, window: float) -> Table:
     """Replaces each row by the mean of the rows in the `window` seconds that end with it."""
-    starts = np.searchsorted(table.times, table.times - window + 1e-3)
+    order = np.argsort(table.times, kind="stable")
+    times = table.times[order]
+    starts = np.searchsorted(times, times - window + 1e-3).clip(max=np.arange(len(times)))
     values = np.empty_like(table.values)
     step = max(1, _BLOCK_CELLS // len(starts))
     for first in range(0, len(table.names), step):
-        block = table.values[:, first : first + step]
+        block = table.values[order, first : first + step]
         sums, counts = (
             np.pad(np.cumsum(part, axis=0, dtype=float), ((1, 0), (0, 0)))
             for part in (np.nan_to_num(block), ~np.isnan(block))
         )
         with np.errstate(invalid="ignore"):
             means = (sums[1:] - sums[starts]) / (counts[1:] - counts[starts])
-        values[:, first : first + step] = means
-    note = f"each row of counters is the mean of the {window:g} s that its label covers"
+        values[order, first : first + step] = means
+    note = f"each row of counters is a mean over the {window:g} s before it, as a label is"
     return replace(table, values=values, window=window, notes=(*table.notes, note))
 
 

@@ -1,6 +1,5 @@
 """Reading host rows and labels from the agent's journal."""
 
-import re
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -13,11 +12,10 @@ from htl_agent.core.rows import Floats
 from htl_agent.latency.incidents import outside_incidents
 from htl_agent.sinks.journal import read_host_rows
 from htl_agent.sinks.journal.reader import read_label_records
-from htl_trainer.datasets.table import Table, check_size, counted, some_of, to_float32
+from htl_trainer.datasets.table import Table, check_size, some_of, to_float32
 from htl_trainer.datasets.times import format_time
 
 _SQLITE = b"SQLite format 3\0"
-_OF_FOLDED_ROWS = re.compile(r".* \((?:low|peak)\)|(?:low|peak)\..*")  # in CSV, and in JSON
 
 
 class _Block(NamedTuple):
@@ -81,18 +79,7 @@ def read_journal_labels(path: Path, service: str) -> Table:
     pairs = np.array([(it.time, it.value) for it in found])
     keys = [format_time(time) for time in pairs[:, 0].tolist()]
     table = Table(str(path), "time", keys, pairs[:, 0], True, (service,), pairs[:, 1:])
+    if unit := found[-1].unit:
+        table = replace(table, units={service: unit})
     in_incidents = np.setdiff1d(table.times, [it.time for it in outside_incidents(found)])
     return replace(table, window=found[-1].window, incident_times=tuple(in_incidents.tolist()))
-
-
-def without_folded_rows(table: Table) -> Table:
-    """`htl-agent export` also prints means of minutes, which no one second's label describes."""
-    extras = {name for name in table.names if _OF_FOLDED_ROWS.fullmatch(name)}
-    if "span" not in table.names or not extras:
-        return table
-    is_folded = np.isfinite(table.column("span"))
-    if is_folded.all():
-        raise InputError(f"{table.origin}: every row is folded; export a more recent span")
-    columns = [at for at, name in enumerate(table.names) if name not in extras and name != "span"]
-    kept = table.take(np.flatnonzero(~is_folded)).select(columns)
-    return kept.noting(f"{counted(int(is_folded.sum()), 'folded row')} left out")

@@ -11,6 +11,8 @@ import numpy as np
 
 from htl_agent.core.errors import InputError
 from htl_agent.core.units import to_seconds
+from htl_agent.latency.window import window_of
+from htl_agent.models.file import Manifest
 from htl_trainer.datasets.dataset import Dataset
 from htl_trainer.datasets.formats import file_stem, labels_of, read_features, read_labels
 from htl_trainer.datasets.join import (
@@ -53,8 +55,12 @@ class Inputs:
     options: ReadOptions = field(default_factory=ReadOptions)
     tolerance: float | None = None  # seconds; by default half the sampling interval
     prometheus: Server | None = None
-    window: float | None = None  # the seconds that a label covers; by default, as its query says
+    window: float | None = None  # the seconds that a label covers, if its source does not say
     labels_timezone: tzinfo | None = None
+
+    def for_model(self, manifest: Manifest) -> "Inputs":
+        """A model that learned from means over a window is scored on them, as in the agent."""
+        return replace(self, window=self.window or window_of(manifest))
 
 
 def load_features(inputs: Inputs) -> Table:
@@ -76,9 +82,10 @@ def load_tables(
             inputs.options, timezone=inputs.labels_timezone or inputs.options.timezone
         )
         measured = read_labels(labels, target, options)
+        inputs = replace(inputs, window=inputs.window or measured.window)
         features = _features(inputs)
     inputs.options.where.require_all_found()
-    measured, unit = _in_unit(replace(measured, window=inputs.window or measured.window), unit)
+    measured, unit = _in_unit(replace(measured, window=inputs.window or 0.0), unit)
     return features, measured, unit
 
 
@@ -102,8 +109,6 @@ def load_dataset(
         values = np.where(np.isin(measured.times, left_out)[:, np.newaxis], np.nan, measured.values)
         note = f"labels left out for a hang or a slow dependency: {len(left_out):,}"
         measured = replace(measured, values=values).noting(note)
-    if measured.window and not features.window:
-        features = trailing_means(features, measured.window)
     attached = attach_labels(features, measured, inputs.tolerance)
     features = select_inputs(
         features if for_training else replace(features, not_inputs={}),
@@ -174,6 +179,8 @@ def _features(inputs: Inputs) -> Table:
         by_host.setdefault(spellings.setdefault(host.casefold(), host), []).append(table)
     tables = [_of_host(host, it) for host, own in by_host.items() for it in stack(_named(own))]
     by_host.clear()
+    if window := inputs.window or max(table.window for table in tables):
+        tables = [table if table.window else trailing_means(table, window) for table in tables]
     joined = side_by_side(tables, inputs.tolerance)
     notes = tuple(dict.fromkeys(joined.notes))
     return replace(joined, notes=notes, pivoted_from=pivoted_from, not_inputs=not_inputs)
@@ -197,12 +204,10 @@ def _overlap(tables: Sequence[Table]) -> bool:
 def _named(tables: list[Table]) -> list[Table]:
     """Files of the same times that each hold just a `value` are named after the files."""
     nameless = [it for it in tables if len(it.names) == 1 and is_generic_name(it.names[0])]
-    shared = (
-        min(it.times.max() for it in nameless) - max(it.times.min() for it in nameless)
-        if nameless
-        else 0
-    )
-    if len(nameless) < 2 or shared <= min(np.ptp(it.times) for it in nameless) / 2:
+    if len(nameless) < 2:
+        return tables
+    starts, ends = np.array([(it.times.min(), it.times.max()) for it in nameless]).T
+    if ends.min() - starts.max() <= (ends - starts).min() / 2:
         return tables
     return [
         replace(table, names=(file_stem(table.origin),)).noting("its values are named after it")
@@ -223,7 +228,7 @@ def _in_unit(labels: Table, unit: str | None) -> tuple[Table, str | None]:
     """The labels as float64, in the unit asked for or else in their file's own."""
     target, values = labels.names[0], labels.values.astype(np.float64)
     stated = labels.units.get(target)
-    if stated and unit:
+    if stated and unit and stated.casefold() != unit.casefold():
         ours, theirs = parse_unit(unit), parse_unit(stated)
         if not ours or not theirs or ours.base != theirs.base:
             cause = f"{target!r} is in {stated}, which does not convert to {unit}"

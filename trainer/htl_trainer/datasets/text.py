@@ -10,7 +10,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from io import TextIOWrapper
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
+
+import numpy as np
 
 from htl_agent.core.errors import InputError
 
@@ -27,6 +29,12 @@ _CHUNK_BYTES = 1 << 20
 _ESTIMATE_BYTES = 32 << 20
 _FIRST_BLOCK_CHARS = 1 << 16
 _MAX_QUOTED_LINES = 1000
+
+
+class Block(NamedTuple):
+    first_line: int
+    lines: int
+    data: bytes  # UTF-8, with plain line feeds
 
 
 @dataclass(frozen=True)
@@ -68,7 +76,7 @@ class TextFile:
         lines = size = 0
         with self._open() as (stream, raw):
             while lines <= max_lines and size <= max_bytes and (chunk := stream.read(_CHUNK_BYTES)):
-                lines += chunk.count(b"\n")
+                lines += _count_lines(chunk)
                 size += len(chunk)
                 if size == _ESTIMATE_BYTES:
                     scale = self.path.stat().st_size / raw.tell()
@@ -86,8 +94,8 @@ class TextFile:
                 number += 1
                 yield self._checked(number, line, len(line))
 
-    def blocks(self, skip: int, chars: int) -> Iterator[tuple[int, str]]:
-        """Runs of whole CSV rows after `skip` lines, each with its first line's number."""
+    def blocks(self, skip: int, chars: int) -> Iterator[Block]:
+        """Runs of whole CSV rows after `skip` lines."""
         with self._open() as (stream, _), _decoded(stream) as file:
             for _line in range(skip):
                 file.readline(MAX_LINE_CHARS)
@@ -99,8 +107,10 @@ class TextFile:
                     rest.append(file.readline(_FIRST_BLOCK_CHARS))  # a line break inside quotes
                     quotes += rest[-1].count('"')
                 text += "".join(rest)
-                yield number, self._checked(number, text, len(rest[0]))
-                number, size = number + text.count("\n"), chars
+                data = self._checked(number, text, len(rest[0])).encode()
+                lines = _count_lines(data) + (not data.endswith(b"\n"))
+                yield Block(number, lines, data)
+                number, size = number + lines, chars
 
     def _checked(self, number: int, text: str, last_line_chars: int) -> str:
         if "\0" in text:
@@ -114,6 +124,11 @@ class TextFile:
 
     def error(self, line: int, cause: str) -> InputError:
         return InputError(f"{self.origin}, {self.line_word} {line}: {cause}")
+
+
+def _count_lines(data: bytes) -> int:
+    """Several times faster than bytes.count."""
+    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")))
 
 
 def _decoded(stream: IO[bytes]) -> TextIOWrapper:
@@ -134,7 +149,7 @@ def temporary_copy(origin: str, chunks: Iterator[bytes]) -> Iterator[TextFile]:
     with tempfile.NamedTemporaryFile() as copy:
         lines = size = 0
         for chunk in chunks:
-            lines += chunk.count(b"\n")
+            lines += _count_lines(chunk)
             size += copy.write(chunk)
             check_text_size(origin, lines, size)
         copy.flush()

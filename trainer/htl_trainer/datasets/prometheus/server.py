@@ -15,13 +15,13 @@ import numpy as np
 from htl_agent.core.errors import InputError
 from htl_agent.sources.host.settings import GUEST_INTERFACES, LOOP_DISKS
 from htl_agent.sources.labels.network import MAX_REPLY_BYTES, Endpoint
+from htl_agent.sources.labels.promql import query_parts
 from htl_agent.sources.labels.source import LabelError
 from htl_trainer.datasets.prometheus.exports import Result, parse_reply, results_frame
 from htl_trainer.datasets.prometheus.node_exporter import COUNTERS, GAUGES, Series, agent_features
 from htl_trainer.datasets.table import RowFilter, Table, check_size, some_of, to_float32
 from htl_trainer.datasets.tables.frame import Frame
 from htl_trainer.datasets.times import format_time
-from htl_trainer.datasets.units import parse_duration
 
 DEFAULT_WINDOW = 60.0
 _DEFAULT_MAX_ROWS = 20_000
@@ -30,8 +30,7 @@ _MAX_STEPS = 10_000  # Prometheus refuses over 11,000 points a series
 _POINT_BYTES = 50
 _MIN_STEPS = 10
 _TOO_MUCH = re.compile(r"too many samples|exceeded|reply is over|no answer in|timed out")
-_STRING_OR_COMMENT = re.compile(r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|`[^`]*`|#.*""")
-_RANGE = re.compile(r"\[\s*([\w.]+)\s*(:[^]]*)?\]")
+_TIME_SHIFT = re.compile(r"""^(?:[^"'`#]|"[^"]*")*?(?:\soffset\s+[-\d]|@)""", re.IGNORECASE)
 _GUESTS = "|".join(GUEST_INTERFACES + LOOP_DISKS).replace("*", ".*")
 
 
@@ -54,12 +53,9 @@ class LabelQuery:
     @property
     def window(self) -> float:
         """The seconds of the past that each value describes: 60 for `rate(x[1m])`."""
-        text = _STRING_OR_COMMENT.sub("", self.promql)
-        if re.search(r"[\])}\w]\s+offset\s+[-\d]|@", text, re.I):
+        if _TIME_SHIFT.match(self.promql):
             raise InputError(f"{self}: `offset` and `@` would pair labels with the wrong counters")
-        ranges = [(bool(step), parse_duration(it) or 0.0) for it, step in _RANGE.findall(text)]
-        # A subquery reaches back from each of its own steps.
-        return sum(max((it for sub, it in ranges if sub == kind), default=0.0) for kind in (0, 1))
+        return query_parts(self.promql).window
 
 
 @dataclass(frozen=True)

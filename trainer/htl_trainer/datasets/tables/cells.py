@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from io import StringIO
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,7 @@ from htl_trainer.datasets.numbers import MISSING, NumberReader, find_decimal_mar
 from htl_trainer.datasets.table import DecimalMark, check_size
 from htl_trainer.datasets.tables.frame import Tag
 from htl_trainer.datasets.tables.layout import Layout, Row, split_rows
-from htl_trainer.datasets.text import TextFile
+from htl_trainer.datasets.text import Block, TextFile
 
 _SUMMARY = re.compile(r"(?i)^\s*(?:grand |sub)?(?:total|sum|average|avg|mean|m(?:in|ax))s?\b")
 _KEY_START = re.compile(
@@ -91,10 +92,8 @@ class CellReader:
         options = self._arrow_options()
         values = np.empty((0, len(self._numbers)), self._dtype)
         lines = []
-        for first_line, text in self._blocks():
-            batch, own_lines = self._regular(first_line, text, options) or self._irregular(
-                first_line, text
-            )
+        for block in self._blocks():
+            batch, own_lines = self._regular(block, options) or self._irregular(block)
             start = len(values)
             check_size(self._file.origin, start + len(own_lines), len(self._numbers))
             # realloc grows a large array without copying it.
@@ -107,17 +106,17 @@ class CellReader:
             raise InputError(f"{self._file.origin}: no rows under {where}")
         return Cells(values, self._columns, np.concatenate(lines), mark, self._skipped)
 
-    def _blocks(self) -> Iterator[tuple[int, str]]:
+    def _blocks(self) -> Iterator[Block]:
         # pyarrow has a cost per column and block, so wider files get larger blocks.
         chars = min(max(_BLOCK_CHARS, 8000 * len(self._layout.header)), 16 * _BLOCK_CHARS)
         return self._file.blocks(self._layout.header_line, chars)
 
     def _decimal_evidence(self) -> Iterator[Row]:
         # Between commas, only a quoted cell can hold a decimal comma.
-        marks = '"' if self._layout.separator == "," else ".,"
-        for index, (first_line, text) in enumerate(self._blocks()):
-            if index == 0 or any(mark in text for mark in marks):
-                yield from self._data_rows(first_line, text)
+        marks = b'"' if self._layout.separator == "," else b".,"
+        for index, block in enumerate(self._blocks()):
+            if index == 0 or any(mark in block.data for mark in marks):
+                yield from self._data_rows(block)
 
     def _arrow_options(self) -> Any:
         point = "." if self._mark == "point" else ","
@@ -133,12 +132,12 @@ class CellReader:
             column_types=types, include_columns=list(types), null_values=_NULLS, decimal_point=point
         )
 
-    def _regular(self, first_line: int, text: str, options: Any) -> tuple[Any, Any] | None:
+    def _regular(self, block: Block, options: Any) -> tuple[Any, Any] | None:
         """The block's cells and line numbers, if each of its lines is a full row of data."""
-        layout = self._layout
-        if self._order or layout.separator == " " or f'{layout.separator} "' in text:
+        layout, data = self._layout, block.data
+        padded_quotes = b'"' in data and f'{layout.separator} "'.encode() in data
+        if self._order or layout.separator == " " or padded_quotes:
             return None
-        data = text.encode()
         names = list(map(str, range(len(layout.header))))
         try:
             (batch,) = arrow_csv.read_csv(
@@ -151,10 +150,10 @@ class CellReader:
             ).to_batches()
         except ValueError:
             return None
-        if len(batch) != data.count(b"\n", 0, -1) + 1 or self._may_hold_notes(batch):
+        if len(batch) != block.lines or self._may_hold_notes(batch):
             return None
         self._started = True
-        return batch, np.arange(first_line, first_line + len(batch))
+        return batch, block.first_line + np.arange(len(batch))
 
     def _may_hold_notes(self, batch: Any) -> bool:
         first = batch["0"]
@@ -169,18 +168,19 @@ class CellReader:
         numbers = [column for column in batch.columns if column.type != pa.string()]
         return all(column.null_count for column in numbers)
 
-    def _irregular(self, first_line: int, text: str) -> tuple[Any, Any]:
-        rows = list(self._data_rows(first_line, text))
+    def _irregular(self, block: Block) -> tuple[Any, Any]:
+        rows = list(self._data_rows(block))
         columns = {
             str(column): pa.array([cells[column] for _, cells in rows], pa.string())
             for column in self._columns
         }
         return pa.record_batch(columns), np.array([line for line, _ in rows], np.int64)
 
-    def _data_rows(self, first_line: int, text: str) -> Iterator[Row]:
+    def _data_rows(self, block: Block) -> Iterator[Row]:
         layout = self._layout
         width = len(layout.header)
-        for line, cells in split_rows(self._file, layout.separator, StringIO(text), first_line):
+        text = StringIO(block.data.decode())
+        for line, cells in split_rows(self._file, layout.separator, text, block.first_line):
             if not self._is_data(cells):
                 continue
             self._started = True
@@ -210,7 +210,9 @@ class CellReader:
             return True
         has_words = any(cell.strip().casefold() not in MISSING for cell in cells)
         is_note = has_words and sum(map(bool, map(str.strip, cells))) == 1
-        is_units = has_words and not self._started and not any(map(str.isdigit, key))
+        # Without a key, a row of missing values still counts as a position.
+        is_units = not self._started and (has_words or self._key is not None)
+        is_units &= not any(map(str.isdigit, key))
         if is_note or is_units or is_summary:
             self._skipped["rows of notes, units or totals skipped"] += 1
             return False
@@ -233,16 +235,16 @@ class CellReader:
         arrays = dict(zip(self._columns, batch.columns, strict=True))
         for column in self._verbatim:
             self._columns[column].texts[start] = arrays[column].dictionary_encode()
-        numbers = np.empty(out.shape[::-1], self._dtype)
-        for row, column in zip(numbers, self._numbers, strict=True):
-            array = arrays[column]
+        is_parsed = np.array([arrays[column].type != pa.string() for column in self._numbers], bool)
+        if is_parsed.any():
+            parsed = batch.select([str(column) for column in compress(self._numbers, is_parsed)])
+            places = slice(None) if is_parsed.all() else is_parsed
+            out[:, places] = parsed.to_tensor(null_to_nan=True).to_numpy()
+        for place in np.flatnonzero(~is_parsed).tolist():
+            column = self._numbers[place]
             with np.errstate(over="ignore"):
-                if array.type == pa.string():
-                    row[:] = self._parse(self._columns[column], array, lines, start)
-                else:
-                    row[:] = array.to_numpy(zero_copy_only=False)
-        numbers[np.isinf(numbers)] = np.nan
-        out[:] = numbers.T
+                out[:, place] = self._parse(self._columns[column], arrays[column], lines, start)
+        out[np.isinf(out)] = np.nan
 
     def _parse(self, column: Column, array: Any, lines: Any, start: int) -> Any:
         """The numbers in a column of strings. Only those that pyarrow refuses are parsed here."""

@@ -15,6 +15,7 @@ from htl_agent.core.errors import InputError
 from htl_trainer.datasets import table as limits
 from htl_trainer.datasets.table import check_size
 from htl_trainer.datasets.tables.layout import split_rows
+from htl_trainer.datasets.tables.tools import tool_spelling
 from htl_trainer.datasets.text import TextFile, check_text_size
 
 MAX_WORKBOOK_BYTES = 1 << 30  # unpacked
@@ -82,8 +83,8 @@ def influx_as_csv(file: TextFile, separator: str) -> Iterator[bytes]:
                 defaults = cells
             elif cells[0] == "#datatype":
                 types = cells
-            elif is_influx_header(cells):
-                header = cells
+            elif "table" in map(str.lower, cells) and is_influx_header(tool_spelling(cells)):
+                header = tool_spelling(cells)
             elif header and not cells[0].startswith("#"):
                 if any(cells[len(header) :]):
                     raise file.error(line, f"{len(cells)} cells, but the header has {len(header)}")

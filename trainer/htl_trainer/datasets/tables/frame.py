@@ -25,6 +25,9 @@ class Tag:
     @classmethod
     def of(cls, codes: NDArray[np.integer[Any]], levels: Sequence[str]) -> "Tag":
         """Merges equal levels and drops unused ones."""
+        if len(codes) < len(levels):  # so that the cost follows the rows
+            used, codes = np.unique(codes, return_inverse=True)
+            levels = [levels[code] for code in used.tolist()]
         places: dict[str, int] = {}
         new = np.zeros(len(levels), np.int32)
         for old in np.flatnonzero(np.bincount(codes, minlength=len(levels))).tolist():

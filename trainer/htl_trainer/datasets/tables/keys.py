@@ -55,16 +55,28 @@ def candidate_key(
     # Load tools write a duration under `time`, beside a `timestamp`.
     timed.sort(key=lambda column: "stamp" not in _bare(names[column]))
     timed.sort(key=lambda column: column not in dates)
-    if certain := [column for column in timed if column in dates or column in epochs]:
-        return Key((certain[0],), "certain")
-    if timed:
-        return Key((timed[0],), "certain" if looks_like_time(cells[timed[0]]) else "time name")
+    if dated := [column for column in timed if column in dates or column in epochs]:
+        return _date_key(dated[0], cells)
+    moving_dates = [column for column in dates if sample[-1][column] != cells[column]]
+    if timed and (not moving_dates or _is_sorted([row[timed[0]] for row in sample])):
+        return Key((timed[0],), "time name")
     if dates:
-        return Key((dates[0],), "certain")
+        return _date_key((moving_dates or dates)[0], cells)
     # A constant such as node_boot_time_seconds is no key.
     if moving := [column for column in epochs if sample[-1][column] != cells[column]]:
         return Key((moving[0],), "certain")
     return _counter_key(names, sample)
+
+
+def _date_key(column: int, cells: Sequence[str]) -> Key:
+    """A day with no time of day may only say when a batch of rows was measured."""
+    is_day = looks_like_time(cells[column]) and not re.search(r":|T\d", cells[column])
+    return Key((column,), "counter name" if is_day else "certain")
+
+
+def _is_sorted(cells: Sequence[str]) -> bool:
+    numbers = [parse_number(cell, "point") or 0 for cell in cells]
+    return numbers == sorted(numbers)
 
 
 def _counter_key(names: Sequence[str], sample: Sequence[Sequence[str]]) -> Key | None:

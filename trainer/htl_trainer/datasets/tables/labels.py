@@ -4,7 +4,15 @@ import shlex
 from dataclasses import replace
 
 from htl_agent.core.errors import InputError
-from htl_trainer.datasets.table import RowFilter, Table, find_target, matching_names, some_of
+from htl_agent.core.units import to_seconds
+from htl_trainer.datasets.table import (
+    RowFilter,
+    Table,
+    find_target,
+    is_generic_name,
+    matching_names,
+    some_of,
+)
 from htl_trainer.datasets.tables.failures import failed_rows, is_about_failures
 from htl_trainer.datasets.tables.frame import UNIT_TAG, Frame, Tag
 from htl_trainer.datasets.tables.series import is_aggregate, metric_columns, series_tags
@@ -28,7 +36,21 @@ def label_table(frame: Frame, target: str, where: RowFilter) -> Table:
     unit = table.units.get(name) or table.units.get(column)
     if UNIT_TAG in frame.tags:
         unit = max(frame.tags[UNIT_TAG].levels)
+    elif is_generic_name(column):
+        unit = unit or _unit_column(frame)
     return replace(table, names=(name,), units={name: unit} if unit else {})
+
+
+def _unit_column(frame: Frame) -> str | None:
+    """The unit of time in a `unit` column beside the `value`."""
+    units = {it for name, tag in frame.tags.items() if name.lower() == "unit" for it in tag.levels}
+    units.discard("")
+    if len(units) > 1:
+        raise InputError(
+            f"{frame.table.origin}: the labels are in several units ({some_of(sorted(units))}); "
+            "pick one with --where unit=UNIT"
+        )
+    return next((unit for unit in units if to_seconds(1, unit)), None)
 
 
 def _rows_of_target(frame: Frame, target: str) -> tuple[Frame, str, str]:

@@ -144,7 +144,7 @@ def _find_header(rows: Sequence[Row]) -> int | None:
     data_rows = 0
     for index, (_, cells) in enumerate(rows):
         named = [cell for cell in cells if cell.strip()]
-        has_key = any(map(is_key_name, named))
+        has_key = any(is_key_name(cell) for cell in named if not cell[0].isdigit())
         # Names may be numbers: a percentile, or the 0, 1, 2 of a frame that had none.
         numbered = has_key and not any(map(looks_like_time, named))
         numbered &= len(named) > 2 or not any(map(is_number, named))

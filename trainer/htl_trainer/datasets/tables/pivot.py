@@ -61,6 +61,8 @@ def _pivot(frame: Frame, columns: tuple[str, str] | None, found: Mapping[str, Ta
         text = [name for name in frame.tags if name not in table.names]
         note = f"{counted(len(text), 'column')} of text left out: {some_of(text)}"
         return table.noting(note) if text else table
+    splitting = [*found.values(), *(frame.tags[name] for name in (columns or ())[:1])]
+    check_size(table.origin, 0, int(combine(splitting, np.zeros(len(table.times), np.intp)).max()))
     if columns is None:
         parts = list(_by_device(_without(table, list(found)), found))
     else:

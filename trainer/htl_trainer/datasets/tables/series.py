@@ -16,7 +16,7 @@ NARROW = 64  # a table with more columns than this has no numeric column that na
 # In order of preference.
 _METRIC_COLUMNS = (
     *("__name__", "metric_name", "_field", "metric", "metricname", "field", "counter"),
-    *("variable", "series", "kpi", "_measurement", "measurement", "name", "key"),
+    *("variable", "series", "kpi", "_measurement", "measurement", "name", "key", "service"),
 )
 _HOST_COLUMNS = ("host", "hostname", "instance", "node", "server", "machine")
 _SERIES_NAME = re.compile(

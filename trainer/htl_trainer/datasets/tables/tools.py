@@ -1,11 +1,11 @@
-"""What k6, Locust and JMeter mean by their columns.
+"""What k6, Locust, JMeter and `htl-agent export` mean by their columns.
 
-As labels they give response times in milliseconds. As features they give the offered load alone:
+As labels, load tests give response times in milliseconds. As features they give the load alone:
 their other timings would give the target away, and the agent will never have them.
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -25,6 +25,29 @@ _LOCUST_LOAD = ("User Count", "Requests/s")
 _LOCUST_MAX_FAILED = 0.05
 _JMETER_TIMINGS = ("elapsed", "Latency", "Connect", "IdleTime")
 _RESULT = "results of the load test"
+_EXPORT_EXTRAS = re.compile(r"version|span|.* \((?:low|peak)\)|(?:low|peak)\..*")
+
+# The columns that identify each tool's file, then the others that are looked up by name.
+_HEADERS = (
+    (("metric_name", "metric_value"), ("name", "url", "method")),
+    (("User Count", "Requests/s", "Name"), ("Failures/s",)),
+    (("timeStamp", "elapsed", "responseCode"), ("label", "allThreads", *_JMETER_TIMINGS)),
+    (("result", "table", "_time"), ("_value", "_field", "_measurement", "_start", "_stop")),
+)
+
+
+def tool_spelling(header: Sequence[str]) -> list[str]:
+    """A tool's own column names, where a spreadsheet has changed their case or spacing."""
+
+    def letters(name: str) -> str:
+        return re.sub(r"[\s_]", "", name).casefold()
+
+    present = set(map(letters, header))
+    for required, others in _HEADERS:
+        if present >= set(map(letters, required)) and len(present) == len(header):
+            own = {letters(name): name for name in (*required, *others)}
+            return [own.get(letters(name), name) for name in header]
+    return list(header)
 
 
 class Tool:
@@ -123,6 +146,30 @@ class Locust(Tool):
         return self.frame.keep(tag.rows_matching(["Aggregated"]), "Name is not Aggregated")
 
 
+class AgentExport(Tool):
+    def features(self) -> dict[str, Table]:
+        frame = self.frame
+        names = frame.table.names
+        if "span" in names:  # means of minutes, which no one second's label describes
+            is_folded = np.isfinite(frame.table.column("span"))
+            if is_folded.all():
+                origin = frame.table.origin
+                raise InputError(f"{origin}: every row is folded; export a more recent span")
+            frame = frame.keep(~is_folded, "folded into means")
+        counters = [at for at, name in enumerate(names) if not _EXPORT_EXTRAS.fullmatch(name)]
+        hosts = {"host": frame.tags["host"]}
+        return feature_tables(Frame(frame.table.select(counters), hosts, all_tags_are_series=True))
+
+    def labels(self, target: str) -> Table:
+        frame = self.frame
+        if incident := frame.tags.get("incident"):
+            usable = incident.rows_matching([""])
+            if not usable.any():
+                raise InputError(f"{frame.table.origin}: too few labels: all are from incidents")
+            frame = frame.keep(usable, "outages and incidents")
+        return label_table(frame.without("id", "utc", "incident"), target, self.where)
+
+
 def tool_of(frame: Frame, where: RowFilter) -> Tool:
     numbers, tags = set(frame.table.names), frame.tags.keys()
     if frame.table.unkeyed_rows:
@@ -139,6 +186,8 @@ def tool_of(frame: Frame, where: RowFilter) -> Tool:
         return Locust(frame, where)
     elif "elapsed" in numbers and frame.table.key_name == "timeStamp":
         return JMeter(frame, where)
+    elif {"host", "utc"} <= tags or ({"host", "id", "kind"} <= tags and "version" in numbers):
+        return AgentExport(frame, where)
     return Tool(frame, where)
 
 
