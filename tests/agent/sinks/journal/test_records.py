@@ -14,6 +14,7 @@ from htl_agent.sinks.journal.outbox import Outbox
 from tests.support.journals import drain, flow, opened, prediction
 
 OPTIONAL = {"degraded", "losses", "container", "sender", "receiver"}
+OPTIONAL |= {"from_counters", "beyond_seen_load", "forecasts", "headroom"}  # since 0.1.0
 SCHEMA = json.loads((Path(__file__).parents[4] / "docs/record.schema.json").read_text())
 
 
