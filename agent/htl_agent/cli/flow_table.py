@@ -8,12 +8,13 @@ from htl_agent.cli.output import plain
 from htl_agent.flows.evidence import Explained
 
 LABEL_WIDTH = 10
+_WORDS = {"unknown": "idle or too quiet to judge"}
 _STYLES = {"normal": "green", "unknown": "dim"}
 
 
 def summary(counts: Mapping[str, int]) -> str:
     total = sum(counts.values())
-    parts = ", ".join(f"{count:,} {diagnosis}" for diagnosis, count in counts.items() if count)
+    parts = ", ".join(f"{count:,} {_WORDS.get(it, it)}" for it, count in counts.items() if count)
     return f"{total:,} established flow{'s' * (total != 1)}" + (f": {parts}" if parts else "")
 
 

@@ -18,12 +18,18 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
+from htl_agent.cli.finding_table import STYLES, finding_lines
 from htl_agent.cli.flow_table import LABEL_WIDTH, flow_lines, summary
 from htl_agent.cli.options import chosen_config, config_option, listen_option
-from htl_agent.cli.output import console, json_option, plain, print_json
+from htl_agent.cli.output import console, json_option, plain, print_json, table
 from htl_agent.core.errors import InputError
+from htl_agent.core.findings import Finding
+from htl_agent.core.wording import duration, percent
 from htl_agent.flows.evidence import Explained
 from htl_agent.web.client import AgentClient
+
+_TONES = STYLES | {"good": "bold green", "unknown": "bold"}
+_RESPONSES_SHOWN = 10
 
 
 @click.command()
@@ -33,7 +39,7 @@ from htl_agent.web.client import AgentClient
 @click.option("--once", is_flag=True, help="Print one screen and exit, as when piped.")
 @json_option
 def top(user: str | None, once: bool, as_json: bool) -> None:
-    """Watch a running agent: its predictions, its troubled flows and its health. q quits."""
+    """Watch a running agent: its findings, response times, predictions and flows. q quits."""
     config = chosen_config()
     login = user and f"{user}:{click.prompt('Password', hide_input=True, err=True)}"
     client = AgentClient(config.address, config.web_config_file, login)
@@ -80,28 +86,54 @@ def _fetch(client: AgentClient) -> dict[str, Any]:
 
 
 def _screen(status: dict[str, Any]) -> Iterator[RenderableType]:
+    """In the order of the status page."""
     clock = time.strftime("%T", time.localtime(status["time"]))
     yield _styled(f"htl-agent {status['version']} on {status['host']} at {clock}", "bold")
-    problems = status["problems"]
-    yield from (_styled(problem, "red") for problem in problems)
-    if not problems:
+    yield _styled(status["headline"]["text"], _TONES[status["headline"]["tone"]])
+    if status["headline"]["tone"] == "good":
         kafka = f", {status['kafka']['sent']:,} sent to Kafka" if status["kafka"] else ""
         written = status["journal"]["written"]
         yield plain(f"Healthy: {len(status['collectors'])} collectors, {written:,} records{kafka}")
-    yield from (_styled(note, "yellow") for note in status["notes"])
+    yield from (_styled(problem, "red") for problem in status["problems"])
+    if findings := msgspec.convert(status["findings"], list[Finding]):
+        yield _hanging(finding_lines(findings))
+    yield Text()
+    if responses := status["responses"]:
+        yield _response_table(responses, {it.subject for it in findings})
+        yield Text()
     yield from map(plain, map(_prediction, status["predictions"]))
     yield from map(plain, map(_service, status["services"]))
-    yield Text()
+    yield from _flows(status)
+    yield from (_styled(note, "dim") for note in status["notes"])
+    if not status["sees_everything"]:
+        yield _styled("Run as root to see processes and containers.", "dim")
+
+
+def _flows(status: dict[str, Any]) -> Iterator[RenderableType]:
     if status["counts"] is None:
         yield plain("Flows are not being collected.")
         return
     yield _styled(summary(status["counts"]), "bold")
-    for fault in status["network_faults"]:
-        yield _styled(f"{fault['diagnosis']:<10}{fault['network']}: {fault['evidence']}", "red")
-    yield Text()
-    yield _hanging(flow_lines(msgspec.convert(status["flows"], list[Explained])))
-    if not status["flows"]:
-        yield _styled("No flow is sending.", "dim")
+    flows = msgspec.convert(status["flows"], list[Explained])
+    yield _hanging(flow_lines(it for it in flows if it.diagnosis != "unknown"))
+
+
+def _response_table(responses: list[dict[str, Any]], troubled: set[str]) -> Table:
+    def shown(seconds: float | None) -> str:
+        return "-" if seconds is None else duration(seconds)
+
+    responses = sorted(
+        responses, key=lambda it: (it["subject"] not in troubled, -(it["rate"] or 0))
+    )
+    rows = (
+        (
+            f"{'serves' if it['side'] == 'server' else 'calls'} {it['subject']}",
+            *(shown(it[name]) for name in ("mean", "usual", "p95", "network")),
+            "-" if it["rate"] is None else f"{it['rate']:,.1f}/s",
+        )
+        for it in responses[:_RESPONSES_SHOWN]
+    )
+    return table(["response time", "mean", "usual", "p95", "network", "requests"], rows)
 
 
 def _hanging(lines: Iterable[Text]) -> Table:
@@ -118,6 +150,10 @@ def _service(service: dict[str, Any]) -> str:
     parts = [f"hosts reporting: {service['hosts_reporting']}"]
     if (labels := service["labels"]) and labels["value"] is not None:
         parts.append(f"measured {labels['value']:.4g} {labels['unit']}")
+    if objective := service["objective"]:
+        parts.append(f"objective {duration(objective)}")
+    if capacity := service["capacity"]:
+        parts.append(f"room left {percent(max(capacity['headroom'], 0))}")
     if watcher := service["watcher"]:
         parts.append(f"watcher: {watcher['phase']}")
     return f"{service['name']}: {', '.join(parts)}"
@@ -130,9 +166,12 @@ def _prediction(record: dict[str, Any]) -> str:
     if record["degraded"]:
         served = "" if record["model_version"] else ", so this is the recent median"
         drivers = f"degraded ({record['degraded'].replace('_', ' ')}){served}  {drivers}"
+    forecasts = "".join(
+        f", {it['value']:.4g} in {it['ahead'] / 60:g} min" for it in record["forecasts"]
+    )
     return (
         f"{record['model']}: {record['target']} {record['prediction']:.4g} {record['unit'] or ''}"
-        f" ({record['lower']:.4g} to {record['upper']:.4g})  {drivers}"
+        f" ({record['lower']:.4g} to {record['upper']:.4g}){forecasts}  {drivers}"
     )
 
 

@@ -2,83 +2,145 @@
 
 import base64
 import hashlib
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Annotated, TypeVar
 
 import msgspec
 
-from htl_agent import __version__
+from htl_agent.core.errors import InputError
 from htl_agent.flows.report import FlowReport
+from htl_agent.sinks.journal import open_history
 from htl_agent.sources.tcp.owners import Owners
-from htl_agent.web.history import History, points_of
+from htl_agent.web.charts import charts
+from htl_agent.web.flow_list import past_flows, present_flows
+from htl_agent.web.flow_search import FlowPage, FlowQuery, page_of
 from htl_agent.web.metrics import CONTENT_TYPE, exposition
-from htl_agent.web.problems import notes, problems
-from htl_agent.web.server import Page
+from htl_agent.web.moment import Moment, past_moment, present_moment
+from htl_agent.web.server import Page, Request
 from htl_agent.web.status import Status
+from htl_agent.web.status_json import status_json
 from htl_agent.web.viewer import Viewer
 
-MAX_FLOWS_LISTED = 100
-_JSON = "application/json"
+_FOLDER = Path(__file__).with_name("page")
+_STYLES = "uplot/uPlot.min.css style.css"
+_SCRIPTS = (
+    "uplot/uPlot.iife.min.js dom.js format.js view.js chart.js"
+    " findings.js services.js host.js timeline.js flows.js main.js"
+)
+_DEFAULT_SPAN_SECONDS = 900
+_PRESENT_SECONDS = 1.5  # a moment this close to the last poll is the present
+_QUEUE_SECONDS = 5
+_MAX_PAST_FLOWS = 2000
+_TRUSTED = "root, the agent's group and clients that log in"
+
+_Time = Annotated[float, msgspec.Meta(ge=-1e10, le=1e11)]
+_Query = TypeVar("_Query")
 
 
-def pages(status: Callable[[], Status], history: History) -> dict[str, Page]:
-    owners = Owners()
+class _When(msgspec.Struct):
+    at: _Time | None = None
+
+
+class _Span(msgspec.Struct):
+    since: _Time | None = None
+    until: _Time | None = None
+    endpoints: str = ""  # with spaces between them
+
+
+def pages(status: Callable[[], Status], state_dir: Path) -> dict[str, Page]:
+    answers = _Answers(status, state_dir)
+
+    def json_page(answer: Callable[[Request], object]) -> Page:
+        return Page("application/json", lambda it: msgspec.json.encode(answer(it)), private=True)
+
     return {
         "/": Page("text/html; charset=utf-8", lambda _: status_page()),
+        "/license": Page("text/plain", lambda _: (_FOLDER / "uplot/LICENSE").read_bytes()),
         "/metrics": Page(CONTENT_TYPE, lambda _: exposition(status())),
-        "/status": Page(_JSON, lambda it: status_json(status(), owners, it.viewer), private=True),
-        "/history": Page(_JSON, lambda _: msgspec.json.encode(history.points()), private=True),
+        "/status": json_page(lambda it: status_json(status(), answers.owners, it.viewer)),
+        "/moment": json_page(answers.moment),
+        "/history": json_page(answers.history),
+        "/flows": json_page(answers.flows),
     }
 
 
 @cache
 def status_page() -> bytes:
-    """One document, whose policy lets nothing run or load but its own parts and /status."""
-    folder = Path(__file__).with_name("page")
-    style = (folder / "style.css").read_bytes()
-    script = b"".join((folder / name).read_bytes() for name in ("dom.js", "chart.js", "status.js"))
+    """One document, whose policy lets nothing run or load but its own parts and their data."""
+    style, script = (
+        b"\n".join((_FOLDER / name).read_bytes() for name in names.split())
+        for names in (_STYLES, _SCRIPTS)
+    )
     style_hash, script_hash = (
         base64.b64encode(hashlib.sha256(it).digest()) for it in (style, script)
     )
-    return (folder / "index.html").read_bytes() % (style_hash, script_hash, style, script)
+    return (_FOLDER / "index.html").read_bytes() % (style_hash, script_hash, style, script)
 
 
-def status_json(status: Status, owners: Owners, viewer: Viewer) -> bytes:
-    flows, most = status.tcp.flows, status.tcp.max_peer_networks
-    return msgspec.json.encode(
-        {
-            "version": __version__,
-            "host": status.hostname,
-            "time": status.polled_at,
-            "findings": [it if viewer is Viewer.TRUSTED else it.public() for it in status.findings],
-            "problems": list(problems(status)),
-            "notes": list(notes(status)),
-            "counts": flows.counts() if flows else None,
-            "flows": _flows(flows, owners, viewer) if flows else [],
-            "network_faults": flows.networks.faults[:most] if flows else [],
-            "predictions": status.latency.predictions,
-            "points": points_of(status),
-            "models": status.latency.models,
-            "services": status.latency.services,
-            "fleet": status.latency.fleet,
-            "collectors": status.collectors,
-            "journal": status.journal,
-            "kafka": status.kafka,
-        }
-    )
+class _Answers:
+    def __init__(self, status: Callable[[], Status], state_dir: Path) -> None:
+        self.owners = Owners()
+        self._status, self._state_dir = status, state_dir
+        self._query_lock = threading.Lock()
+
+    def moment(self, request: Request) -> Moment:
+        status = self._status()
+        if (at := _past_time(request, status)) is None:
+            return present_moment(status, request.viewer)
+        with self._one_at_a_time(), open_history(self._state_dir) as history:
+            return past_moment(status, history, at, request.viewer)
+
+    def history(self, request: Request) -> object:
+        span = _parsed(request, _Span)
+        until = self._status().polled_at if span.until is None else span.until
+        since = until - _DEFAULT_SPAN_SECONDS if span.since is None else span.since
+        if since >= until:
+            raise InputError("since must be before until")
+        with self._one_at_a_time(), open_history(self._state_dir) as history:
+            return charts(history, since, until, span.endpoints.split())
+
+    def flows(self, request: Request) -> FlowPage:
+        status, query, viewer = self._status(), _parsed(request, FlowQuery), request.viewer
+        if (at := _past_time(request, status)) is not None:
+            if viewer is not Viewer.TRUSTED:
+                return FlowPage(note=f"Past flows are shown only to {_TRUSTED}.")
+            peers = (status.tcp.flows or FlowReport.empty()).peers
+            with self._one_at_a_time(), open_history(self._state_dir) as history:
+                flows = past_flows(history.flows_at(at, _MAX_PAST_FLOWS), peers)
+                return page_of(
+                    flows, query, "Of past flows, only those with a path fault are kept."
+                )
+        if status.tcp.flows is None:
+            return FlowPage(note="Flows are not being collected.")
+        note = {
+            Viewer.LOOPBACK: f"Flows are shown only to {_TRUSTED}.",
+            Viewer.LOCAL_USER: f"Processes and containers are shown only to {_TRUSTED}.",
+        }.get(viewer)
+        with self._one_at_a_time():
+            return page_of(present_flows(status.tcp.flows, self.owners, viewer), query, note)
+
+    @contextmanager
+    def _one_at_a_time(self) -> Iterator[None]:
+        """However many clients ask, the poll competes with one query, and memory holds one."""
+        if not self._query_lock.acquire(timeout=_QUEUE_SECONDS):
+            raise InputError("the agent is busy with other queries")
+        try:
+            yield
+        finally:
+            self._query_lock.release()
 
 
-def _flows(report: FlowReport, owners: Owners, viewer: Viewer) -> list[dict[str, Any]]:
-    rows = report.by_urgency()
-    ends = report.ends
-    if viewer is not Viewer.TRUSTED:
-        rows = rows[(ends["namespace"][rows] == 0) & (viewer is Viewer.LOCAL_USER)]
-        ends = ends.copy()
-        ends["cgroup"] = ends["inode"] = 0
-    rows = rows[:MAX_FLOWS_LISTED]
-    return [
-        msgspec.structs.asdict(flow) | {"owner": owners.of(ends[row])}
-        for row, flow in zip(rows, report.explained(rows), strict=True)
-    ]
+def _parsed(request: Request, kind: type[_Query]) -> _Query:
+    try:
+        return msgspec.convert(request.query, kind, strict=False)
+    except msgspec.ValidationError as error:
+        raise InputError(f"bad query: {error}") from None
+
+
+def _past_time(request: Request, status: Status) -> float | None:
+    at = _parsed(request, _When).at
+    return None if at is None or abs(at - status.polled_at) <= _PRESENT_SECONDS else at

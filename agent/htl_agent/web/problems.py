@@ -10,8 +10,14 @@ _HOSTS_NAMED = 10
 _STALLED_SECONDS = 10
 
 
+def overdue_seconds(status: Status) -> float | None:
+    """How late the next poll is, if the agent has stalled."""
+    late = time.monotonic() - status.next_poll_at
+    return late if late > _STALLED_SECONDS else None
+
+
 def problems(status: Status) -> Iterator[str]:
-    if (late := time.monotonic() - status.next_poll_at) > _STALLED_SECONDS:
+    if late := overdue_seconds(status):
         yield f"The next poll is {late:,.0f} s overdue, so all that is shown here is old"
     for name, health in status.collectors.items():
         if health.error:

@@ -6,10 +6,11 @@ import termios
 from contextlib import closing
 from dataclasses import replace
 
+from htl_agent.core.findings import Finding
 from htl_agent.daemon.agent import Agent
 from htl_agent.daemon.config import Config
 from tests.support.flows import report_of
-from tests.support.programs import BIN
+from tests.support.programs import BIN, run
 
 
 def shown(keyboard):
@@ -44,3 +45,18 @@ def test_top_wraps_in_a_narrow_terminal_and_q_leaves_it_as_it_was(tmp_path):
             os.close(keyboard)
             os.close(terminal)
     assert b"\n" + b" " * 10 + b"queue building" in screen
+
+
+def test_top_leads_with_the_findings(tmp_path):
+    words = {"title": "No path", "evidence": "Silent for 9 s. Next: ping", "next_step": "ping"}
+    finding = Finding(cause="unreachable", severity="critical", subject="db:5432", **words)
+    with closing(Agent(Config(listen="127.0.0.1:0", state_dir=tmp_path))) as agent:
+        agent.status = replace(agent.status, findings=[finding])
+        screen = run("htl-agent", "top", "--listen", agent.web.address).stdout
+    assert [" ".join(line.split()) for line in screen.splitlines()[1:5]] == [
+        "1 critical finding on db:5432",
+        "critical unreachable on db:5432: No path",
+        "Silent for 9 s.",
+        "Next: ping",
+    ]
+    assert "Healthy" not in screen

@@ -1,26 +1,21 @@
 """The status page, in Chromium."""
 
-import math
+import re
 import shutil
+import subprocess
+import sys
 from contextlib import closing
 from dataclasses import replace
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from htl_agent.core.records import Driver, PredictionRecord
-from htl_agent.daemon.agent import Agent
-from htl_agent.daemon.config import Config
-from htl_agent.flows.networks import NO_NETWORKS, NetworkFault, NetworkReview
-from htl_agent.flows.report import FlowReport
-from htl_agent.latency.status import LabelStatus, ServiceStatus, WatcherStatus
-from htl_agent.sources.tcp.owners import Owner, Owners
 from htl_agent.web.status import CollectorHealth
-from tests.support.flows import report_of
+from tests.support.eventful_agent import GAP, INCIDENT, MARKUP, eventful_agent
+from tests.support.programs import wait_for
 
-pytestmark = pytest.mark.needs("chromium")
+pytestmark = [pytest.mark.slow, pytest.mark.needs("chromium")]
 expect.set_options(timeout=120_000)
-MARKUP = "<img src=x onerror=alert(1)>"
 
 
 @pytest.fixture(scope="module")
@@ -31,96 +26,115 @@ def browser():
 
 @pytest.fixture
 def agent(tmp_path):
-    with closing(
-        Agent(Config(listen="127.0.0.1:0", state_dir=tmp_path, hostname="web1"))
-    ) as running:
-        running.status = replace(
-            running.status, tcp=replace(running.status.tcp, flows=FlowReport.empty())
-        )
+    with eventful_agent(tmp_path) as running:
+        running.status = replace(running.status, findings=[], collectors={})
+        running.url = f"http://{running.web.address}/"
         yield running
 
 
 @pytest.fixture
-def page(browser, agent):
-    with closing(browser.new_page()) as page:
+def page(browser):
+    with closing(browser.new_page(timezone_id="Asia/Kolkata")) as page:
         page.set_default_timeout(120_000)
-        page.complaints, page.asked = [], []
-        page.on("pageerror", page.complaints.append)
+        complaints, page.asked = [], []
+        page.on("pageerror", lambda error: complaints.append(error.stack))
+        page.on("console", lambda it: "Policy" in it.text and complaints.append(it.text))
         page.on("request", lambda request: page.asked.append(request.url))
-        page.open = lambda: page.goto(f"http://{agent.web.address}/")
         yield page
-        assert not page.complaints
+        assert not complaints
 
 
-def make_eventful(agent, monkeypatch):
-    """Five minutes of a service with a model change, then trouble on every front."""
-    monkeypatch.setattr(
-        Owners, "of", lambda *_: Owner("www", "/system.slice/nginx.service", MARKUP)
-    )
-    now = agent.status.polled_at
-    watcher = WatcherStatus(now, "probation", {}, "promoted version 2", now - 100, now - 100)
-    for second in range(300):
-        value, time = 12 + 4 * math.sin(second / 20), now - 299 + second
-        drivers = [Driver(f"{MARKUP}_rxpck/s", 1.5), Driver("kv2:runq-sz", -0.4)]
-        bounds = (None,) * 3 if 150 < second < 200 else (value, value - 2, value + 3)
-        record = PredictionRecord(
-            time, "kv", 1 + (second >= 200), "latency", "ms", *bounds, None, drivers
-        )
-        labels = LabelStatus("ms", second, {}, None, time, value + math.sin(second * second))
-        service = ServiceStatus("kv", record, 4, [], labels, 1.0, False, watcher, None)
-        latency = replace(agent.status.latency, predictions=[record], services=(service,))
-        agent.status = replace(agent.status, polled_at=time, latency=latency)
-        agent._history.add(agent.status)
-    fault = NetworkFault(
-        "2001:db8:1:2::/64", "loss", "network", None, "2 of 2 sending flows show loss"
-    )
-    peers = ["10.0.0.1", "2001:db8:1:2:aaaa:bbbb:cccc:dddd"]
-    flows = replace(
-        report_of({1: "normal", 2: "loss"}, peers, idle=40),
-        networks=NetworkReview(NO_NETWORKS.counts, [fault]),
-    )
-    collectors = agent.status.collectors | {"disks": CollectorHealth(9, 1, f"no {MARKUP}")}
-    agent.status = replace(
-        agent.status, collectors=collectors, tcp=replace(agent.status.tcp, flows=flows)
-    )
+def test_it_follows_the_agent_until_that_is_gone_and_asks_no_one_else(page, agent):
+    page.goto(agent.url)
+    expect(page.locator("#headline")).to_have_text("Nothing is wrong")
+    collectors = {"disks": CollectorHealth(9, 1, f"no {MARKUP}")}
+    agent.status = replace(agent.status, collectors=collectors)
+    expect(page.locator("#problems")).to_have_text(f"The disks collector is down: no {MARKUP}")
+    assert "Permission is hereby granted" in page.request.get(f"{agent.url}license").text()
+    agent.web.close()
+    expect(page.locator("#headline")).to_have_text("No data. The agent does not answer.")
+    assert all(url.startswith(agent.url) for url in page.asked)
 
 
-def test_an_empty_host_reads_well_and_loads_nothing_from_elsewhere(page, agent):
-    page.open()
-    expect(page.locator("#state")).to_have_text("all well")
-    for words in "No latency model yet", "No flow is sending", "No peer network has a fault":
-        expect(page.get_by_text(words)).to_be_visible()
-    assert all(url.startswith(f"http://{agent.web.address}/") for url in page.asked)
-
-
-def test_it_follows_the_agent_live_and_names_stay_text(page, agent, monkeypatch):
-    page.open()
-    expect(page.locator("#state")).to_have_text("all well")
-    make_eventful(agent, monkeypatch)
-    expect(page.locator("#state")).to_have_text("needs attention")
-    first = page.locator("#flows .row").first
-    expect(first).to_contain_text("2% of 1,000 segments retransmitted")
-    expect(first).to_contain_text(f"{MARKUP} · user www · /system.slice/nginx.service")
-    expect(page.locator("#latency")).to_contain_text(f"{MARKUP}_rxpck/s +1.5 ms")
-    expect(page.locator("#networks")).to_contain_text("the whole network")
-    expect(page.locator("#collectors .bad")).to_have_text("disks: down")
+def test_the_keyboard_reaches_a_past_incident_and_its_url_shows_it_again(page, agent):
+    page.goto(f"{agent.url}?span=3600")
+    expect(page.locator("#findings")).to_contain_text("after 119 s: db:5432 Packets are lost")
+    page.locator("#lanes a.warning").press("Enter")
+    expect(page.locator("#headline")).to_have_text("1 warning on db:5432")
+    page.goto(page.url)
+    expect(page.locator(".finding")).to_contain_text(f"Next: run mtr{MARKUP}")
+    expect(page.locator("#responses")).to_contain_text("199 ms in the peer, 1 ms in the network")
+    expect(page.locator("#services-tiles")).to_contain_text("room left35%")
+    expect(page.locator("#services-tiles")).to_contain_text(f"{MARKUP}_rxpck/s +1.5 ms")
+    expect(page.locator("#host .u-legend").first).to_contain_text("not idle95%")
+    expect(page.locator("#flows-table")).to_contain_text("[2001:db8::7]:50412")
     assert page.locator("img").count() == 0
+    page.get_by_text("Back to now").click()
+    expect(page.locator("#headline")).to_have_text("Nothing is wrong")
+    page.go_back()
+    expect(page.locator("#headline")).to_have_text("1 warning on db:5432")
 
 
-def test_the_chart_has_its_past_and_fits_a_narrow_dark_screen(page, agent, monkeypatch):
-    make_eventful(agent, monkeypatch)
+def test_charts_show_values_under_the_pointer_zoom_and_pick_a_moment(page, agent):
+    page.goto(f"{agent.url}?at={agent.began - 600}&until={agent.began}&span=3000")
+    expect(page.locator("#headline")).to_have_text("No finding was open")
+    chart = page.locator("#host .u-over").first
+    chart.hover()
+    box = chart.bounding_box()
+
+    def point(ago):
+        return box["x"] + box["width"] * (1 - ago / 3000), box["y"] + 50
+
+    page.mouse.move(*point(INCIDENT[60]))
+    expect(page.locator("#host .u-legend").first).to_contain_text("not idle95%")
+    page.mouse.click(*point(GAP[150]))
+    expect(page.locator("#headline")).to_have_text("No data for this moment")
+    expect(page.locator("#services-tiles figure")).to_have_count(0)
+    chart.hover()
+    box = chart.bounding_box()
+    page.mouse.move(*point(INCIDENT[60] + 300))
+    page.mouse.down()
+    page.mouse.move(*point(INCIDENT[60] - 300), steps=3)
+    page.mouse.up()
+    expect(page.locator("#headline")).to_have_text("1 warning on db:5432")
+    assert int(re.search(r"span=(\d+)", page.url)[1]) == pytest.approx(600, abs=30)
+
+
+def test_a_typed_time_is_the_browsers_and_a_broken_url_is_the_present(page, agent):
+    page.goto(f"{agent.url}?at=soon&span=-4&skip=x&sort=size&until=9")
+    expect(page.locator("#headline")).to_have_text("Nothing is wrong")
+    page.locator("#picker").fill("2026-03-01T05:30:07")
+    expect(page).to_have_url(re.compile(r"\?at=2026-03-01T00:00:07Z$"))
+    expect(page.locator("#headline")).to_have_text("No data for this moment")
+
+
+def test_it_fits_a_narrow_dark_screen(page, agent):
     page.set_viewport_size({"width": 340, "height": 700})
     page.emulate_media(color_scheme="dark")
-    page.open()
-    expect(page.locator("svg .band")).to_have_count(2)  # withheld seconds leave a gap
-    expect(page.locator("svg .measured")).to_have_count(1)
-    expect(page.locator("svg .change + text")).to_have_text("v2")
+    page.goto(f"{agent.url}?at={agent.began - INCIDENT[30]}")
+    expect(page.locator("#flows-table")).to_contain_text("loss")
     expect(page.locator("body")).to_have_css("background-color", "rgb(17, 20, 24)")
     assert page.evaluate("document.documentElement.scrollWidth") <= 340
 
 
-def test_it_says_when_the_agent_is_gone(page, agent):
-    page.open()
-    expect(page.locator("#state")).to_have_text("all well")
-    agent.web.close()
-    expect(page.get_by_text("The agent does not answer.")).to_be_visible()
+def test_the_staged_incidents_show_with_their_flows(page, tmp_path):
+    log = tmp_path / "log"
+    command = [sys.executable, "-m", "htl_trainer.testbed.incidents"]
+    with log.open("w") as errors, subprocess.Popen(command, stderr=errors) as staging:
+        try:
+            page.goto(wait_for(lambda: re.search(r"page at (\S+)", log.read_text()), "a page")[1])
+            for cause in (
+                "slow_responses",
+                "peer_not_reading",
+                "connect_refused",
+                "accept_queue_full",
+            ):
+                expect(page.locator(".finding", has_text=cause).first).to_be_visible()
+            expect(page.locator(".finding").first).to_contain_text("critical")
+            page.locator(".finding", has_text="peer_not_reading").get_by_text("its flows").click()
+            expect(page.locator("#flows tbody tr")).to_have_text([re.compile("stalled.*log-ship")])
+            page.locator("#search").fill("shop-worker db")
+            expect(page.locator("#flows-pages")).to_contain_text("1 to 6 of 6")
+        finally:
+            staging.terminate()
+    assert "Traceback" not in log.read_text()

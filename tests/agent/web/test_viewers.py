@@ -8,14 +8,18 @@ import socket
 from contextlib import closing
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 from htl_agent.core.findings import Finding
+from htl_agent.core.tcp_stats import Stat
 from htl_agent.daemon.agent import Agent
 from htl_agent.daemon.config import Config
 from htl_agent.sources.tcp.owners import Owners
+from htl_agent.sources.tcp.sockets import Sockets
 from htl_agent.web import viewer
 from tests.support.flows import report_of
+from tests.support.journals import finding, flow, host_rows, opened
 
 STRANGER = 54321
 FINDING = Finding(
@@ -34,12 +38,17 @@ FINDING = Finding(
 def agent(tmp_path, monkeypatch):
     """With a connection of this process, and one in a container."""
     monkeypatch.setattr("htl_agent.web.pages.Owners", lambda: Owners(cgroupfs=tmp_path))
+    with opened(tmp_path) as journal:
+        past = finding(1000, "start", 1000, process="payroll (77)", container="tenant.service")
+        journal.write([*host_rows(range(990, 1010)), past, flow(1000)])
     config = Config(listen="127.0.0.1:0", state_dir=tmp_path)
     with closing(Agent(config)) as running, socket.socket() as own:
         flows = report_of({1: "loss", 2: "loss"}, ["10.0.0.1", "10.0.0.2"])
         flows.ends["namespace"] = 0, 7
         flows.ends["inode"] = os.fstat(own.fileno()).st_ino
-        tcp = replace(running.status.tcp, flows=replace(flows, containers={7: "tenant.service"}))
+        sockets = Sockets(flows.ends, np.zeros((2, len(Stat))))
+        flows = replace(flows, containers={7: "tenant.service"}, sockets=sockets)
+        tcp = replace(running.status.tcp, flows=flows)
         running.status = replace(running.status, tcp=tcp, findings=[FINDING])
         yield running
 
@@ -66,6 +75,24 @@ def test_another_user_sees_no_more_than_ss_shows_it(agent):
     assert json.loads(text)["findings"][0]["subject"] == ":8080"
     for secret in "tenant", "payroll", "0123456789ab", f"({os.getpid()})":
         assert secret not in text
+
+
+@pytest.mark.root
+@pytest.mark.parametrize(
+    ("path", "shown", "secrets"),
+    [
+        ("/moment", ":8080", ["payroll", "0123456789ab"]),
+        ("/moment?at=1005", "db:5432", ["payroll", "tenant"]),
+        ("/flows", "10.0.0.1", ["10.0.0.2", "tenant", f"({os.getpid()})"]),
+        ("/flows?at=1005", "only to root", ["2001:db8::7"]),
+        ("/flows?search=tenant", '"matches":0', ['"matches":1']),
+        (f"/flows?search=({os.getpid()})", '"matches":0', ['"matches":2']),
+    ],
+)
+def test_the_page_keeps_the_same_from_another_user_in_past_and_present(agent, path, shown, secrets):
+    ours, theirs = get(agent, path, os.geteuid()), get(agent, path, STRANGER)
+    assert shown in theirs
+    assert [it for it in secrets if it not in ours or it in theirs] == []
 
 
 @pytest.mark.root

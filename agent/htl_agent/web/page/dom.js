@@ -1,28 +1,58 @@
-"use strict";
 // Strings only ever become text nodes, so no name from the host can become markup.
-function html(tag, classes, ...children) {
+function html(tag, attributes, ...children) {
   const node = document.createElement(tag);
-  node.className = classes;
-  node.append(...children.filter(Boolean));
+  if (typeof attributes === "string") attributes = attributes ? { class: attributes } : {};
+  for (const [name, value] of Object.entries(attributes)) setAttribute(node, name, value);
+  node.append(...children.flat().filter(Boolean));
   return node;
 }
 
-function svg(tag, attributes, ...children) {
-  const node = document.createElementNS("http://www.w3.org/2000/svg", tag);
-  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
-  node.append(...children);
-  return node;
+function setAttribute(node, name, value) {
+  if (name === "style") node.style.cssText = value; // the content policy forbids the attribute
+  else if (value !== null) node.setAttribute(name, value);
 }
 
-function fill(id, children, whenEmpty) {
-  const place = document.getElementById(id);
-  const selection = getSelection();
-  if (!selection.isCollapsed && place.contains(selection.anchorNode)) return; // being copied
-  if (!children.length && whenEmpty) children = [html("p", "quiet", whenEmpty)];
-  place.replaceChildren(...children);
+const byId = (id) => document.getElementById(id);
+const quiet = (...children) => html("span", "quiet", ...children);
+const tag = (text, tone) => html("span", `tag ${tone}`, text);
+
+// Changes only what differs, so that focus, a selection and open details survive each refresh.
+function fill(place, ...children) {
+  patchChildren(typeof place === "string" ? byId(place) : place, html("div", "", ...children));
 }
 
-const number = (value) => value.toLocaleString("en", { maximumSignificantDigits: 3 });
-const count = (value) => value.toLocaleString("en");
-const words = (name) => name.replaceAll("_", " ");
-const clock = (time) => new Date(time * 1000).toLocaleTimeString("en-GB");
+function patchChildren(old, fresh) {
+  const wanted = [...fresh.childNodes];
+  while (old.childNodes.length > wanted.length) old.lastChild.remove();
+  wanted.forEach((node, index) => {
+    const present = old.childNodes[index];
+    if (!present) old.append(node);
+    else if (present.nodeName !== node.nodeName) present.replaceWith(node);
+    else if (!present.isEqualNode(node)) patch(present, node);
+  });
+}
+
+function patch(old, fresh) {
+  if (old.nodeType === Node.TEXT_NODE) {
+    if (!getSelection().containsNode(old, true) || getSelection().isCollapsed) old.data = fresh.data;
+    return;
+  }
+  for (const name of old.getAttributeNames()) {
+    if (name !== "open" && !fresh.hasAttribute(name)) old.removeAttribute(name);
+  }
+  for (const { name, value } of fresh.attributes) setAttribute(old, name, value);
+  patchChildren(old, fresh);
+}
+
+// Commands come in backticks.
+const withCode = (text) => text.split("`").map((part, index) => (index % 2 ? html("code", "", part) : part));
+
+// A column has a `title`, a `cell` function and perhaps a `kind`, which is its cells' class.
+function table(columns, rows) {
+  const head = ({ title, kind, sorted }) => html("th", { class: kind ?? null, "aria-sort": sorted ?? null }, title);
+  const cell = (row, column) =>
+    html("td", { class: column.kind ?? null, "data-label": column.kind === "number" ? column.title : null }, column.cell(row));
+  return html("table", "list",
+    html("thead", "", html("tr", "", columns.map(head))),
+    html("tbody", "", rows.map((row) => html("tr", "", columns.map((column) => cell(row, column))))));
+}

@@ -1,0 +1,154 @@
+"""All flows of one moment as columns, with the verdict that the page gives each."""
+
+import ipaddress
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from htl_agent.core.records import FlowRecord
+from htl_agent.core.rows import Floats
+from htl_agent.core.tcp_stats import Stat, State, Timer
+from htl_agent.core.wording import duration, size
+from htl_agent.flows.report import FlowReport
+from htl_agent.flows.subjects import PeerNames
+from htl_agent.flows.verdicts import FAULTS, Diagnosis
+from htl_agent.sources.tcp.owners import Owner, Owners, workload_name
+from htl_agent.sources.tcp.sockets import ENDS, Ends, address_of, pack
+from htl_agent.web.viewer import Viewer
+
+# The worst first. A flow that sends too little for a diagnosis gets one of the other words.
+VERDICTS = (
+    "stalled",
+    "unread",
+    *(it.name for it in reversed(FAULTS)),
+    "connecting",
+    "close-wait",
+    "normal",
+    "active",
+    "closing",
+    "idle",
+)
+_RANK = {name: rank for rank, name in enumerate(VERDICTS)}
+_RANK_OF_DIAGNOSIS = np.array([_RANK.get(it.name, -1) for it in Diagnosis])
+_IDLE_MICROSECONDS = 10e6
+_STUCK_MICROSECONDS = 3e6
+
+
+@dataclass(frozen=True, slots=True)
+class FlowList:
+    ends: Ends
+    verdicts: NDArray[np.intp]  # places in VERDICTS
+    rows: NDArray[np.intp]  # those that the viewer may see
+    evidence: Callable[[int], str]
+    owners: Callable[[NDArray[np.intp]], list[str]]
+    peers: PeerNames
+
+
+def may_see(ends: Ends, viewer: Viewer) -> NDArray[np.bool_]:
+    """Which of these present connections."""
+    is_own_namespace: NDArray[np.bool_] = ends["namespace"] == 0
+    return (is_own_namespace & (viewer is Viewer.LOCAL_USER)) | (viewer is Viewer.TRUSTED)
+
+
+def owner_for(ends: np.void, owners: Owners, viewer: Viewer) -> Owner:
+    if viewer is not Viewer.TRUSTED:
+        ends = ends.copy()
+        ends["cgroup"] = ends["inode"] = 0
+    return owners.of(ends)
+
+
+def present_flows(report: FlowReport, owners: Owners, viewer: Viewer) -> FlowList:
+    ends, stats = report.sockets.ends, report.sockets.stats
+    judged = np.flatnonzero(report.verdicts.diagnosis != Diagnosis.unknown)
+    _, rows, found = np.intersect1d(ends["cookie"], report.ends["cookie"][judged], False, True)
+    diagnosed = np.full(len(ends), -1)  # each socket's row in the report
+    diagnosed[rows] = judged[found]
+    verdicts = _by_state(ends, stats)
+    by_model = _RANK_OF_DIAGNOSIS[report.verdicts.diagnosis[diagnosed[rows]]]
+    verdicts[rows] = np.minimum(verdicts[rows], by_model)
+
+    def evidence(row: int) -> str:
+        if VERDICTS[verdicts[row]] not in Diagnosis.__members__:
+            return _state_evidence(VERDICTS[verdicts[row]], stats[row])
+        (flow,) = report.explained([diagnosed[row]])
+        is_held = flow.limited_by not in ("unknown", "application")
+        return flow.evidence + f"; limited by the {flow.limited_by.replace('_', ' ')}" * is_held
+
+    def names(rows: NDArray[np.intp]) -> list[str]:
+        keys = ends[["uid", "cgroup", "inode", "namespace"]][rows].tolist()
+        is_trusted = viewer is Viewer.TRUSTED
+        known: dict[tuple[object, ...], str] = {}
+        found = []
+        for row, (uid, cgroup, inode, namespace) in zip(rows.tolist(), keys, strict=True):
+            key = uid, cgroup, bool(inode), is_trusted and owners.process(inode), namespace
+            if key not in known:
+                owner = owner_for(ends[row], owners, viewer)
+                known[key] = _owner_name(owner, report.containers.get(namespace), bool(inode))
+            found.append(known[key])
+        return found
+
+    is_flow = ~np.isin(ends["state"], [State.listen, State.closed])
+    shown = np.flatnonzero(may_see(ends, viewer) & is_flow)
+    return FlowList(ends, verdicts, shown, evidence, names, report.peers)
+
+
+def past_flows(records: Sequence[FlowRecord], peers: PeerNames) -> FlowList:
+    records = [it for it in records if it.diagnosis in _RANK]
+    ends = np.zeros(len(records), ENDS)
+    for row, record in enumerate(records):
+        for side, end in ("local", record.local), ("peer", record.peer):
+            ends[side][row] = list(pack(ipaddress.ip_address(address_of(end))))
+            ends[f"{side}_port"][row] = int(end.rpartition(":")[2])
+    return FlowList(
+        ends,
+        np.array([_RANK[it.diagnosis] for it in records], np.intp),
+        np.arange(len(records)),
+        lambda row: records[row].evidence,
+        lambda rows: [records[row].container or "" for row in rows],
+        peers,
+    )
+
+
+def _owner_name(owner: Owner, container: str | None, is_held: bool) -> str:
+    """No process holds a socket that it has closed or not yet accepted, and its uid is then 0."""
+    workload = container or workload_name(owner.cgroup or "")
+    user = f"user {owner.user}" if is_held else "no process"
+    return ", ".join(filter(None, [owner.process, workload])) or user
+
+
+def _by_state(ends: Ends, stats: Floats) -> NDArray[np.intp]:
+    state = ends["state"]
+    since_sent, since_received = stats[:, Stat.lastsnd], stats[:, Stat.lastrcv]
+    is_blocked = (stats[:, Stat.timer] == Timer.persist) & (since_sent > _STUCK_MICROSECONDS)
+    conditions = {
+        "connecting": (state == State.syn_sent) | (state == State.syn_recv),
+        "stalled": (stats[:, Stat.send_q] > 0) & (is_blocked | (stats[:, Stat.retries] > 1)),
+        "close-wait": state == State.close_wait,
+        "unread": (stats[:, Stat.recv_q] > 0) & (since_received > _STUCK_MICROSECONDS),
+        "closing": state != State.established,
+        "active": np.fmin(since_sent, since_received) < _IDLE_MICROSECONDS,
+    }
+    return np.select([*conditions.values()], [_RANK[it] for it in conditions], _RANK["idle"])
+
+
+def _state_evidence(verdict: str, stats: Floats) -> str:
+    stats = np.nan_to_num(stats)
+    silence = duration(min(stats[Stat.lastsnd], stats[Stat.lastrcv]) / 1e6)
+    if verdict == "connecting":
+        return f"no answer yet, after {stats[Stat.retries]:.0f} retries"
+    if verdict == "stalled":
+        is_closed = stats[Stat.timer] == Timer.persist
+        cause = "the peer's window is closed" if is_closed else "nothing is acknowledged"
+        return f"{size(stats[Stat.send_q])} to send, and {cause}"
+    if verdict == "unread":
+        return f"{size(stats[Stat.recv_q])} unread for {duration(stats[Stat.lastrcv] / 1e6)}"
+    if verdict == "close-wait":
+        return f"the peer has closed, and this end has not; no data for {silence}"
+    if verdict == "active":
+        totals = (
+            f"{size(stats[Stat.bytes_acked])} sent, {size(stats[Stat.bytes_received])} received"
+        )
+        return f"{totals}; best round trip {duration(stats[Stat.minrtt] / 1e6)}"
+    return f"no data for {silence}"
