@@ -9,10 +9,13 @@ EVERYTHING := .venv/everything-installed
 # Public data sets for some tests and benchmarks, which are skipped without them: docs/development.md
 export HTL_REFERENCE_DATA ?= $(abspath ../shared/data)
 
-.PHONY: run test test-slow test-kafka demo docs bench lint model soak fuzz test-guest test-systemd lock
+.PHONY: run incidents test test-slow test-kafka demo docs bench lint model soak fuzz test-guest test-systemd lock
 
 run: $(AGENT)
 	@exec $(BIN)/htl-agent $(ARGS)
+
+incidents: $(AGENT)
+	@exec $(BIN)/python -m htl_trainer.testbed.incidents $(ARGS)
 
 test: $(EVERYTHING)
 	$(PARALLEL) -m "not slow and not kafka" $(ARGS)

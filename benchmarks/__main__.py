@@ -10,6 +10,7 @@ ALL = [
     "start_stop",
     "reloads",
     "history",
+    "status_page",
     "incidents",
     "detection",
     "diagnosis",

@@ -31,8 +31,10 @@ name = "example"
 step_seconds = 0.25
 labels = { push = true, unit = "ms" }
 """
-# These take a network card, and a fleet agent that sees both ends of a damaged flow.
-NOT_ON_ONE_VIRTUAL_HOST = re.compile("htl_interface_crc_errors_total|htl_corrupt_flows")
+# These take a network card, a fleet agent that sees both ends of a damaged flow, and a load curve.
+NOT_ON_ONE_VIRTUAL_HOST = re.compile(
+    "htl_interface_crc_errors_total|htl_corrupt_flows|htl_capacity_headroom_ratio"
+)
 
 
 @pytest.fixture

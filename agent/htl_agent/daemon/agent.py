@@ -16,7 +16,6 @@ from htl_agent.sinks.journal import Appendable, Journal
 from htl_agent.sinks.kafka import KafkaSink
 from htl_agent.sources.host import HostSampler
 from htl_agent.web.gate import Gate
-from htl_agent.web.history import History
 from htl_agent.web.pages import pages
 from htl_agent.web.server import WebServer
 from htl_agent.web.status import CollectorHealth, Status
@@ -42,7 +41,6 @@ class Agent:
         self._flows = FlowPipeline(config.flows)
         self._findings = Findings()
         self._gate = Gate(config.web_config_file)
-        self._history = History()
         self._kafka: KafkaSink | None = None
         with ExitStack() as opened:
             opened.callback(self._flows.close)
@@ -94,7 +92,6 @@ class Agent:
             journal=self._journal.health(),
             kafka=self._kafka.health() if self._kafka else None,
         )
-        self._history.add(self.status)
 
     def reconfigure(self, config: Config) -> None:
         """All or nothing: what can fail is built before anything is replaced."""
@@ -130,7 +127,7 @@ class Agent:
             self._journal.flush(_LAST_WRITE_SECONDS)  # in time for Kafka's last batch
 
     def _listen(self, config: Config, gate: Gate) -> None:
-        self.web = WebServer(config.address, pages(lambda: self.status, self._history), gate)
+        self.web = WebServer(config.address, pages(lambda: self.status, config.state_dir), gate)
         self._listening: str | None = config.listen
         self._flows.responses.reconfigure(self.web.address.port)
         url = f"{gate.scheme}://{self.web.address.reachable()}"

@@ -91,7 +91,7 @@ class FlowPipeline:
         # A poll that fails, or is skipped, says nothing about whether a fault has ended.
         observed: list[Observation] | None = None
         if row:
-            own = self._report.local_addresses if self._report else None
+            own = self._report.sockets.ends["local"] if self._report else None
             records += self._damage.records(row, damaged, self._settings.poll_seconds, own)
         if not self._settings.tcp.enabled:
             self._report, observed = None, []

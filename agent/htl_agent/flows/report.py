@@ -8,9 +8,10 @@ from numpy.typing import NDArray
 
 from htl_agent.flows.evidence import Explained, explain
 from htl_agent.flows.networks import NO_NETWORKS, NetworkReview
+from htl_agent.flows.subjects import PeerNames
 from htl_agent.flows.verdicts import FAULTS, Diagnosis, Limit, Measure, Verdicts
 from htl_agent.sources.tcp.peers import network_name, peer_keys
-from htl_agent.sources.tcp.sockets import ENDS, Ends, endpoints
+from htl_agent.sources.tcp.sockets import ENDS, NO_SOCKETS, Ends, Sockets, endpoints
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,7 +28,8 @@ class FlowReport:
     verdicts: Verdicts
     networks: NetworkReview = NO_NETWORKS
     containers: Mapping[int, str] = field(default_factory=dict)  # by network namespace
-    local_addresses: NDArray[np.uint8] = field(default_factory=lambda: np.empty((0, 16), np.uint8))
+    sockets: Sockets = NO_SOCKETS  # all, in any state; later polls change their values in place
+    peers: PeerNames = field(default_factory=PeerNames)
 
     @classmethod
     def empty(cls) -> "FlowReport":

@@ -110,7 +110,8 @@ class FlowWatch:
             verdicts[is_open],
             self._networks,
             self.namespaces.names,
-            flows.sockets.ends["local"],
+            flows.sockets,
+            self.examiner.peers,
         )
         return Watched(flows, examined, report)
 

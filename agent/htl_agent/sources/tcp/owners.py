@@ -44,8 +44,11 @@ class Owners:
         return Owner(
             _user(int(ends["uid"])),
             self._cgroups.get(int(ends["cgroup"])),
-            self._processes.get(int(ends["inode"])),
+            self.process(int(ends["inode"])),
         )
+
+    def process(self, inode: int) -> str | None:
+        return self._processes.get(inode)
 
     def described(self, ends: np.void) -> str | None:
         """Its process, with its state if that is unusual; or else its unit, container or user."""
