@@ -19,7 +19,14 @@ def _read_until(connection, ending):
         for _, _, stamp in socket.socket.recvmsg(connection, 1 << 16, 64, socket.MSG_PEEK)[1]:
             seconds, microseconds = struct.unpack("ll", stamp)
             arrived = seconds + microseconds / 1e6
-        if not (more := connection.recv(1 << 16)):
+        connection.setblocking(False)
+        try:
+            more = connection.recv(1 << 16)
+        except ssl.SSLWantReadError:  # that was a session ticket
+            continue
+        finally:
+            connection.setblocking(True)
+        if not more:
             raise ConnectionError("the server closed the connection")
         data = data[-16:] + more
     return arrived or time.time()

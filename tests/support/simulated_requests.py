@@ -60,7 +60,7 @@ class _End:
 class World:
     def __init__(self, peers=None, poll_seconds=1):
         self.rng = random.Random(0)
-        self.now, self.rtt = 1000.0, 0.0002
+        self.now, self.rtt, self.resend_share = 1000.0, 0.0002, 0
         self.pipeline, self.other_findings = ResponsePipeline(), []
         self.findings, self.opened = [], set()  # open now, and (cause, subject) at any time
         self.timings, self.records = [], []  # (when, port, seconds) of each answer
@@ -117,6 +117,11 @@ class World:
             server.stats[Stat.recv_q] = 0
         elif event != "nothing":
             client.send(server, now, size)
+            if (
+                self.resend_share and self.rng.random() < self.resend_share
+            ):  # this is the second copy
+                client.stats[[Stat.segs_out, Stat.data_segs_out, Stat.retrans]] += 1
+                client.stats[[Stat.bytes_sent, Stat.bytes_retrans]] += size
             server.stats[Stat.recv_q] += size * (event == "unread")
 
     def _read(self, connection, now):

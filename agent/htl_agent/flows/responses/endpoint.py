@@ -5,6 +5,7 @@ import numpy as np
 from htl_agent.core.findings import Subject
 from htl_agent.core.rows import Floats
 from htl_agent.core.wording import duration
+from htl_agent.flows.responses.distribution import Distribution
 from htl_agent.flows.responses.estimate import (
     BACK_TO_BACK,
     Estimate,
@@ -15,17 +16,14 @@ from htl_agent.flows.responses.estimate import (
     mean_of_waits,
     protocol_doubt,
 )
-from htl_agent.flows.responses.histogram import BUCKETS, quantile, shares_from_ages
 from htl_agent.flows.responses.silence import Silence, SilenceWatch, Waiting
-from htl_agent.flows.responses.status import Histogram, ResponseTimes, Side
+from htl_agent.flows.responses.status import ResponseTimes, Side
 from htl_agent.flows.responses.tally import Sum
 from htl_agent.flows.responses.usual import CLOCK_FLOOR, LEVEL_SECONDS, SLOW_FACTOR, Level, Usual
 
 MEAN_SECONDS = 30
-_P95_SECONDS = 300
 _RECENT_SECONDS = 10  # what `slow_responses` looks at, if that holds enough
 _EVIDENCE_SECONDS = 120  # the time constant of the evidence on the protocol
-_AGES_KEPT = 200
 _LONG_POLL_SECONDS = 3
 _SLOW_POLLS = 3  # with answers, in a row
 _POLLS_TO_KNOW = 5  # an endpoint's protocol, or that it answers at all
@@ -52,10 +50,7 @@ class Endpoint:
         self._silences = SilenceWatch(sees_reads=side == "server")
         self._active_polls = self._answering_polls = self._slow_polls = 0
         self._waiting = Waiting()
-        self._ages, self._ages_rate = np.zeros(BUCKETS), 0.0
-        self._counts, self._seconds = np.zeros(BUCKETS), 0.0
-        self._past_counts = [(now, self._counts)]  # one every few seconds, for the p95
-        self._p95: float | None = None
+        self._distribution = Distribution(now)
 
     @property
     def is_slow(self) -> bool:
@@ -89,6 +84,13 @@ class Endpoint:
         usual = self.usual.level
         return usual.overtaken > 0 if usual else self._silences.long_poll_at > -np.inf
 
+    @property
+    def at_least(self) -> float:
+        """Seconds that answers take of late, or for which none has come."""
+        return max(
+            self.recent.mean if self.recent else 0, self.silence.seconds if self.silence else 0
+        )
+
     def is_dormant(self, now: float) -> bool:
         """Whether a poll without traffic would change nothing."""
         return now - self.active_at > MEAN_SECONDS + 5 and not self.silence and not self.is_slow
@@ -117,7 +119,10 @@ class Endpoint:
         self._follow_silence(now, poll)
         self._judge(now, poll)
         self._learn(row)
-        self._record(now, poll, times, ages)
+        self.poll_mean = self._mean_of(poll)
+        self._distribution.note_ages(poll, ages)
+        if self._estimate and self._doubt in _MEASURED:
+            self._distribution.add(now, poll, times, self._estimate, countable=self._countable)
 
     def _doubt_of(self, found: Estimate | None) -> NoFigure | None:
         if not self._sums[Sum.exchanges] and (self._waiting.requests or self._sums[Sum.abandoned]):
@@ -147,7 +152,8 @@ class Endpoint:
             if not self.silence and now - self.active_at > MEAN_SECONDS:
                 self._slow_polls = 0
             return
-        if self._doubt is NoFigure.stream or not (level := self._recent_level()):
+        is_stream = self._doubt is NoFigure.stream and not self.is_slow
+        if is_stream or not (level := self._recent_level()):
             return
         self.recent = level
         if self.is_slow:
@@ -177,7 +183,7 @@ class Endpoint:
 
     def _learn(self, row: Floats) -> None:
         """A lower bound is learned too, since its rise shows a slowdown as well."""
-        if self._doubt in _NO_LEVEL or self.outage:
+        if self.outage or (self._doubt in _NO_LEVEL and not self.is_slow):
             self._unlearned[:] = 0
             return
         self._unlearned += row
@@ -192,66 +198,44 @@ class Endpoint:
                     self.usual.learn(_level(sums, found), is_slow=self.is_slow)
                 self._unlearned[:] = 0
 
-    def _record(self, now: float, poll: Sums, times: Floats, ages: Floats) -> None:
-        """This poll's mean, and its part of the histogram."""
-        exchanges, found = poll[Sum.exchanges], self._estimate
-        kept = max(1 - ages.sum() / _AGES_KEPT, 0.5) if exchanges else 1
-        self._ages = self._ages * kept + ages
-        self._ages_rate = self._ages_rate * kept + exchanges / poll[Sum.seconds]
-        self.poll_mean = self.outage.seconds if self.outage else None
-        if not found or self._doubt not in _MEASURED:
-            return
-        poll_mean = None
-        if found.is_timed and poll[Sum.weight]:
-            poll_mean = poll[Sum.weighted_time] / poll[Sum.weight] or found.mean  # never 0
-        elif not found.is_timed and exchanges:
-            alone = estimate(poll, countable=True) if found.mean < poll[Sum.seconds] / 4 else None
-            poll_mean = (alone or found).mean
-        if not self._doubt and not self.outage:
-            self.poll_mean = poll_mean
-        if found.waiting_share > 0.5 and self._countable and self._ages_rate:
-            self._counts = self._counts + exchanges * shares_from_ages(self._ages, self._ages_rate)
-            self._seconds += exchanges * found.mean
-        else:
-            self._counts = self._counts + times
-            self._seconds += poll[Sum.weighted_time]
-        if self._p95 is None or now - self._past_counts[-1][0] >= 5:
-            past = [it for it in self._past_counts if now - it[0] <= _P95_SECONDS]
-            self._past_counts = [*past, (now, self._counts)]
-            counts = self._counts - self._past_counts[0][1]
-            self._p95 = quantile(counts, 0.95) if counts.sum() >= 20 else None
+    def _mean_of(self, poll: Sums) -> float | None:
+        if self.outage:
+            return self.at_least
+        if self._doubt or not (found := self._estimate):
+            return None
+        if found.is_timed:  # never 0, as it is where every sample fell within a tick
+            weight = poll[Sum.weight]
+            return (poll[Sum.weighted_time] / weight or found.mean) if weight else None
+        # One poll says little of answers that take much of it.
+        alone = estimate(poll, countable=True) if found.mean < poll[Sum.seconds] / 4 else None
+        return (alone or found).mean if poll[Sum.exchanges] else None
 
     def times(self) -> ResponseTimes:
         sums, doubt, usual = self._sums, self._doubt, self.usual.level
         mean = self._estimate.mean if self._estimate and not doubt else None
         network = None
-        if self.outage:
-            mean, doubt = max(mean or 0, self.outage.seconds), None
-        elif self.is_slow and self.recent and doubt in _PAUSED:  # too slow to give samples
-            mean, doubt = max(self.recent.mean, self.silence.seconds if self.silence else 0), None
+        if self.outage or (self.is_slow and doubt in _PAUSED):  # too slow to give samples
+            mean, doubt = self.at_least, None
         elif mean is not None and self._estimate and self.side == "client":
             network = _level(sums, self._estimate).network
         has_rate = self._countable and self._doubt not in (NoFigure.stream, NoFigure.overlap)
-        is_measured = bool(self._counts.any())
-        has_usual = is_measured and self._doubt in (*_MEASURED, *_PAUSED)
-        has_usual &= bool(usual and usual.mean > CLOCK_FLOOR)
+        histogram = self._distribution.histogram()
+        has_usual = histogram and self._doubt in (*_MEASURED, *_PAUSED)
+        bound = self._estimate.at_most if self._estimate else 0
         return ResponseTimes(
             side=self.side,
             subject=self.subject.name,
             port=self.subject.port or 0,
             peer=self.peer,
             mean=mean,
-            no_figure=doubt
-            and doubt.format(duration(self._estimate.at_most if self._estimate else 0)),
-            p95=None if mean is None or self.outage else self._p95,
-            usual=usual.mean if usual and has_usual else None,
+            no_figure=doubt and doubt.format(duration(bound)),
+            p95=None if mean is None or self.outage else self._distribution.p95,
+            usual=usual.mean if has_usual and usual and usual.mean > CLOCK_FLOOR else None,
             network=network,
             peer_time=None if mean is None or network is None else mean - network,
             rate=sums[Sum.exchanges] / sums[Sum.seconds] if has_rate else None,
             waiting=int(self._waiting.requests),
-            histogram=Histogram(tuple(self._counts.cumsum().tolist()), self._seconds)
-            if is_measured
-            else None,
+            histogram=histogram,
         )
 
 

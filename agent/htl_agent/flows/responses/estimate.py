@@ -49,6 +49,10 @@ def protocol_doubt(sums: Sums) -> NoFigure | None:
         return NoFigure.overlap
     if sums[Sum.fixed_depth] > max(0.25 * sums[Sum.comparable], 1.5):
         return NoFigure.overlap
+    if sums[Sum.goodbyes] > 1.5:
+        mistaken = sums[Sum.blind_samples] * sums[Sum.goodbyes] / max(sums[Sum.watched_closes], 1)
+        if mistaken > 0.1 * sums[Sum.samples]:
+            return NoFigure.hidden
     return None
 
 
@@ -79,7 +83,7 @@ def estimate(sums: Sums, *, countable: bool, min_samples: int = MIN_SAMPLES) -> 
 
     is_covered = sums[Sum.samples] >= min_samples and sums[Sum.weight] > 0.3 * exchanges
     samples = is_covered and sums[Sum.weight] ** 2 / sums[Sum.weight_squared]  # in effect
-    mean = sums[Sum.weighted_time] / sums[Sum.weight] if is_covered else 0
+    mean = sums[Sum.weighted_time] / sums[Sum.weight] + resends if is_covered else 0
     agree = mean / 2 < little < mean * 2
     is_little_better = not is_covered or (countable and (samples < 10 or not agree))
     if share > BACK_TO_BACK or (share > 0.5 and is_little_better):
@@ -92,7 +96,6 @@ def estimate(sums: Sums, *, countable: bool, min_samples: int = MIN_SAMPLES) -> 
         return None
     if countable and agree:
         mean = _blend(sums, mean, little, share, samples)
-    mean += resends
     error = sqrt(_rounding(max(mean, TICK / samples)) / samples)
     if mean < 2.5 * TICK and error > _MAX_TICK_ERROR * mean:
         return Estimate(

@@ -36,7 +36,7 @@ def shares_from_ages(ages: Floats, exchanges_a_second: float) -> Floats:
     """
     survival = _decreasing(ages[:-1] / _WIDTHS / exchanges_a_second, _WIDTHS).clip(max=1)
     at_bounds = np.sqrt(survival * np.append(survival[1:], survival[-1] * (ages[-1] > 0)))
-    shares: Floats = -np.diff([1, *at_bounds, 0])
+    shares: Floats = -np.diff([1, *at_bounds, 0]).clip(max=0)  # or rounding could shrink a counter
     return shares
 
 

@@ -20,6 +20,7 @@ _ROW = np.dtype(
         ("cookie", "u8"),
         ("slot", "i8"),  # its endpoint's
         ("asked_at", "f8"),
+        ("noticed_at", "f8"),  # its request; on a large host that may take a few polls
         ("moved_at", "f8"),
         ("polled_at", "f8"),  # when its last long wait was answered
         ("unsampled", "f8"),  # exchanges that no sample stands for yet
@@ -86,6 +87,7 @@ class SocketMemory:
         rows["cookie"], rows["slot"], rows["moved_at"] = steps.ends["cookie"], slots, now
         rows["recent"] += turns.exchanges / RECENT_DECAY  # which `forget` applies
         rows["waits"], rows["is_shaking_hands"] = turns.is_waiting, turns.is_shaking_hands
+        rows["noticed_at"][has_data & (~turns.was_waiting | (turns.answers > 0))] = now
         rows["asked_at"] = now - turns.request_age
         rows["is_sure"] = np.where(has_data, turns.is_sure, rows["is_sure"])
         fin = steps.ends["state"] != State.established  # it counts as a byte
@@ -128,9 +130,7 @@ class SocketMemory:
         kept[-1] = True
         self._rows = self._rows[kept]
 
-    def waiting(
-        self, now: float, seconds: float, count: int
-    ) -> tuple[NDArray[np.intp], Floats, Floats]:
+    def waiting(self, now: float, count: int) -> tuple[NDArray[np.intp], Floats, Floats]:
         """The slot and age of each request that waits, and each slot's fields of `Waiting`."""
         rows = self._rows.view(_RAW)[self._rows["waits"]].view(_ROW)
         slots, ages = rows["slot"], now - rows["asked_at"]
@@ -140,5 +140,5 @@ class SocketMemory:
         fields[1] = np.bincount(slots, rows["is_unread"] & (ages > _UNREAD_SECONDS), count)
         np.maximum.at(fields[2], slots, ages * is_sure)
         fields[3] = np.bincount(slots, rows["recent"] * (is_sure & (ages > 1)), count)
-        fields[4] = np.bincount(slots, is_sure & (ages < seconds), count)
+        fields[4] = np.bincount(slots, is_sure & (rows["noticed_at"] == now), count)
         return slots, ages, fields.T

@@ -51,7 +51,7 @@ class ResponsePipeline:
             long_waits = np.array([it.long_wait for it in endpoints.values()])
             present = flows.sockets.ends
             sums[:, Sum.overtaken] = self._memory.forget(now, present, answered_at, long_waits)
-            slots, waits, waiting = self._memory.waiting(now, seconds, count)
+            slots, waits, waiting = self._memory.waiting(now, count)
             # Ages come in whole ticks, which would leave the narrow buckets between them empty.
             waits = np.abs(waits + TICK * ((now + np.arange(len(waits))) * _GOLDEN_RATIO % 1 - 0.5))
             ages = by_bucket(waits, None, slots, count)

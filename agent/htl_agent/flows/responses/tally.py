@@ -10,7 +10,7 @@ from htl_agent.flows.responses.histogram import by_bucket
 from htl_agent.flows.responses.turns import SEGMENT_BYTES, TICK, Mask, Turns
 
 _ABANDONED_SECONDS = 0.25  # last words that a close follows sooner are a goodbye
-_MIN_RTO_SECONDS = 0.2
+MIN_RTO_SECONDS = 0.2
 _SEGMENTS_IN_A_STREAM = 10  # small ones, for each that goes the other way
 
 
@@ -44,6 +44,9 @@ class Sum(IntEnum):
     more_answers = auto()
     fixed_depth = auto()
     tie_votes = auto()
+    watched_closes = auto()  # of young sockets that an earlier poll saw
+    goodbyes = auto()  # among those
+    blind_samples = auto()  # from sockets that none saw, where a goodbye would pass for a request
     # Evidence on whether a segment is a message.
     counted = auto()
     indivisible = auto()
@@ -59,7 +62,7 @@ def is_sampled(turns: Turns) -> Mask:
     the pause that follows, not on the response time, so slow answers are not favoured.
     """
     is_answered = (turns.answers > 0) & ~turns.is_waiting & ~turns.is_shaking_hands
-    is_asked = (turns.requests > 0) | turns.was_waiting
+    is_asked = ((turns.requests > 0) | turns.was_waiting) & ~turns.may_be_goodbye
     gave_up = turns.is_closed & turns.is_waiting & (turns.request_age > _ABANDONED_SECONDS)
     return (is_answered & is_asked) | gave_up
 
@@ -76,7 +79,7 @@ def tally(
     paused = is_fresh & turns.is_sure & (np.minimum(pause, turns.request_age) > 1.5 * TICK)
     reconnected = turns.is_closed & turns.is_young & turns.was_waiting & (turns.answers > 0)
     # A resent request moves `lastsnd`, which hides its time-out.
-    hides_resends = ~turns.is_server & (turns.requests <= 2 * exchanges + 2) & ~turns.is_young
+    hides_resends = ~turns.is_server & (turns.requests <= 2 * exchanges + 2)
     columns: dict[Sum, Floats | Mask] = {
         Sum.exchanges: exchanges,
         Sum.last_exchanges: exchanges * turns.is_closed,
@@ -88,9 +91,12 @@ def tally(
         Sum.weighted_time_squared: weights * times**2,
         Sum.exchanges_then_waiting: is_waiting * exchanges,
         Sum.pause_seconds: is_fresh * np.minimum(pause * exchanges, seconds),
+        Sum.watched_closes: turns.is_closed & turns.is_young & ~turns.is_new,
+        Sum.goodbyes: turns.is_goodbye & turns.is_young,
+        Sum.blind_samples: (weights > 0) & turns.is_closed & turns.is_new & (turns.requests > 2),
         Sum.ordinary_waits: paused | reconnected,
         Sum.network_seconds: exchanges * turns.rtt,
-        Sum.resend_seconds: np.minimum(turns.lost, exchanges) * hides_resends * _MIN_RTO_SECONDS,
+        Sum.resend_seconds: np.minimum(turns.lost, exchanges) * hides_resends * MIN_RTO_SECONDS,
         Sum.abandoned: (weights > 0) & turns.is_waiting,
         **_protocol(turns),
         **_counting(turns, seconds),

@@ -21,6 +21,7 @@ _CLOCK_MONOTONIC_COARSE = 6
 TICK = time.clock_getres(_CLOCK_MONOTONIC_COARSE)  # seconds in a jiffy
 SEGMENT_BYTES = 1200  # nearly every path carries at least this much in a segment
 _HANDSHAKE_SEGMENTS = 4  # a client's, up to and with its first request over TLS
+_GOODBYE_BYTES = 40
 _LARGE_ANSWER_BYTES = 64_000
 # A Linux peer holds its ACK this long for the answer to carry it, which puts its time into `rtt`.
 _ACK_DELAY_MICROSECONDS = 40_000 + TICK * 1e6
@@ -46,6 +47,9 @@ class Turns:
     is_young: Mask  # all that it has carried may be a handshake and one request
     is_doubtful: Mask  # young, so its few exchanges are counted as one
     is_shaking_hands: Mask  # young, and what looks like an answer may be a TLS session ticket
+    is_new: Mask  # no earlier poll saw it
+    is_goodbye: Mask  # its last request
+    may_be_goodbye: Mask
     is_receiving: Mask  # the answer has begun, but not ended
 
     @property
@@ -65,12 +69,21 @@ def turns_of(
         return np.where(is_server, received, sent), np.where(is_server, sent, received)
 
     sent, received = steps.growth(Stat.data_segs_out), steps.growth(Stat.data_segs_in)
-    resent = steps.growth(Stat.retrans)
+    resent = steps.growth(Stat.retrans) * (stats[Stat.bytes_retrans] != 0)  # else they were SYNs
     requests, answers = by_role(np.maximum(sent - resent, np.minimum(sent, steps.is_new)), received)
     bytes_sent = np.maximum(steps.growth(Stat.bytes_sent), steps.growth(Stat.bytes_acked))
     request_bytes, answer_bytes = by_role(bytes_sent, steps.growth(Stat.bytes_received))
     all_requests, all_answers = by_role(stats[Stat.data_segs_out], stats[Stat.data_segs_in])
     request_age, answer_age = by_role(stats[Stat.lastsnd] / 1e6, stats[Stat.lastrcv] / 1e6)
+
+    # A TLS close_notify, or the like, is no request, and hides when the last one was.
+    is_young = all_requests <= _HANDSHAKE_SEGMENTS
+    is_closing = (steps.ends["state"] != State.established) & ~steps.is_new & (requests > 0)
+    is_goodbye = is_closing & (request_bytes <= _GOODBYE_BYTES) & (all_requests > 2)
+    if is_goodbye.any():
+        requests[is_goodbye] = answers[is_goodbye & (answer_bytes <= _GOODBYE_BYTES)] = 0
+        earlier, _ = by_role(steps.before[:, Stat.lastsnd], steps.before[:, Stat.lastrcv])
+        request_age[is_goodbye] = earlier[is_goodbye] / 1e6
 
     has_data = requests + answers > 0
     was_waiting = was_waiting | (was_shaking_hands & (answers > 0))
@@ -97,10 +110,9 @@ def turns_of(
     is_receiving = is_flowing & ~is_waiting & ~is_closed & (all_requests > 0)
     is_waiting |= is_receiving
 
-    is_young = all_requests <= _HANDSHAKE_SEGMENTS
-    is_new = (requests == all_requests) & (requests > 1)
+    is_opening = (requests == all_requests) & (requests > 1)
     is_prompt = request_age - answer_age < 1.5 * TICK
-    is_shaking_hands = is_young & is_new & (is_waiting | (is_prompt & ~is_closed))
+    is_shaking_hands = is_young & is_opening & (is_waiting | (is_prompt & ~is_closed))
     exchanges = np.minimum(answers, requests + was_waiting - is_waiting).clip(0)
     exchanges[is_shaking_hands] = 0
     is_doubtful = is_young & (exchanges > 1)
@@ -125,6 +137,9 @@ def turns_of(
         is_young=is_young,
         is_doubtful=is_doubtful,
         is_shaking_hands=np.where(has_data, is_shaking_hands, was_shaking_hands),
+        is_new=steps.is_new,
+        is_goodbye=is_goodbye,
+        may_be_goodbye=is_goodbye | (is_closing & ~is_young),
         is_receiving=is_receiving,
     )
 

@@ -106,6 +106,32 @@ def test_split_messages_keep_their_mean_and_lose_their_rate():
     assert world.times().rate is None
 
 
+def test_a_goodbye_on_a_kept_connection_is_no_exchange():
+    world = World()
+
+    def browser():
+        while True:
+            for _ in range(3):
+                yield from [(world.rng.uniform(0.5, 2), "ask"), (0.05, "answer")]
+            yield from [(2, ("ask", 24)), (0.0001, ("answer", 24)), (0, "close")]
+
+    world.start(browser, count=10)
+    world.run(35)
+    for side in SIDES:
+        assert world.times(side).mean == pytest.approx(0.05, rel=0.05)
+
+
+def test_resent_requests_count_as_the_network_s_time():
+    world = World()
+    world.start(Service(world, 0.02, spread=0), count=8, sides=["client"])
+    world.resend_share = 0.2
+    world.run(35)
+    times = world.times("client")
+    assert times.network == pytest.approx(0.2 * 0.2, rel=0.15)
+    assert times.peer_time == pytest.approx(0.02, rel=0.15)
+    assert times.p95 > 0.2
+
+
 def test_polls_that_the_cpu_budget_spaces_out():
     world = World(poll_seconds=5)
     world.start(Service(world, 0.1, pause=1), count=40)
@@ -158,6 +184,12 @@ def with_goodbye(rng):
         yield from [(0.0001, "answer"), (0, "close")]
 
 
+def with_distant_goodbye(rng):
+    while True:
+        yield from [(rng.expovariate(2), "ask"), (0.04, "answer"), (0, "ask"), (0.1, "answer")]
+        yield from [(0.0001, ("ask", 24)), (0.04, ("answer", 24)), (0, "close")]
+
+
 def split_and_back_to_back(rng):
     while True:
         yield from [(0.00005, "ask"), (0, "ask"), (rng.uniform(0.05, 0.1), "answer"), (0, "answer")]
@@ -173,6 +205,7 @@ def split_and_back_to_back(rng):
         (pipelined, NoFigure.overlap),
         (long_polls, NoFigure.long_poll),
         (with_goodbye, NoFigure.hidden),
+        (with_distant_goodbye, NoFigure.hidden),
         (split_and_back_to_back, NoFigure.uncountable),
     ],
 )

@@ -31,7 +31,7 @@ def observe(
     usual, recent, subject = endpoint.usual.level, endpoint.recent, endpoint.subject
     if not (endpoint.is_slow and usual and recent):
         return None
-    mean = max(recent.mean, endpoint.silence.seconds if endpoint.silence else 0)
+    mean = endpoint.at_least
     measures = {"mean_seconds": mean, "usual_seconds": usual.mean}
     suspects = {}  # what to do about each clause
     if endpoint.side == "client":
