@@ -53,6 +53,10 @@ def test_a_duration_called_time_gives_way_to_a_column_of_dates(read):
     assert read(text).key_name == "at"
 
 
+def test_dashes_under_the_header_take_no_position(read):
+    assert read("load,cpu\n-,-\n10,1\nNA,NA\n10,2\n").keys == ["1", "2", "3"]
+
+
 def test_the_user_may_name_the_key(load):
     dataset = load(table("x", [10, 20, 40]), "ms,x\n7,40\n5,10\n6,20\n", "ms", key="x")
     assert (dataset.labels.tolist(), dataset.names) == ([5, 6, 7], ("cpu",))

@@ -211,7 +211,8 @@ class CellReader:
         has_words = any(cell.strip().casefold() not in MISSING for cell in cells)
         is_note = has_words and sum(map(bool, map(str.strip, cells))) == 1
         # Without a key, a row of missing values still counts as a position.
-        is_units = not self._started and (has_words or self._key is not None)
+        is_dashes = len(cells) > 1 and not "".join(cells).strip("- ")
+        is_units = not self._started and (has_words or is_dashes or self._key is not None)
         is_units &= not any(map(str.isdigit, key))
         if is_note or is_units or is_summary:
             self._skipped["rows of notes, units or totals skipped"] += 1
