@@ -57,7 +57,7 @@ def forecast(
     scorer = find_model(model, registry).scorer
     manifest = scorer.manifest
     table, measured, unit = load_tables(
-        inputs, labels, target or manifest.target, unit or manifest.unit
+        inputs.for_model(manifest), labels, target or manifest.target, unit or manifest.unit
     )
     if (scale := conversion(manifest.unit or unit, unit)) is None:
         raise InputError(f"{model}: predicts in {manifest.unit}, which does not convert to {unit}")
