@@ -13,6 +13,7 @@ ALL = [
     "status_page",
     "incidents",
     "detection",
+    "host_trouble",
     "diagnosis",
     "adaptation",
     "data_loading",

@@ -87,7 +87,7 @@ def measure(peer):
     """The agent's and the peer's CPU a second, in ms, and the agent's peak memory in MB."""
     with (
         tempfile.TemporaryDirectory() as folder,
-        RunningAgent(Path(folder), "tcp.cpu_budget = 1") as agent,
+        RunningAgent(Path(folder), "tcp.cpu_budget = 1\nhost.findings = true") as agent,
         scraper(agent.address) as scrape,
         peer() as (poke, peer_cpu),
     ):

@@ -21,14 +21,12 @@ AT_ONCE = 12
 
 
 def polls(agent, seconds):
-    """The socket findings once a second. The host's own are left out: it runs every stage."""
+    """The findings once a second."""
     started = time.monotonic()
     for second in range(1, seconds + 1):
         time.sleep(max(started + second - time.monotonic(), 0))
         findings = agent.status()["findings"]
-        yield {
-            (it["cause"], it["severity"]) for it in findings if not it["cause"].startswith("host_")
-        }
+        yield {(it["cause"], it["severity"]) for it in findings}
 
 
 def run(name, variant):

@@ -50,6 +50,15 @@ groups:
         labels: {severity: warning}
         annotations: *finding
 
+      # It explains other alerts, and wakes nobody.
+      - alert: HtlHostUnusual
+        expr: htl_host_anomaly_score >= 3
+        for: 10m
+        labels: {severity: info}
+        annotations:
+          summary: "{{ $labels.instance }} does not look like itself"
+          runbook: docs/alerts.md#htlhostunusual
+
   - name: htl-network
     rules:
       # For agents of 0.1.0, which have no findings. The window bridges short pauses in traffic.

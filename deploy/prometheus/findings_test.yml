@@ -120,3 +120,18 @@ tests:
     alert_rule_test:
       - {eval_time: 6m, alertname: HtlFinding, exp_alerts: []}
       - {eval_time: 6m, alertname: HtlFindingWarning, exp_alerts: []}
+
+  - name: a host that stays unusual is pointed out
+    interval: 1m
+    input_series:
+      - series: htl_host_anomaly_score{job="htl-agent", instance="web1:19847"}
+        values: 1x4 9x3 1x4 5x20
+    alert_rule_test:
+      - {eval_time: 16m, alertname: HtlHostUnusual, exp_alerts: []}
+      - eval_time: 25m
+        alertname: HtlHostUnusual
+        exp_alerts:
+          - exp_labels: {severity: info, job: htl-agent, instance: "web1:19847"}
+            exp_annotations:
+              summary: "web1:19847 does not look like itself"
+              runbook: docs/alerts.md#htlhostunusual

@@ -40,7 +40,9 @@ class RunningAgent:
 
     def configure(self, config):
         listen = "" if "listen" in config else 'listen = "127.0.0.1:0"\n'
-        self.config_path.write_text(f'state_dir = "state"\n{listen}{config}')
+        # The machine that runs the tests is often short of CPU, which would be a finding in each.
+        host = "" if re.search(r"(?m)^(\[host\]|host\.)", config) else "host.findings = false\n"
+        self.config_path.write_text(f'state_dir = "state"\n{listen}{host}{config}')
 
     @property
     def log(self):

@@ -11,6 +11,7 @@ from htl_agent.daemon.findings import Findings
 from htl_agent.daemon.handover import responses_of
 from htl_agent.daemon.health import after_poll
 from htl_agent.flows.pipeline import FlowPipeline
+from htl_agent.host.pipeline import HostPipeline, HostStatus
 from htl_agent.latency.pipeline import LatencyPipeline
 from htl_agent.sinks.journal import Appendable, Journal
 from htl_agent.sinks.kafka import KafkaSink
@@ -46,7 +47,9 @@ class Agent:
             opened.callback(self._flows.close)
             self._journal = Journal(config.state_dir, config.hostname, config.journal)
             opened.callback(self._journal.close)
-            self._host = HostSampler(config.host)
+            self._sampler = HostSampler(config.host)
+            self._host = HostPipeline(config.state_dir)
+            opened.callback(self._host.close)
             self._replace_kafka(self._new_kafka(config))
             opened.callback(self._replace_kafka, None)
             opened.callback(self._end_faults)
@@ -59,14 +62,16 @@ class Agent:
 
     def poll(self) -> None:
         started, wall = time.monotonic(), time.time()
-        row = self._latency.with_cgroups(self._host.sample(started, wall), started)
+        row = self._latency.with_cgroups(self._sampler.sample(started, wall), started)
         records: list[Appendable] = [row] if row else []
-        tcp = self._flows.poll(row, self._host.receive_errors, started, wall, self._findings.open())
+        before = self._findings.open()
+        tcp = self._flows.poll(row, self._sampler.receive_errors, started, wall, before)
+        host = self._host.poll(row, started, before) if self.config.host.findings else []
         seen = tcp.observations
         responses = None if seen is None else responses_of(self._flows, seen, wall)
         latency = self._latency.poll(row, responses)
         records += [*latency.records, *tcp.records]
-        observed = {"flows": tcp.observations, "latency": latency.observations}
+        observed = {"flows": tcp.observations, "host": host, "latency": latency.observations}
         records += self._findings.update(observed, self.config.mute, started, wall)
         findings = self._findings.open()
         # Kafka and the watcher read rows as they come, and an incident's must survive a crash.
@@ -74,7 +79,7 @@ class Agent:
         is_quiet = all(finding.severity == "info" for finding in findings)
         self._journal.append(records, may_wait=is_quiet and not is_awaited)
 
-        errors = self._host.status | tcp.errors | latency.errors
+        errors = self._sampler.status | tcp.errors | latency.errors
         self._collectors = after_poll(self._collectors, errors, tcp.skipped)
         self.status = Status(
             hostname=self.config.hostname,
@@ -87,7 +92,8 @@ class Agent:
             findings=findings,
             tcp=self._flows.status(),
             responses=self._flows.responses.status,
-            receive_errors=self._host.receive_errors,
+            host=self._host.status if self.config.host.findings else HostStatus(),
+            receive_errors=self._sampler.receive_errors,
             latency=self._latency.status(),
             journal=self._journal.health(),
             kafka=self._kafka.health() if self._kafka else None,
@@ -113,8 +119,8 @@ class Agent:
         elif self._kafka:
             self._kafka.reconnect()  # its password file may be new
         if config.host != old.host:
-            self._host.close()
-            self._host = HostSampler(config.host)
+            self._sampler.close()
+            self._sampler = HostSampler(config.host)
         self._flows.reconfigure(config.flows, classifier)
         self._flows.responses.reconfigure(self.web.address.port)
         self._journal.settings = config.journal

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from htl_agent.core.findings import Finding
 from htl_agent.flows.responses.status import ResponsesStatus
 from htl_agent.flows.status import FlowsStatus
+from htl_agent.host.pipeline import HostStatus
 from htl_agent.latency.status import LatencyStatus
 from htl_agent.sinks.journal import JournalHealth
 from htl_agent.sinks.kafka import KafkaHealth
@@ -30,6 +31,7 @@ class Status:
     findings: list[Finding]  # the worst first
     tcp: FlowsStatus
     responses: ResponsesStatus
+    host: HostStatus
     receive_errors: ReceiveErrors
     latency: LatencyStatus
     journal: JournalHealth

@@ -57,6 +57,7 @@ def _any_of(patterns: Iterable[str]) -> re.Pattern[str]:
 
 class HostSettings(Section, frozen=True):
     disable: tuple[str, ...] = ()
+    findings: bool = True
     per_cpu: bool = True
     exclude_interfaces: tuple[str, ...] = ()
     include_interfaces: tuple[str, ...] = ()

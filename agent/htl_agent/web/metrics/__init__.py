@@ -6,12 +6,12 @@ from collections.abc import Iterable
 from prometheus_client.core import Metric as Family
 from prometheus_client.exposition import generate_latest
 
-from htl_agent.web.metrics import agent, findings, flows, latency, responses
+from htl_agent.web.metrics import agent, findings, flows, host, latency, responses
 from htl_agent.web.metrics.table import Buckets, Sample
 from htl_agent.web.status import Status
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
-_PARTS = (findings, flows, responses, latency, agent)
+_PARTS = (findings, flows, responses, host, latency, agent)
 METRICS = {key: metric for part in _PARTS for key, metric in part.METRICS.items()}
 
 
