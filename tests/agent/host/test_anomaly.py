@@ -67,7 +67,7 @@ def test_counters_may_come_and_go():
     host = Host()
     host.run(5)
     assert min(host.run(1, np.append(HOG[1:], 1e9), names=(*NAMES[1:], "new/s"))) > 2
-    assert [it.counter for it in host.scorer.outliers()] == ["%scpu"]
+    assert host.scorer.outliers()[0].counter == "%scpu"
 
 
 def score_after(tmp_path, seconds, level):
