@@ -129,7 +129,7 @@ class CellReader:
             is_plain = is_plain and column not in self._verbatim
             types[str(column)] = pa.from_numpy_dtype(self._dtype) if is_plain else pa.string()
         return arrow_csv.ConvertOptions(
-            column_types=types, include_columns=list(types), null_values=_NULLS, decimal_point=point
+            column_types=types, include_columns=list(types), null_values=[""], decimal_point=point
         )
 
     def _regular(self, block: Block, options: Any) -> tuple[Any, Any] | None:
@@ -149,7 +149,10 @@ class CellReader:
                 options,
             ).to_batches()
         except ValueError:
-            return None
+            if len(options.null_values) > 1:
+                return None
+            options.null_values = _NULLS  # only now, as pyarrow indexes them for every column
+            return self._regular(block, options)
         if len(batch) != block.lines or self._may_hold_notes(batch):
             return None
         self._started = True
