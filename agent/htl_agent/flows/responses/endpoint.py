@@ -8,6 +8,7 @@ from htl_agent.core.wording import duration
 from htl_agent.flows.responses.distribution import Distribution
 from htl_agent.flows.responses.estimate import (
     BACK_TO_BACK,
+    STRAY_WAITS,
     Estimate,
     NoFigure,
     Sums,
@@ -39,6 +40,7 @@ class Endpoint:
         self.usual = Usual()
         self.recent: Level | None = None  # over the last few seconds with answers
         self.poll_mean: float | None = None
+        self.prompt_at = -np.inf  # when a request was last answered with no long wait
         self.since = self.active_at = now
         self._window = np.empty((0, len(Sum)))  # a row for each poll
         self._sums: Sums = [0.0] * len(Sum)
@@ -142,6 +144,7 @@ class Endpoint:
         if self.outage:
             self.usual.unsettle()
         elif self.answered_at == now:
+            self.prompt_at = now if poll[Sum.prompt_exchanges] else self.prompt_at
             is_stream = self._doubt in (NoFigure.stream, NoFigure.no_answers)
             self._answering_polls = 0 if is_stream else self._answering_polls + 1
 
@@ -169,8 +172,10 @@ class Endpoint:
             if not (found := estimate(sums.tolist(), countable=self._countable)):
                 continue
             if found.mean > self.usual.slow_above and not self.is_slow:
-                if found.doubt is NoFigure.hidden:  # a few waits say little by themselves
-                    has_risen = found.mean > SLOW_FACTOR * mean_of_waits(self._evidence.tolist())
+                # Only the waits tell then, and a few of them say little by themselves.
+                if NoFigure.hidden in (found.doubt, self._doubt):
+                    waits = mean_of_waits(sums.tolist(), STRAY_WAITS)
+                    has_risen = waits > SLOW_FACTOR * mean_of_waits(self._evidence.tolist())
                     return _level(sums.tolist(), found) if has_risen else self.usual.level
                 # A stray slow request or two must not make a finding.
                 worst = np.argsort(-polls[:, Sum.weighted_time])[: 2 * found.is_timed]

@@ -15,6 +15,7 @@ from htl_agent.flows.responses.turns import TICK
 Sums = Sequence[float]
 
 MIN_SAMPLES = 3
+STRAY_WAITS = 3  # so many may be found by chance
 BACK_TO_BACK = 0.85  # the share of its time that a socket waits
 _MAX_TICK_ERROR = 0.15  # the standard error that rounding to ticks may add, over the mean
 
@@ -74,11 +75,11 @@ def estimate(sums: Sums, *, countable: bool, min_samples: int = MIN_SAMPLES) -> 
         return None
     share = sums[Sum.exchanges_then_waiting] / exchanges
     resends = sums[Sum.resend_seconds] / exchanges
-    # A client that keeps step with the polls may be found waiting every time. Its pauses tell.
     waiting = sums[Sum.waiting_seconds]
-    if waiting:
-        seen = waiting + sums[Sum.samples] * sums[Sum.seconds] / sums[Sum.polls]
-        waiting = min(waiting, seen * max(1 - sums[Sum.pause_seconds] / waiting, 0))
+    if share > 0.5 and waiting < exchanges * sums[Sum.seconds] / sums[Sum.polls] / 4:
+        # With several exchanges in a poll, its last pause or answer tells how the poll was spent.
+        # That holds too where the moment of the poll is not typical, as for a client on a timer.
+        waiting += sums[Sum.timed_seconds] - sums[Sum.pause_seconds]
     little = waiting / exchanges
 
     is_covered = sums[Sum.samples] >= min_samples and sums[Sum.weight] > 0.3 * exchanges
@@ -90,7 +91,7 @@ def estimate(sums: Sums, *, countable: bool, min_samples: int = MIN_SAMPLES) -> 
         return Estimate(little, share, False, None if countable else NoFigure.uncountable)
 
     # Waits that the samples are far too short for: what was timed is a ping or a goodbye.
-    if (hidden := mean_of_waits(sums, strays=3)) > 3 * mean:
+    if (hidden := mean_of_waits(sums, STRAY_WAITS)) > 3 * mean:
         return Estimate(hidden, share, True, NoFigure.hidden)
     if not is_covered:
         return None

@@ -1,6 +1,8 @@
 """What one poll must know of a socket from those before. A request that waits leaves no trace in
 later polls, since its socket looks idle."""
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -14,6 +16,8 @@ from htl_agent.sources.tcp.steps import Steps
 
 _IDLE_SECONDS = 15  # after which a socket that does not wait is forgotten
 _UNREAD_SECONDS = 2
+_POLL_SECONDS = 0.4  # the shortest usual time-out of a long poll is 0.5 s
+_POLLER_RECENT = 12  # exchanges; a socket with more has just been quick
 _CHECK_SECONDS = 4  # between searches of all sockets for those that wait
 _ROW = np.dtype(
     [
@@ -29,12 +33,27 @@ _ROW = np.dtype(
         ("is_sure", "?"),
         ("is_shaking_hands", "?"),
         ("is_unread", "?"),
+        ("is_polling", "?"),  # in a loop of long polls
     ],
     align=True,
 )
 _RAW = np.dtype((np.void, _ROW.itemsize))  # numpy copies these whole, not field by field
 _UNKNOWN = np.zeros(1, _ROW)
 _UNKNOWN["cookie"], _UNKNOWN["polled_at"] = 2**64 - 1, -np.inf
+
+
+class Norms(NamedTuple):
+    """Of each slot's endpoint."""
+
+    long_wait: Floats  # seconds; endless in an incident, when every wait is long
+    has_long_polls: Mask
+    is_learning: Mask  # its usual time
+
+
+class Weighed(NamedTuple):
+    weights: Floats  # of each socket as a sample, or 0
+    is_polling: Mask
+    was_long: Mask
 
 
 class SocketMemory:
@@ -64,23 +83,31 @@ class SocketMemory:
         turns: Turns,
         places: NDArray[np.intp],
         slots: NDArray[np.intp],
-        long_waits: Floats,
-        has_long_polls: Mask,
+        norms: Norms,
         now: float,
-    ) -> Floats:
-        """Take in a poll, and return each socket's weight as a sample, or 0.
+        seconds: float,
+    ) -> Weighed:
+        """Take in a poll.
 
         A sample stands for its socket's unsampled exchanges, so that a busy socket outweighs an
         idle one. Those of this poll go to the next sample: they are fewer when this one is slow.
-        `long_waits` and `has_long_polls` are those of each socket's endpoint.
         """
         rows = self._rows.view(_RAW)[places].view(_ROW)
         has_data = turns.requests + turns.answers > 0
         waited = np.minimum(steps.before[:, Stat.lastsnd], steps.before[:, Stat.lastrcv]) / 1e6
-        was_long = turns.was_waiting & (waited > long_waits)
-        is_poller = has_long_polls | (now - rows["polled_at"] < POLLER_SECONDS)
-        sampled = is_sampled(turns) & ~(was_long & is_poller)
-        rows["polled_at"][was_long & (turns.answers > 0)] = now
+        was_long = turns.was_waiting & (waited > norms.long_wait[slots])
+        has_polled = now - rows["polled_at"] < POLLER_SECONDS
+        sampled = is_sampled(turns) & ~(was_long & (has_polled | norms.has_long_polls[slots]))
+        # A long wait that nothing overtook may as well be the start of an incident.
+        was_meant = (places < 0) | has_polled | norms.is_learning[slots]
+        rows["polled_at"][was_long & was_meant & (turns.answers > 0)] = now
+
+        since_asked = waited + seconds
+        loops = _loops(turns, since_asked, rows["is_polling"], slots, sampled)
+        may_begin = (rows["recent"] < _POLLER_RECENT) & np.isfinite(norms.long_wait[slots])
+        is_polling = rows["is_polling"] & (loops | (turns.answers == 0)) | (loops & may_begin)
+        rows["is_polling"] = is_polling
+        sampled &= ~is_polling
         others = np.maximum(turns.exchanges - sampled, 0)
         weights: Floats = sampled * (1 + rows["unsampled"] + others * turns.is_closed)
         rows["unsampled"] = rows["unsampled"] * ~sampled + others
@@ -99,9 +126,9 @@ class SocketMemory:
         new = rows.view(_RAW)[~turns.is_closed & (has_data | (places >= 0))]
         rows = np.concatenate([self._rows.view(_RAW)[kept], new]).view(_ROW)
         self._rows = rows.view(_RAW)[np.argsort(rows["cookie"], kind="stable")].view(_ROW)
-        return weights
+        return Weighed(weights, is_polling, was_long)
 
-    def forget(self, now: float, present: Ends, answered_at: Floats, long_waits: Floats) -> Floats:
+    def forget(self, now: float, present: Ends, prompt_at: Floats, long_waits: Floats) -> Floats:
         """Drop sockets that are idle or gone, and requests that others have long overtaken.
 
         Returns the number of those requests. It is by slot, as the last two arguments are.
@@ -109,8 +136,9 @@ class SocketMemory:
         rows = self._rows
         rows["recent"] *= RECENT_DECAY
         slots, asked_at = rows["slot"], rows["asked_at"]
-        is_overtaken = (now - asked_at > long_waits[slots]) & (asked_at < answered_at[slots] - 2)
-        is_unanswered = np.isinf(answered_at[slots]) & (now - asked_at > 60)
+        is_overtaken = (now - asked_at > long_waits[slots]) & (asked_at < prompt_at[slots] - 2)
+        is_overtaken &= ~rows["is_polling"]
+        is_unanswered = np.isinf(prompt_at[slots]) & (now - asked_at > 60)
         kept = np.where(
             rows["waits"], ~(is_overtaken | is_unanswered), now - rows["moved_at"] < _IDLE_SECONDS
         )
@@ -123,7 +151,7 @@ class SocketMemory:
         if not kept.all():
             self._rows = rows.view(_RAW)[kept].view(_ROW)
         is_overtaken &= rows["waits"] & rows["is_sure"]
-        return np.bincount(slots, is_overtaken, len(answered_at)).astype(float)
+        return np.bincount(slots, is_overtaken, len(prompt_at)).astype(float)
 
     def forget_slot(self, slot: int) -> None:
         kept = self._rows["slot"] != slot
@@ -132,7 +160,9 @@ class SocketMemory:
 
     def waiting(self, now: float, count: int) -> tuple[NDArray[np.intp], Floats, Floats]:
         """The slot and age of each request that waits, and each slot's fields of `Waiting`."""
-        rows = self._rows.view(_RAW)[self._rows["waits"]].view(_ROW)
+        rows = self._rows
+        is_counted = rows["waits"] & (~rows["is_polling"] | rows["is_unread"])
+        rows = rows.view(_RAW)[is_counted].view(_ROW)
         slots, ages = rows["slot"], now - rows["asked_at"]
         is_sure = (rows["is_sure"] & (now - rows["polled_at"] > POLLER_SECONDS)) | rows["is_unread"]
         fields = np.zeros((5, count))
@@ -142,3 +172,18 @@ class SocketMemory:
         fields[3] = np.bincount(slots, rows["recent"] * (is_sure & (ages > 1)), count)
         fields[4] = np.bincount(slots, is_sure & (rows["noticed_at"] == now), count)
         return slots, ages, fields.T
+
+
+def _loops(
+    turns: Turns, since_asked: Floats, was_polling: Mask, slots: NDArray[np.intp], sampled: Mask
+) -> Mask:
+    """The sockets that do nothing but wait, while most requests are answered far sooner."""
+    cycle = (since_asked - turns.request_age) / np.maximum(turns.exchanges, 1)
+    loops = (
+        turns.is_waiting & (turns.answers > 0) & (cycle > _POLL_SECONDS) & (turns.gap < cycle / 5)
+    )
+    is_prompt = sampled & ~turns.is_waiting & (turns.gap < _POLL_SECONDS / 10)
+    lead = np.bincount(slots, turns.exchanges * is_prompt - (loops & ~was_polling))
+    pauses = ~turns.is_waiting & (turns.gap > _POLL_SECONDS)  # found between two polls
+    found: Mask = np.where(was_polling, loops | pauses, loops & (lead[slots] > 0))
+    return found

@@ -1,6 +1,7 @@
 """From each poll of the sockets to response times, their findings and their records."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from htl_agent.core.rows import Floats
 from htl_agent.core.tcp_stats import Stat, State
 from htl_agent.flows.responses.causes import observe
 from htl_agent.flows.responses.histogram import BUCKETS, by_bucket
-from htl_agent.flows.responses.memory import SocketMemory
+from htl_agent.flows.responses.memory import Norms, SocketMemory
 from htl_agent.flows.responses.roster import Roster
 from htl_agent.flows.responses.silence import Waiting
 from htl_agent.flows.responses.status import ResponsesStatus, ResponseTimes
@@ -47,10 +48,10 @@ class ResponsePipeline:
         endpoints, count = self._roster.endpoints, len(sums)
         ages, waiting = np.zeros((count, BUCKETS)), np.zeros((count, len(Waiting._fields)))
         if self._memory:
-            answered_at = np.array([it.answered_at for it in endpoints.values()])
+            prompt_at = np.array([it.prompt_at for it in endpoints.values()])
             long_waits = np.array([it.long_wait for it in endpoints.values()])
             present = flows.sockets.ends
-            sums[:, Sum.overtaken] = self._memory.forget(now, present, answered_at, long_waits)
+            sums[:, Sum.overtaken] = self._memory.forget(now, present, prompt_at, long_waits)
             slots, waits, waiting = self._memory.waiting(now, count)
             # Ages come in whole ticks, which would leave the narrow buckets between them empty.
             waits = np.abs(waits + TICK * ((now + np.arange(len(waits))) * _GOLDEN_RATIO % 1 - 0.5))
@@ -108,13 +109,20 @@ class ResponsePipeline:
         endpoints = roster.endpoints.values()
         votes = np.array([it.tie_votes for it in endpoints])
         turns = turns_of(steps, is_server, *memory.recall(steps, places, is_server), votes[slots])
-        # In an incident every wait is long.
-        long_waits = np.array(
-            [np.inf if it.outage or it.is_slow else it.long_wait for it in endpoints]
+        norms = Norms(
+            np.array([np.inf if it.outage or it.is_slow else it.long_wait for it in endpoints]),
+            np.array([it.has_long_polls for it in endpoints]),
+            np.array([not it.usual.level for it in endpoints]),
         )
-        polled = np.array([it.has_long_polls for it in endpoints])
-        weights = memory.update(steps, turns, places, slots, long_waits[slots], polled[slots], now)
-        return tally(turns, weights, slots, count, seconds)
+        weights, is_polling, was_long = memory.update(
+            steps, turns, places, slots, norms, now, seconds
+        )
+        if is_polling.any():
+            exchanges, is_waiting = turns.exchanges * ~is_polling, turns.is_waiting & ~is_polling
+            turns = replace(turns, exchanges=exchanges, is_waiting=is_waiting)
+        sums, times = tally(turns, weights, slots, count, seconds)
+        sums[:, Sum.prompt_exchanges] = np.bincount(slots, turns.exchanges * ~was_long, count)
+        return sums, times
 
     def _status(self, now: float) -> ResponsesStatus:
         endpoints = self._roster.endpoints

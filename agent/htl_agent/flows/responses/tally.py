@@ -11,6 +11,7 @@ from htl_agent.flows.responses.turns import SEGMENT_BYTES, TICK, Mask, Turns
 
 _ABANDONED_SECONDS = 0.25  # last words that a close follows sooner are a goodbye
 MIN_RTO_SECONDS = 0.2
+_MAX_DEPTH = 130  # requests in flight; a greater lead comes from past uploads
 _SEGMENTS_IN_A_STREAM = 10  # small ones, for each that goes the other way
 
 
@@ -18,6 +19,7 @@ class Sum(IntEnum):
     seconds = 0
     polls = auto()
     exchanges = auto()
+    prompt_exchanges = auto()  # with no long wait
     last_exchanges = auto()  # on sockets that then closed
     abandoned = auto()  # requests whose socket closed with no answer
     overtaken = auto()  # requests that were left waiting for long while others were answered
@@ -32,6 +34,7 @@ class Sum(IntEnum):
     waiting_seconds = auto()
     exchanges_then_waiting = auto()  # on the sockets where one was
     pause_seconds = auto()  # that those sockets spent between exchanges
+    timed_seconds = auto()  # that the other open sockets spent waiting, by their samples
     ordinary_waits = auto()  # of clients that pause or reconnect, as long polls do not
     # The network's part of the exchanges.
     network_seconds = auto()
@@ -91,6 +94,8 @@ def tally(
         Sum.weighted_time_squared: weights * times**2,
         Sum.exchanges_then_waiting: is_waiting * exchanges,
         Sum.pause_seconds: is_fresh * np.minimum(pause * exchanges, seconds),
+        Sum.timed_seconds: ((weights > 0) & ~turns.is_closed)
+        * np.minimum(gap * exchanges, seconds),
         Sum.watched_closes: turns.is_closed & turns.is_young & ~turns.is_new,
         Sum.goodbyes: turns.is_goodbye & turns.is_young,
         Sum.blind_samples: (weights > 0) & turns.is_closed & turns.is_new & (turns.requests > 2),
@@ -126,7 +131,7 @@ def _protocol(turns: Turns) -> dict[Sum, Floats | Mask]:
     comparable = (turns.exchanges > 0) & (turns.is_waiting == turns.was_waiting)
     comparable &= (turns.is_sure | ~turns.is_waiting) & ~turns.is_young & ~turns.is_closed
     is_level = comparable & (np.abs(requests - answers) <= 0.1 * answers)
-    is_ahead = (turns.lead > 2) & (requests_by_size < requests)
+    is_ahead = (turns.lead > 2) & (turns.lead < _MAX_DEPTH) & (requests_by_size < requests)
     is_merged = (requests != answers) & (turns.answer_bytes < SEGMENT_BYTES * answers)
     is_near_tie = (gap > 0) & (gap < 1.5 * TICK) & is_active & ~turns.is_young
     is_near_tie &= np.minimum(turns.request_age, turns.answer_age) > 1.5 * TICK

@@ -197,6 +197,34 @@ def test_a_share_of_the_requests_that_begins_to_hang_is_slow(ending):
     assert world.causes() == SLOW
 
 
+@pytest.mark.parametrize("timeout", [0.5, 1, 5])
+def test_loops_of_long_polls_open_nothing_when_the_other_requests_thin_out(timeout):
+    world = World()
+    world.start(service := Service(world, 0.0003), count=4)
+
+    def poller():
+        while True:
+            yield from [(world.rng.choice([0.0001, 0.01]), "ask"), (timeout + 0.03, "answer")]
+
+    world.start(poller, count=3)
+    for service.pause in 0.2, 5, 1e9:
+        world.run(45)
+        assert (world.times().mean or 0) < 0.01
+    assert not world.opened
+
+
+@pytest.mark.parametrize("options", [{}, {"pause": 0}])
+@pytest.mark.parametrize("seconds", [1, 6])
+def test_a_sudden_leap_to_seconds_is_not_taken_for_long_polls(seconds, options):
+    world, service = settled(**options)
+    world.start(Service(world, 0.0005, pause=2, kept=False))
+    service.seconds = seconds
+    world.run(28)
+    for _ in range(60):
+        world.run(1)
+        assert {it.subject for it in world.findings} == set(SUBJECTS)
+
+
 def test_a_consumer_that_goes_back_to_its_time_out_opens_nothing():
     world = World()
 
