@@ -3,15 +3,21 @@
 An overload is no incident here: it shows the model its knee.
 """
 
+import statistics
 from bisect import bisect_left
 from collections import deque
 from collections.abc import Iterable
 
-from htl_agent.core.records import LabelRecord
+from htl_agent.core.records import Incident, LabelRecord
 
 DETECTION_SECONDS = 30.0  # for which a dependency may be slow before that is known
 _DRAIN_SECONDS = 5.0  # after an incident, for the requests that it held up
 _KEPT_PERIODS = 100
+_KEPT_LABELS = 1000
+_MIN_USUAL_LABELS = 5
+_USUAL_MARGIN = 1.25  # over the 90th percentile
+# Some labels are high by chance, and each marked one takes the seconds before it along.
+_MIN_HIGH, _OF_LAST = 3, 5
 
 
 class Periods:
@@ -24,9 +30,46 @@ class Periods:
         goes_on = self._periods and 0 <= now - self._periods[-1][1] <= _DRAIN_SECONDS
         self._periods.append((self._periods.pop()[0] if goes_on else now, now))
 
+    @property
+    def last_start(self) -> float:
+        return self._periods[-1][0]
+
     def affect(self, time: float, window: float) -> bool:
         """Whether a label at `time` that covers `window` seconds has a part in any."""
         return any(start <= time <= end + window + _DRAIN_SECONDS for start, end in self._periods)
+
+
+class IncidentMarker:
+    """`window` is the seconds that a label covers."""
+
+    def __init__(self, window: float) -> None:
+        self.down, self.slow_dependency = Periods(), Periods()
+        self._window = window
+        self._usual: deque[tuple[float, float]] = deque(maxlen=_KEPT_LABELS)
+        self._were_high: deque[bool] = deque(maxlen=_OF_LAST)
+
+    def incident(self, time: float, value: float, is_explained: bool | None) -> Incident | None:
+        """`is_explained` by the counters, or None without a model's answer.
+
+        A host may have a slow dependency that this service never calls, so the labels must show it.
+        """
+        if self.down.affect(time, self._window):
+            return "outage"
+        is_slow = self.slow_dependency.affect(time, self._window)
+        if not is_slow:
+            self._usual.append((time, value))
+        if is_explained is None:
+            is_explained = not is_slow or self._is_usual(value)
+        self._were_high.append(not is_explained)
+        is_felt = not is_explained and sum(self._were_high) >= _MIN_HIGH
+        return "slow_dependency" if is_slow and is_felt else None
+
+    def _is_usual(self, value: float) -> bool:
+        before = self.slow_dependency.last_start - DETECTION_SECONDS
+        usual = [it for time, it in self._usual if time < before]
+        if len(usual) < _MIN_USUAL_LABELS:
+            return True
+        return value <= _USUAL_MARGIN * statistics.quantiles(usual, n=10)[-1]
 
 
 def outside_incidents(labels: Iterable[LabelRecord]) -> list[LabelRecord]:

@@ -141,11 +141,15 @@ class Predictor:
         self._forecasts.observe(time, label=measured)
         self._calibrate(time, measured)
 
-    def explains(self, time: float, measured: float) -> bool:
-        """Whether the counters of that time account for a label, before it is learned."""
-        answer = self._slots[time].answer if time in self._slots else self.answer
-        is_inside = answer.estimate is not None and measured <= answer.estimate.upper
-        return is_inside or answer.beyond_seen_load
+    def explains(self, time: float, measured: float) -> bool | None:
+        """Whether the counters of that time account for a label. None without a sound model."""
+        slot = self._slots.get(time)
+        answer = slot.answer if slot else self.answer
+        if answer.beyond_seen_load:
+            return True
+        if answer.estimate is None or (slot.degraded if slot else answer.degraded):
+            return None
+        return measured <= answer.estimate.upper
 
     def forget_after(self, now: float) -> None:
         """Once the clock is set back, the labels from before would crowd out every new one."""

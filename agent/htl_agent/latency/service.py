@@ -8,7 +8,7 @@ from htl_agent.core.records import Incident, LabelRecord, PredictionRecord
 from htl_agent.core.units import to_seconds
 from htl_agent.latency.dependencies import SlowDependencies
 from htl_agent.latency.history import ServiceHistory
-from htl_agent.latency.incidents import Periods
+from htl_agent.latency.incidents import IncidentMarker
 from htl_agent.latency.lineup import LineUp
 from htl_agent.latency.model import LatencyModel
 from htl_agent.latency.outages import PortWatch, probe_outage
@@ -49,8 +49,8 @@ class Service:
         self._port = PortWatch(settings.own_port) if settings.own_port else None
         self._outage: Outage | None = None
         self._slow_dependency: SlowDependency | None = None
-        self._down_periods, self._slow_periods = Periods(), Periods()
         self._window = settings.window
+        self._incidents = IncidentMarker(self._window)
         self._feed = None
         if settings.labels:
             since = now - _RECALLED_SECONDS - 60 * settings.labels.backfill_minutes
@@ -112,9 +112,9 @@ class Service:
         ]
         self._outage = next(filter(None, outages), None)
         if self._outage and self._outage.is_total:
-            self._down_periods.mark(now)
+            self._incidents.down.mark(now)
         if self._slow_dependency:
-            self._slow_periods.mark(now)
+            self._incidents.slow_dependency.mark(now)
 
     def _take_responses(self, responses: Responses, now: float) -> None:
         settings = self.settings
@@ -142,12 +142,8 @@ class Service:
     def _incident(self, label: Measured) -> Incident | None:
         if label.is_lower_bound:
             return "unanswered"
-        if self._down_periods.affect(label.time, self._window):
-            return "outage"
-        is_slow = self._slow_periods.affect(label.time, self._window)
-        if is_slow and not self._predictor.explains(label.time, label.value):
-            return "slow_dependency"
-        return None
+        is_explained = self._predictor.explains(label.time, label.value)
+        return self._incidents.incident(label.time, label.value, is_explained)
 
     def _score_slots(
         self, now: float, served: Served[LatencyModel] | None

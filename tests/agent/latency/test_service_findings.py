@@ -135,6 +135,16 @@ def test_hangs_and_slow_dependencies_stay_out_of_training_and_an_overload_stays_
     assert {it.incident for it in web.labels} == {None, "slow_dependency", "unanswered", "outage"}
 
 
+@pytest.mark.parametrize("model", [None, model_with_curve()], ids=["no model", "a model"])
+def test_a_slow_dependency_costs_labels_only_while_the_service_feels_it(tmp_path, model):
+    web, noisy = StagedService(tmp_path, model), [0.02] * 14 + [0.2]
+    for second, measured in enumerate(noisy * 14):
+        web.run(1, measured, slow=[DB] * (second > 90))
+    assert outside_incidents(web.labels) == web.labels
+    web.run(60, 0.4, slow=[DB])
+    assert 0.4 not in {it.value for it in outside_incidents(web.labels)}
+
+
 def test_little_room_is_a_warning_unless_measurements_belie_the_curve(web):
     assert web.predictions[-1].headroom == pytest.approx(0.8)
     assert web.run(90, 0.01, load=90) == {}

@@ -31,6 +31,7 @@ main()
 """
 CONFIG = """
 poll_seconds = 0.1
+tcp.enabled = false
 [[services]]
 name = "kv"
 step_seconds = 0.1
@@ -104,6 +105,7 @@ def status(pid):
     return ["Z"]
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(1500)  # training yields to everything else on a busy machine
 def test_the_model_follows_a_collector_that_is_switched_off(site):
     site.start_labels()
@@ -132,6 +134,7 @@ def test_the_model_follows_a_collector_that_is_switched_off(site):
     assert "vanished" in site.trainer("models", "list").stdout
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(900)
 def test_a_second_watcher_stands_by_and_kills_leave_the_registry_whole(site):
     first = site.watcher()
@@ -160,6 +163,7 @@ def test_a_second_watcher_stands_by_and_kills_leave_the_registry_whole(site):
     assert [each.action for each in registry.index("kv").history] == ["add", "promote"] * 2
 
 
+@pytest.mark.slow
 def test_a_reload_is_refused_or_taken_and_a_trigger_can_wait(site):
     site.start_labels()
     watcher = site.watcher()
@@ -199,6 +203,7 @@ serve(lambda: sys.exit(f"lowered: {os.nice(0) == min(before + 10, 19)}"))
         assert words in wait_for(lambda trainers=trainers: trainers.result("kv"), "its end", 240)
 
 
+@pytest.mark.slow
 def test_under_systemd_it_is_ready_and_feeds_the_watchdog_with_nothing_to_watch(tmp_path_factory):
     folder = tmp_path_factory.mktemp("unit")
     variables = {"NOTIFY_SOCKET": str(folder / "notify"), "WATCHDOG_USEC": "4000000"}
