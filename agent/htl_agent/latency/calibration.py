@@ -15,6 +15,7 @@ _MEDIAN_LENGTHS = (1, 5, 30)  # labels
 _LOSS_DECAY = 1 - 1 / 30  # for each label
 _SHARPNESS = 4  # a correction with twice the loss gets a sixteenth of the weight
 _MIN_RATIO = 0.01
+_MIN_LABELS = 5  # fewer cannot tell a spike from a shift
 _FADE_SECONDS = 240
 
 
@@ -64,6 +65,8 @@ class RecentError:
 
     def factor(self, time: float) -> float:
         """Fades to 1 once the labels have stopped."""
+        if len(self._errors) < _MIN_LABELS:
+            return 1.0
         overdue = max(abs(time - self._time) - self._fresh_seconds, 0)
         return math.exp(self._log_factor * max(1 - overdue / _FADE_SECONDS, 0))
 

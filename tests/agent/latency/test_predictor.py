@@ -116,6 +116,12 @@ def test_the_recent_error_corrects_the_counters_until_the_labels_stop():
     assert (later[0], later[-1]) == (pytest.approx(30, rel=0.01), 10)
 
 
+def test_a_first_label_that_is_a_spike_corrects_nothing():
+    scored = Scored()
+    scored.step(10, 500)
+    assert scored.step(10).prediction == 10
+
+
 def test_noisy_labels_leave_a_right_model_nearly_alone():
     scored, labels = Scored(), np.random.default_rng(0).lognormal(np.log(10), 0.3, 500)
     predictions = np.array([scored.step(10, label).prediction for label in labels])
