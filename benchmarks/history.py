@@ -17,6 +17,7 @@ import psutil
 from benchmarks.results import show
 from htl_agent.core.records import LabelRecord, ResponseEntry, ResponsesRecord
 from htl_agent.core.rows import HostRow
+from htl_agent.daemon.causes import CAUSES
 from htl_agent.sinks.journal import open_history
 from htl_agent.sinks.journal.store import Store
 from tests.support.agent import RunningAgent
@@ -125,7 +126,9 @@ def measure_reads(state, now):
 
 
 def measure_agent(folder, now):
-    with RunningAgent(folder, 'hostname = "web1"') as agent:
+    # A finding above `info` has each poll written at once, and this machine need not be quiet.
+    mutes = "".join(f'[[mute]]\ncause = "{cause}"\n' for cause in CAUSES)
+    with RunningAgent(folder, f'hostname = "web1"\n{mutes}') as agent:
         process = psutil.Process(agent.process.pid)
         for _ in range(20):
             reads_of_a_view(agent.state_dir, now - 14 * DAY, now)
@@ -134,7 +137,7 @@ def measure_agent(folder, now):
         before = process.io_counters().write_bytes
         time.sleep(SECONDS)
         written = (process.io_counters().write_bytes - before) / SECONDS * DAY
-        show("  GB a day that this host's agent writes to it", written / 1e9, at_most=0.5)
+        show("  GB a day that a quiet host's agent writes to it", written / 1e9, at_most=0.5)
 
 
 if __name__ == "__main__":
