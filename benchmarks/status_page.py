@@ -1,20 +1,19 @@
 """How long the page takes in Chromium on a full journal, and what its queries do to the poll."""
 
+import json
 import shutil
-import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
 
 from playwright.sync_api import sync_playwright
 
-from benchmarks.agent_cost import cpu_seconds
+from benchmarks.agent_cost import cpu_seconds, sockets
 from benchmarks.history import DAY, HOUR, fill
 from benchmarks.results import show
 from tests.support.agent import RunningAgent
 
-CONNECTIONS = 10_000
+FLOWS = 20_000
 SECONDS = {"form": "{:.2f} s"}
 
 
@@ -45,6 +44,7 @@ def measure_page(agent, page, now):
         assert page.locator("#lanes a").count(), page.locator("#wrong").inner_text()
         return timing
 
+    page.set_content("<p>The browser starts up on its first text.")
     show_slowest("the first view, the slowest of 3", [timed(agent, first_view) for _ in range(3)])
     jumps = [jump(ago, 900) for ago in (2 * HOUR, 10 * HOUR, 5 * DAY, 13.9 * DAY)]
     show_slowest("a jump in time, the slowest of 4", jumps)
@@ -54,14 +54,16 @@ def measure_page(agent, page, now):
 
 def measure_queries(agent, now):
     searches = "", "sort=process", "search=127.0.", "search=python+idle&sort=peer&skip=9000"
+    assert json.loads(agent.get("/flows"))["matches"] >= FLOWS
     timings = [timed(agent, lambda it=it: agent.get(f"/flows?{it}")) for it in searches]
-    show_slowest(f"a search or sort of {2 * CONNECTIONS:,} flows, the slowest of 4", timings)
+    show_slowest(f"a search or sort of {FLOWS:,} flows, the slowest of 4", timings)
+    show("a poll before", agent.metric("htl_poll_duration_seconds"), form="{:.3f} s")
     missed, polls = agent.metric("htl_polls_missed_total"), []
     for _ in range(15):
         agent.get(f"/history?since={now - 2 * DAY}")
         agent.get("/flows?sort=process")
         polls.append(agent.metric("htl_poll_duration_seconds"))
-    show("the longest poll beside queries without a pause", max(polls), **SECONDS)
+    show("the longest poll beside queries without a pause", max(polls), form="{:.3f} s")
     show("polls missed", agent.metric("htl_polls_missed_total") - missed, at_most=0, form="{:.0f}")
 
 
@@ -73,10 +75,8 @@ def main():
         with RunningAgent(folder, 'hostname = "web1"') as agent:
             measure_page(agent, browser.new_page(), now)
             browser.close()
-            command = [sys.executable, "-m", "benchmarks.socket_load", str(CONNECTIONS), "0"]
-            with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as load:
-                load.stdout.readline()
-                time.sleep(3)
+            with sockets(FLOWS, 0):
+                time.sleep(8)  # for a sweep
                 measure_queries(agent, now)
 
 

@@ -90,10 +90,6 @@ def _screen(status: dict[str, Any]) -> Iterator[RenderableType]:
     clock = time.strftime("%T", time.localtime(status["time"]))
     yield _styled(f"htl-agent {status['version']} on {status['host']} at {clock}", "bold")
     yield _styled(status["headline"]["text"], _TONES[status["headline"]["tone"]])
-    if status["headline"]["tone"] == "good":
-        kafka = f", {status['kafka']['sent']:,} sent to Kafka" if status["kafka"] else ""
-        written = status["journal"]["written"]
-        yield plain(f"Healthy: {len(status['collectors'])} collectors, {written:,} records{kafka}")
     yield from (_styled(problem, "red") for problem in status["problems"])
     if findings := msgspec.convert(status["findings"], list[Finding]):
         yield _hanging(finding_lines(findings))
@@ -104,6 +100,10 @@ def _screen(status: dict[str, Any]) -> Iterator[RenderableType]:
     yield from map(plain, map(_prediction, status["predictions"]))
     yield from map(plain, map(_service, status["services"]))
     yield from _flows(status)
+    if not status["problems"]:
+        kafka = f", {status['kafka']['sent']:,} sent to Kafka" if status["kafka"] else ""
+        work = f"{len(status['collectors'])} collectors, {status['journal']['written']:,} records"
+        yield _styled(f"The agent is healthy: {work}{kafka}", "dim")
     yield from (_styled(note, "dim") for note in status["notes"])
     if not status["sees_everything"]:
         yield _styled("Run as root to see processes and containers.", "dim")

@@ -59,4 +59,3 @@ def test_top_leads_with_the_findings(tmp_path):
         "Silent for 9 s.",
         "Next: ping",
     ]
-    assert "Healthy" not in screen

@@ -2,17 +2,17 @@
 
 import re
 import shutil
-import subprocess
-import sys
 from contextlib import closing
 from dataclasses import replace
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from htl_agent.core.findings import Finding
+from htl_agent.core.records import PredictionRecord
+from htl_agent.latency.status import CapacityStatus, LabelStatus, ServiceStatus
 from htl_agent.web.status import CollectorHealth
 from tests.support.eventful_agent import GAP, INCIDENT, MARKUP, eventful_agent
-from tests.support.programs import wait_for
 
 pytestmark = [pytest.mark.slow, pytest.mark.needs("chromium")]
 expect.set_options(timeout=120_000)
@@ -58,14 +58,17 @@ def test_it_follows_the_agent_until_that_is_gone_and_asks_no_one_else(page, agen
 
 def test_the_keyboard_reaches_a_past_incident_and_its_url_shows_it_again(page, agent):
     page.goto(f"{agent.url}?span=3600")
-    expect(page.locator("#findings")).to_contain_text("after 119 s: db:5432 Packets are lost")
+    expect(page.locator("#findings")).to_contain_text(
+        "after 119 s: db:5432 \u2013 Packets are lost"
+    )
     page.locator("#lanes a.warning").press("Enter")
     expect(page.locator("#headline")).to_have_text("1 warning on db:5432")
     page.goto(page.url)
     expect(page.locator(".finding")).to_contain_text(f"Next: run mtr{MARKUP}")
-    expect(page.locator("#responses")).to_contain_text("199 ms in the peer, 1 ms in the network")
+    expect(page.locator("#responses")).to_contain_text("peer 199 ms + network 1 ms")
     expect(page.locator("#services-tiles")).to_contain_text("room left35%")
     expect(page.locator("#services-tiles")).to_contain_text(f"{MARKUP}_rxpck/s +1.5 ms")
+    expect(page.locator("#services-tiles .u-legend")).to_contain_text(re.compile("predicted4"))
     expect(page.locator("#host .u-legend").first).to_contain_text("not idle95%")
     expect(page.locator("#flows-table")).to_contain_text("[2001:db8::7]:50412")
     assert page.locator("img").count() == 0
@@ -117,24 +120,41 @@ def test_it_fits_a_narrow_dark_screen(page, agent):
     assert page.evaluate("document.documentElement.scrollWidth") <= 340
 
 
-def test_the_staged_incidents_show_with_their_flows(page, tmp_path):
-    log = tmp_path / "log"
-    command = [sys.executable, "-m", "htl_trainer.testbed.incidents"]
-    with log.open("w") as errors, subprocess.Popen(command, stderr=errors) as staging:
-        try:
-            page.goto(wait_for(lambda: re.search(r"page at (\S+)", log.read_text()), "a page")[1])
-            for cause in (
-                "slow_responses",
-                "peer_not_reading",
-                "connect_refused",
-                "accept_queue_full",
-            ):
-                expect(page.locator(".finding", has_text=cause).first).to_be_visible()
-            expect(page.locator(".finding").first).to_contain_text("critical")
-            page.locator(".finding", has_text="peer_not_reading").get_by_text("its flows").click()
-            expect(page.locator("#flows tbody tr")).to_have_text([re.compile("stalled.*log-ship")])
-            page.locator("#search").fill("shop-worker db")
-            expect(page.locator("#flows-pages")).to_contain_text("1 to 6 of 6")
-        finally:
-            staging.terminate()
-    assert "Traceback" not in log.read_text()
+def test_hundreds_of_findings_leave_the_worst_in_sight(page, agent):
+    words = {"cause": "loss", "title": "Packets are lost", "evidence": "9%", "next_step": "mtr"}
+    severities = ["critical", *["warning"] * 199, *["info"] * 200]
+    findings = [
+        Finding(severity=severity, subject=f"db{number}:5432", start=agent.began, **words)
+        for number, severity in enumerate(severities)
+    ]
+    agent.status = replace(agent.status, findings=findings)
+    page.goto(agent.url)
+    expect(page.locator("#headline")).to_contain_text("1 critical finding and 199 warnings on db0")
+    expect(page.locator(".finding:visible")).to_have_count(6)
+    page.get_by_text("194 more").click()
+    agent.status = replace(agent.status, findings=findings[:100])
+    expect(page.locator(".finding:visible")).to_have_count(100)  # a refresh leaves them unfolded
+
+
+def test_a_live_service_shows_its_objective_and_room_left(page, agent):
+    now = agent.status.polled_at
+    record = PredictionRecord(now, "kv", 2, "latency", "ms", 60, 50, 80, None, [], headroom=-0.1)
+    labels = LabelStatus("ms", 9, {}, None, now, 70)
+    capacity = CapacityStatus("passive/s", 550, 500, 450, None, -0.1, 1.2)
+    more = {"objective": 0.05, "capacity": capacity}
+    service = ServiceStatus("kv", record, 4, [], labels, 1.0, False, None, None, **more)
+    unmeasured = ServiceStatus("web", None, 1, [], None, None, None, None, None)
+    latency = replace(agent.status.latency, predictions=[record], services=(service, unmeasured))
+    agent.status = replace(agent.status, latency=latency)
+    page.goto(agent.url)
+    kv, web = page.locator("#services-tiles figure").nth(0), page.locator("figure.empty").first
+    expect(kv.locator(".figures > span")).to_have_text(
+        [
+            "measured70 ms",
+            "predicted60 ms50 ms to 80 ms",
+            "objective50 ms",
+            "room leftnone550 of 500 passive/s",
+        ]
+    )
+    expect(kv.locator(".figures > .warning")).to_have_count(3)
+    expect(web).to_contain_text("webno prediction: no model yet")

@@ -1,7 +1,7 @@
 """Stages a few incidents on loopback, and shows them on an agent's page. It takes no privilege.
 
 This host plays a shop at 127.0.0.1. Its customers and dependencies have other loopback addresses,
-and the agent is told to leave their own sockets out.
+and the agent is told to leave out their own sockets and whatever else this machine does.
 """
 
 import asyncio
@@ -158,7 +158,7 @@ def stage(schedule: Schedule) -> list[int]:
     shop = serve(
         "shop", listener(SHOP, 8080), lambda it: answer(it, lambda: query_seconds() + 0.02)
     )
-    uploads = serve("uploads", listener(SHOP, 8081, 4), lambda it: accept_uploads(it, schedule))
+    uploads = serve("uploads", listener(SHOP, 8081, 16), lambda it: accept_uploads(it, schedule))
     with listener(PEERS["payments"], 8443) as reserved:
         payments = reserved.getsockname()
     start("payments", lambda: [take_payments(payments, schedule)])
@@ -183,7 +183,7 @@ def main(listen: str, quiet_seconds: float, incident_seconds: float) -> None:
     with tempfile.TemporaryDirectory(prefix="htl-incidents-") as folder:
         config = Path(folder, "agent.toml")
         config.write_text(
-            f'state_dir = "state"\nhostname = "shop-1"\n'
+            f'state_dir = "state"\nhostname = "shop-1"\nhost.findings = false\n'
             f'[tcp]\nports = {ports}\nexclude_networks = ["{SHOP}"]\n[peers]\n'
             + "".join(f'{name} = "{address}"\n' for name, address in PEERS.items())
         )

@@ -1,4 +1,5 @@
 const CHART_HEIGHT = 150;
+const LEAST_TOPS = new Map([["bit/s", 1e4], ["/s", 4]]); // so that noise does not fill a chart
 const color = (name) => getComputedStyle(document.body).getPropertyValue(`--${name}`);
 
 // One uPlot chart. A drag zooms all charts, and a click shows that moment.
@@ -17,15 +18,21 @@ class Chart {
       width: place.clientWidth, height: CHART_HEIGHT, padding: [10, 14, 0, 0],
       scales: {
         x: { range: () => [this.range?.since ?? 0, this.range?.until ?? 1] },
-        y: { range: (_, least, most) => [0, unit === "percent" ? Math.max(most, 100) : 1.1 * most || 1] },
+        y: { range: (_, least, most) => [0, unit === "percent" ? Math.max(most, 100) : Math.max(1.1 * most, LEAST_TOPS.get(unit) ?? 0) || 1] },
       },
       axes: [
         { ...axis, size: 24, space: (_, __, since, until) => (until - since < 240 ? 70 : 46), values: (_, ticks, ...rest) => ticks.map((it) => timeTick(it, rest.at(-1))) },
         { ...axis, size: 64, space: 28, values: (_, ticks) => ticks.map((it) => (it ? this.format(it) : "0")) },
       ],
       series: [{ label: "at", value: (_, time) => (time == null ? MISSING : when(time)) }, ...series.map((it) => this.series(it))],
+      legend: { markers: { stroke: (_, index) => `var(--${series[index - 1]?.color})` } },
       bands: upper ? [{ series: [upper, lower || 1], fill: () => color("band") }] : [],
-      cursor: { y: false, sync: { key: "all", filters: { pub: (type) => type !== "mousedown" && type !== "mouseup" } }, drag: { setScale: false, dist: 6 }, bind: { dblclick: () => null } },
+      cursor: {
+        y: false,
+        sync: { key: "all", filters: { pub: (type) => type !== "mousedown" && type !== "mouseup" } },
+        drag: { setScale: false, dist: 6 },
+        bind: { dblclick: () => null },
+      },
       hooks: {
         drawClear: [() => this.drawFindings()],
         draw: [() => this.drawMoment()],
@@ -43,7 +50,7 @@ class Chart {
 
   series({ label, color: name, style = "line" }) {
     const stroke = () => color(name);
-    const common = { label, stroke, value: (_, value) => this.format(value) };
+    const common = { label, stroke, value: (plot, _, series, index) => this.format(nearValue(plot.data[series], index)) };
     if (style === "points") return { ...common, paths: () => null, points: { show: true, size: 4, width: 0, fill: stroke } };
     if (style === "lower" || style === "upper") return { ...common, class: "bound", width: 0, points: { show: false } };
     const points = { show: false, size: 4, width: 0, fill: stroke, filter: lonePoints };
@@ -106,6 +113,11 @@ class Chart {
     this.resizing.disconnect();
     this.plot.destroy();
   }
+}
+
+// In a joined table, a series is undefined at the other series' times.
+function nearValue(values, index) {
+  return index == null ? null : [0, -1, 1].map((step) => values[index + step]).find((it) => it !== undefined);
 }
 
 function timeTick(time, step) {

@@ -1,6 +1,7 @@
 // Configured services, and the response times of ports and dependencies.
 const ENDPOINTS_CHARTED = 3;
 const ENDPOINTS_UNFOLDED = 10;
+const NULL_EXPAND = 2; // uPlot's
 const SEVERITIES = ["critical", "warning", "info"];
 
 // Of a `{times, series}` from the agent, as uPlot takes them.
@@ -9,7 +10,6 @@ function columnsOf(source, ...names) {
   return [times, ...names.map((name) => (source && Object.hasOwn(source.series, name) ? source.series[name] : times.map(() => null)))];
 }
 
-const level = (times, value) => times.map(() => value);
 const findingOn = (subject, moment) => moment.findings.find((it) => it.subject === subject && it.severity !== "info");
 // How many times its usual the mean is, if that is worth a look.
 const slowdownOf = (it) => (it.usual && it.mean > Math.max(1.5 * it.usual, it.usual + 0.005) ? it.mean / it.usual : 0);
@@ -33,14 +33,15 @@ function endpointTable(endpoints, moment) {
   const time = (value) => value != null && seconds(value);
   const remark = (it) => {
     const finding = findingOn(it.subject, moment);
-    const split = it.network != null && it.mean != null && `${seconds(Math.max(it.mean - it.network, 0))} in the peer, ${seconds(it.network)} in the network`;
-    return html("span", "", finding && [tag(finding.title, finding.severity), " "], quiet(it.no_figure ?? split));
+    const split = it.network != null && it.mean != null && `peer ${seconds(Math.max(it.mean - it.network, 0))} + network ${seconds(it.network)}`;
+    return html("span", "", finding && [tag(finding.title, finding.severity), " "], quiet(split || (!finding && it.no_figure)));
   };
-  const against = (it) => slowdownOf(it) && html("b", "warning toned", `${number(slowdownOf(it), 2)}× usual: `);
+  const against = (it) => slowdownOf(it) && html("b", "warning toned", `${number(slowdownOf(it), 2)}× as slow`);
   return table([
     { title: "Endpoint", kind: "wide", cell: (it) => [quiet(it.side === "server" ? "serves " : "calls "), link({ chart: it.key }, { title: "Chart it" }, html("b", "", it.subject))] },
-    figure("Mean", (it) => [against(it), time(it.mean)]),
-    figure("Usual", (it) => time(it.usual) || (it.mean !== null && quiet("learning"))),
+    figure("Mean", (it) => time(it.mean)),
+    figure("Usual", (it) => time(it.usual)),
+    { title: "", kind: "number", cell: against },
     figure("p95", (it) => time(it.p95)),
     figure("Requests", (it) => it.rate != null && UNITS["/s"](it.rate)),
     { title: "", kind: "wide", cell: remark },
@@ -55,7 +56,7 @@ function endpointTile(endpoint, past) {
     unit: "seconds",
     caption: [html("h3", "", endpoint.subject, quiet(" response time"))],
     series: [{ label: "mean", color: "first" }, { label: "usual", color: "quiet", style: "dashed" }, isClient && { label: "network", color: "second" }].filter(Boolean),
-    data: [times, mean, level(times, endpoint.usual), isClient && network].filter(Boolean),
+    data: [times, mean, mean.map((it) => (it === null ? null : endpoint.usual)), isClient && network].filter(Boolean),
     marks: marksFor(past.findings, (it) => it.subject === endpoint.subject),
   };
 }
@@ -85,7 +86,7 @@ function serviceCaption(service, moment) {
       record?.headroom != null && figure("room left", record.headroom > 0 ? UNITS.percent(Math.round(100 * record.headroom)) : "none",
         record.headroom > 0 ? "" : "warning", capacity && `${number(capacity.load)} of ${number(capacity.at_objective, 2)} ${capacity.counter}`)),
     html("p", "quiet", joined(
-      isPredicted && "Ranges hold 9 times in 10",
+      isPredicted && "90% intervals",
       drivers.length && `moved most by ${drivers.join(", ")}`,
       isPredicted && (record.model_version ? `model ${record.model_version}` : "from the recent median"),
       status?.hosts_reporting > 1 && `${status.hosts_reporting} hosts`,
@@ -96,7 +97,8 @@ function serviceCaption(service, moment) {
 
 function serviceTile(service, moment, past) {
   const predicted = columnsOf(past.predictions, ...["prediction", "lower", "upper"].map((it) => `${service.name}/${it}`));
-  const data = uPlot.join([predicted, columnsOf(past.labels, service.name)]);
+  // The two have their own times. A gap in the predictions takes in the measurements' times.
+  const data = uPlot.join([predicted, columnsOf(past.labels, service.name)], [predicted.map(() => NULL_EXPAND), []]);
   return {
     key: service.name,
     unit: service.unit,
@@ -108,7 +110,7 @@ function serviceTile(service, moment, past) {
       { label: "measured", color: "second", style: "points" },
       service.objective && { label: "objective", color: "quiet", style: "dashed" },
     ].filter(Boolean),
-    data: service.objective ? [...data, level(data[0], service.objective)] : data,
+    data: service.objective ? [...data, data[0].map(() => service.objective)] : data,
     marks: marksFor(past.findings, (it) => it.subject === service.name),
   };
 }

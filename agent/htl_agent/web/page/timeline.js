@@ -47,7 +47,7 @@ function showLanes(past, range) {
   };
   const lanes = new Map();
   for (const finding of past.findings) {
-    const name = `${finding.subject} ${finding.title}`;
+    const name = nameOf(finding);
     lanes.set(name, [...(lanes.get(name) ?? []), finding]);
   }
   fill("lanes",
