@@ -1,4 +1,8 @@
-"""Debian's nginx, Redis and PostgreSQL in a network namespace, each able to answer slowly."""
+"""nginx, Redis and PostgreSQL in a network namespace, each able to answer slowly.
+
+Debian has them in nginx-light, libnginx-mod-http-echo, redis-server and postgresql, and h2load in
+nghttp2-client.
+"""
 
 import os
 import shutil
@@ -9,7 +13,7 @@ from pathlib import Path
 
 from tests.support.programs import wait_for
 
-PACKAGES = "nginx-light libnginx-mod-http-echo nghttp2-client postgresql redis-server"
+
 _NGINX = """
 load_module /usr/lib/nginx/modules/ngx_http_echo_module.so;
 daemon off; master_process off; pid nginx.pid; error_log stderr crit;

@@ -28,6 +28,7 @@ _EVIDENCE_SECONDS = 120  # the time constant of the evidence on the protocol
 _LONG_POLL_SECONDS = 3
 _SLOW_POLLS = 3  # with answers, in a row
 _POLLS_TO_KNOW = 5  # an endpoint's protocol, or that it answers at all
+_OVERLAP_SECONDS = 600
 _SHOWN_SECONDS = 300  # after its last traffic
 _MEASURED = (None, NoFigure.too_fast)
 _PAUSED = (NoFigure.too_few, NoFigure.no_answers)
@@ -49,6 +50,7 @@ class Endpoint:
         self._estimate: Estimate | None = None
         self._doubt: NoFigure | None = None
         self._countable = False
+        self._overlaps_until = -np.inf
         self._silences = SilenceWatch(sees_reads=side == "server")
         self._active_polls = self._answering_polls = self._slow_polls = 0
         self._waiting = Waiting()
@@ -115,7 +117,7 @@ class Endpoint:
         evidence = self._evidence.tolist()
         self._countable = is_countable(evidence)
         self._estimate = estimate(self._sums, countable=self._countable)
-        self._doubt = protocol_doubt(evidence) or self._doubt_of(self._estimate)
+        self._doubt = self._protocol_doubt(now, evidence) or self._doubt_of(self._estimate)
         if self._doubt in _MEASURED and self._active_polls < _POLLS_TO_KNOW:
             self._doubt = NoFigure.too_few
         self._follow_silence(now, poll)
@@ -125,6 +127,16 @@ class Endpoint:
         self._distribution.note_ages(poll, ages)
         if self._estimate and self._doubt in _MEASURED:
             self._distribution.add(now, poll, times, self._estimate, countable=self._countable)
+
+    def _protocol_doubt(self, now: float, evidence: Sums) -> NoFigure | None:
+        """Requests on a timer can hide their overlap from many polls, so it is remembered."""
+        doubt = protocol_doubt(evidence)
+        if doubt is NoFigure.overlap and self._active_polls > 3 * _POLLS_TO_KNOW:
+            # One that comes with a slowdown must not hide it.
+            self._overlaps_until = (
+                self._overlaps_until if self._slow_polls else now + _OVERLAP_SECONDS
+            )
+        return doubt or (NoFigure.overlap if now < self._overlaps_until else None)
 
     def _doubt_of(self, found: Estimate | None) -> NoFigure | None:
         if not self._sums[Sum.exchanges] and (self._waiting.requests or self._sums[Sum.abandoned]):
@@ -155,8 +167,8 @@ class Endpoint:
             if not self.silence and now - self.active_at > MEAN_SECONDS:
                 self._slow_polls = 0
             return
-        is_stream = self._doubt is NoFigure.stream and not self.is_slow
-        if is_stream or not (level := self._recent_level()):
+        is_untimed = self._doubt is NoFigure.stream or now < self._overlaps_until
+        if (is_untimed and not self.is_slow) or not (level := self._recent_level()):
             return
         self.recent = level
         if self.is_slow:

@@ -1,5 +1,6 @@
 """Response times from simulated sockets, against the simulation's own timing."""
 
+import itertools
 import re
 
 import numpy as np
@@ -219,6 +220,15 @@ def test_no_figure_rather_than_a_wrong_one(conversation, reason):
     assert not world.pipeline.status.port_means
     assert not world.opened
     assert not world.records
+
+
+def test_an_overlap_that_was_seen_is_remembered():
+    world = World()
+    world.start(lambda: itertools.islice(multiplexed(world.rng), 500), count=2)
+    world.run(25)
+    world.start(Service(world, 0.05), count=10)
+    world.run(100)
+    assert world.times().no_figure == NoFigure.overlap
 
 
 def test_long_polls_do_not_spoil_the_other_requests_of_their_port():
