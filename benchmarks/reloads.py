@@ -23,7 +23,7 @@ def growth(configs):
         LatencyRegistry(Path(folder) / "state").add("web", model, "benchmark", promote=True)
         with RunningAgent(Path(folder), configs[0]) as agent:
             process = psutil.Process(agent.process.pid)
-            time.sleep(5)  # the first polls and predictions take their memory
+            time.sleep(15)  # the first polls, predictions and journal writes take their memory
             for done in range(WARM_UP + RELOADS):
                 if done == WARM_UP:
                     before = process.memory_info().rss

@@ -46,7 +46,7 @@ class RunningServices:
         self._hostname = hostname
         self._journal = journal
         self._models = models
-        self._subscribers = [self, *subscribers]
+        self._subscribers = subscribers
         self._services: tuple[Service, ...] = ()  # replaced whole, for the threads that add rows
         self._fleet: Fleet | None = None
         self._statuses: tuple[ServiceStatus, ...] = ()
@@ -124,11 +124,13 @@ class RunningServices:
             service.stop()
         if self._fleet:
             self._fleet.close()
+        # The fleet refers back to this object, and a cycle would keep all of it until a full GC.
+        self._services, self._fleet = (), None
 
     def _new_fleet(self, kafka: KafkaSettings, bounds: JournalSettings) -> "Fleet":
         from htl_agent.latency.fleet import Fleet  # with kafka-python, which one host can spare
 
-        return Fleet(self._state_dir, self._hostname, kafka, bounds, self._subscribers)
+        return Fleet(self._state_dir, self._hostname, kafka, bounds, [self, *self._subscribers])
 
     def _run(self) -> None:
         while not self._closing.wait(_TICK_SECONDS):
