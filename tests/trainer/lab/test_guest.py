@@ -33,11 +33,14 @@ SCENARIOS = {
     "two-path": replace(CALM, fault=Fault("reorder", 10, "two-path", detour_ms=8)),
     "jitter": replace(CALM, fault=Fault("jitter", 60, both_ways=True)),
     "in-order": replace(CALM, fault=Fault("jitter", 40, "in-order")),
+    "acks": replace(CALM, flows=(Flow("cubic", "rpc", 0.04),), fault=Fault("loss", 20, "acks")),
+    "policer": replace(BULK, fault=Fault("loss", 25, "policer", bucket_kb=64)),
 }
 TRACES = {
     "loss": Stat.retrans,
     "burst": Stat.retrans,
     "corrupt": Stat.retrans,
+    "policer": Stat.retrans,
     "duplicate": Stat.dsack_dups,
     "reorder": Stat.reord_seen,
     "two-path": Stat.reord_seen,
@@ -46,7 +49,7 @@ TRACES = {
 for name in TRACES:
     for change in "starts", "clears":
         fault = replace(SCENARIOS[name].fault, switch_s=4, clears=change == "clears")
-        SCENARIOS[f"{name}-{change}"] = replace(CALM, fault=fault)
+        SCENARIOS[f"{name}-{change}"] = replace(CALM, fault=fault, mbit=SCENARIOS[name].mbit)
 
 
 @pytest.fixture(scope="module")
@@ -84,6 +87,19 @@ def test_packets_are_lost_at_the_stated_rate(captures, name):
     errors = captures[name].receiver_host["TcpInCsumErrors"][-1]
     expected = captures[name].stats[-1, Stat.retrans] if name == "corrupt" else 0
     assert errors == pytest.approx(expected, rel=0.2)
+
+
+def test_lost_acks_cause_only_needless_retransmissions(captures):
+    last = captures["acks"].stats[-1]
+    assert last[Stat.retrans] >= last[Stat.dsack_dups] > 0
+    assert not captures["acks"].receiver_stats[-1, Stat.rcv_ooopack]
+
+
+def test_a_policer_caps_the_rate_without_a_queue(captures):
+    stats = captures["policer"].stats
+    assert 1e6 < np.diff(stats[2:, Stat.delivered]).mean() * 1514 * 8 < 5.3e6
+    assert np.median(stats[:, Stat.rtt]) < 60_000
+    assert captures["policer"].queue_drops == 0 < stats[-1, Stat.retrans]
 
 
 def test_packets_are_duplicated_at_the_stated_rate(captures):

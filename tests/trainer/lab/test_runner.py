@@ -65,7 +65,7 @@ def test_a_failure_is_named_and_the_next_run_records_only_the_rest(out):
 
 def test_what_a_killed_run_left_is_taken_up(out, monkeypatch):
     with monkeypatch.context() as killed:
-        killed.setattr(runner, "_fold", lambda *_: None)
+        killed.setattr(runner, "_merge", lambda *_: None)
         record(out, 2, "first")
     assert not out.exists()
     record(out, 3)

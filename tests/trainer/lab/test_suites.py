@@ -77,6 +77,15 @@ def test_a_healthy_path_only_delays_and_keeps_order(production):
             assert netem.jitter_us <= max(scenario.rtt_ms * 30 + 81, 0)
 
 
+def test_loss_hits_the_directions_that_its_style_names():
+    lossy = [s for s in drawn("heavy") if s.fault.kind == "loss" and s.fault.style != "policer"]
+    assert 45 < max(s.fault.severity for s in lossy) <= 50
+    for scenario in lossy:
+        backwards = scenario.fault.both_ways or scenario.fault.style == "acks"
+        assert backward_netem(scenario, faulty=True).loss == backwards * scenario.fault.severity
+        assert not backward_netem(scenario, faulty=False).loss
+
+
 def test_jitter_never_asks_for_a_negative_delay(production):
     for scenario in production:
         if scenario.fault.kind == "jitter":

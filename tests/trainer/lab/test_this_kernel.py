@@ -9,7 +9,7 @@ from htl_agent.core.tcp_stats import Stat
 from htl_trainer.datasets.captures import read_captures
 from htl_trainer.lab.kernels import launch_here
 from htl_trainer.lab.path import NetworkPath, Topology
-from htl_trainer.lab.recording import left_a_trace
+from htl_trainer.lab.recording import record, shows_fault
 from htl_trainer.lab.runner import run
 from htl_trainer.lab.scenario import Fault, Flow, Scenario
 from htl_trainer.lab.traffic import App, Habits, Transfer
@@ -57,9 +57,19 @@ def test_a_worker_records_both_ends_of_every_flow(tmp_path):
     assert subject.receiver_host["TcpInCsumErrors"].tolist() == [0, 0, 0]
 
 
+@pytest.mark.root
+@pytest.mark.needs("nft")
+def test_a_policed_server_is_recorded_briefly():
+    fault = Fault("loss", 10, "policer", bucket_kb=16)
+    flows = (Flow("cubic", "server", 10),) * 3
+    captures = record(Scenario("t-0", 1, flows, fault, 20, 400, 4, topology="routed", brief=True))
+    assert ["receiver" in capture for capture in captures] == [False, False]
+    assert sum(capture["sender"]["retrans"][-1] for capture in captures) > 0
+
+
 def test_a_trace_from_before_the_switch_does_not_count():
     stats = np.zeros((4, len(Stat)))
     stats[1:, Stat.retrans] = 5
-    assert left_a_trace(Fault("loss", 1, switch_s=1), stats)
-    assert not left_a_trace(Fault("loss", 1, switch_s=2), stats)
-    assert not left_a_trace(Fault("duplicate", 1), stats)
+    assert shows_fault(Fault("loss", 1, switch_s=1), stats)
+    assert not shows_fault(Fault("loss", 1, switch_s=2), stats)
+    assert not shows_fault(Fault("duplicate", 1), stats)

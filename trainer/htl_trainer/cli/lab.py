@@ -52,8 +52,10 @@ def record(
     """Record a SUITE of transfers. Run it again to resume.
 
     \b
-    With netem or the guest: production, transfers, lookalikes, subtle, heavy, offloads, grid
-    On any kernel:           veth, mixed, heavy-veth
+    With netem or the guest: production, transfers, lookalikes, subtle, heavy, lossy,
+                             offloads, in-order, grid
+    For scoring, likewise:   offloads-on, new-change
+    On any kernel:           veth, mixed, heavy-veth, slow-link
     """
     suite = SUITES[suite_name]
     if out.suffix.lower() != ".gz":

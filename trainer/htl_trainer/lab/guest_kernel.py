@@ -69,5 +69,5 @@ def _compile(tree: Path) -> Path:
 def _run(tree: Path, *command: str) -> None:
     done = subprocess.run(command, cwd=tree, capture_output=True, text=True, errors="replace")
     if done.returncode:
-        last_words = " / ".join(done.stderr.strip().splitlines()[-3:])
-        raise InputError(f"`{' '.join(command)}` failed: {last_words}")
+        log_tail = " / ".join(done.stderr.strip().splitlines()[-3:])
+        raise InputError(f"`{' '.join(command)}` failed: {log_tail}")

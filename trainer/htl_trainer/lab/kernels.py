@@ -49,7 +49,7 @@ def launch_guest(job: Path, spool: Path) -> Worker:
     return _start(boot, job, {"TMPDIR": "/dev/shm", "HOME": str(job.parent)})
 
 
-def last_words(job: Path) -> str:
+def log_tail(job: Path) -> str:
     log = job.with_suffix(".log").read_text(errors="replace")
     lines = re.split("Kernel panic|reboot: ", log)[0].splitlines()
     return " / ".join([line.strip() for line in lines if line.strip()][-3:])

@@ -17,7 +17,12 @@ from htl_trainer.lab.scenario import Fault, Scenario
 from htl_trainer.lab.traffic import Transfer
 
 _RECEIVER_COUNTERS = ("TcpInSegs", "TcpInCsumErrors")
-_TRACES = {
+_DIAGNOSIS_COLUMNS = """
+    segs_out data_segs_out segs_in data_segs_in delivered retrans dsack_dups reord_seen rtt rttvar
+    minrtt cwnd ssthresh mss unacked sacked reordering notsent pacing_rate delivery_rate backoff
+    lastsnd lastack bytes_sent bytes_acked busy rwnd_limited sndbuf_limited
+""".split()  # noqa: SIM905
+_FAULT_COUNTERS = {
     "loss": [Stat.retrans],
     "corrupt": [Stat.retrans],
     "duplicate": [Stat.dsack_dups],
@@ -87,26 +92,31 @@ def record(scenario: Scenario) -> list[dict[str, object]]:
     shared["sender_host"] = {name: row for name, row in sender.counters().items() if any(row)}
     # Where the path keeps no count of its hits, the flow's own counters decide alone.
     hits = {"loss": drops.get("fault_drops"), "corrupt": received["TcpInCsumErrors"][-1]}
-    struck = hits.get(fault.label) != 0 or fault.both_ways or fault.style == "acks"
+    was_hit = hits.get(fault.label) != 0 or fault.both_ways or fault.style == "acks"
     return [
         shared
         | {"cca": flow.cca, "app": flow.app, "app_mbit": flow.app_mbit, **asdict(flow.habits)}
         | {
             "sibling": index > 0,
-            "effective": struck and left_a_trace(fault, sender.stats(index)),
-            "sender": stat_columns(sender.stats(index)),
+            "effective": was_hit and shows_fault(fault, sender.stats(index)),
+            "sender": _columns(sender.stats(index), scenario),
         }
         | ({} if scenario.brief else {"receiver": stat_columns(receiver.stats(index))})
         for index, flow in enumerate(scenario.flows[: 2 if scenario.brief else None])
     ]
 
 
-def left_a_trace(fault: Fault, stats: Floats) -> bool:
+def _columns(stats: Floats, scenario: Scenario) -> dict[str, list[int | None]]:
+    columns = stat_columns(stats)
+    return {name: columns[name] for name in _DIAGNOSIS_COLUMNS} if scenario.brief else columns
+
+
+def shows_fault(fault: Fault, stats: Floats) -> bool:
     """Whether the labelled fault touched this flow. A mild one can miss a thin flow entirely."""
     if fault.label == "normal":
         return True
     since = stats[fault.switch_s - 1] if fault.switch_s else 0
-    return bool((stats[-1] - since)[_TRACES[fault.label]].any())
+    return bool((stats[-1] - since)[_FAULT_COUNTERS[fault.label]].any())
 
 
 def _describe(scenario: Scenario) -> dict[str, object]:

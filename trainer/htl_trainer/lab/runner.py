@@ -1,7 +1,7 @@
 """Recording many scenarios into one file, in parallel, and taking up where a run stopped.
 
 Workers leave a file for each transfer in a spool folder beside the output. However the run ends,
-these are folded into the output; if it is killed outright, the next run finds them.
+these are merged into the output; if it is killed outright, the next run finds them.
 """
 
 import contextlib
@@ -22,7 +22,7 @@ import msgspec
 from htl_agent.core.errors import InputError
 from htl_agent.core.files import write_atomically
 from htl_trainer.datasets.captures import capture_lines, read_captures
-from htl_trainer.lab.kernels import Launch, Worker, last_words
+from htl_trainer.lab.kernels import Launch, Worker, log_tail
 from htl_trainer.lab.scenario import Scenario
 
 STALL_S = 900
@@ -46,7 +46,7 @@ def run(
         try:
             _supervise(shares, spool, launch, lambda ids: report(len(wanted & (kept | ids))))
         finally:
-            _fold(spool, out, kept)
+            _merge(spool, out, kept)
 
 
 @contextmanager
@@ -93,7 +93,7 @@ def _supervise(
             for worker, job, share in ended:
                 running.remove((worker, job, share))
                 if undone := [scenario.id for scenario in share if scenario.id not in done]:
-                    raise InputError(f"transfer {undone[0]} failed: {last_words(job)}")
+                    raise InputError(f"transfer {undone[0]} failed: {log_tail(job)}")
             if time.monotonic() - progressed > STALL_S:
                 raise InputError(f"no transfer has finished for {STALL_S} s")
 
@@ -105,7 +105,7 @@ def _stop(worker: Worker) -> None:
     worker.wait()
 
 
-def _fold(spool: Path, out: Path, kept: set[str]) -> None:
+def _merge(spool: Path, out: Path, kept: set[str]) -> None:
     files = sorted(spool.glob("*.jsonl"), key=_natural_order)
     if new := [file.read_bytes() for file in files if file.stem not in kept]:
         old = [text.rstrip("\n") for _, text in capture_lines(out)] if kept else []

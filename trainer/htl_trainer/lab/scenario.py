@@ -66,4 +66,4 @@ class Scenario:
     mtu: int = 1500
     tuned_buffers: bool = False  # TCP's buffers may grow far beyond the kernel's defaults
     sender_counters: bool = False  # also record the sender's host-wide counters
-    brief: bool = False  # record only the sender's end of the first two flows
+    brief: bool = False  # record only what diagnosis reads, and only for the first two flows
