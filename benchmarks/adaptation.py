@@ -1,24 +1,32 @@
-"""Whether a few dozen labelled flows help, judged on captures that adapting never saw."""
+"""Whether a few dozen labelled flows help, judged on captures that adapting never saw.
+
+`--refit` also tries the plain alternative: training anew on the model's anchors and those flows.
+"""
 
 import sys
 import time
 from dataclasses import replace
 from pathlib import Path
 
+import msgspec
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 from benchmarks.results import show
 from htl_agent.flows.classifier import BUNDLED, Classifier
-from htl_agent.models.file import read_model
+from htl_agent.models.file import ModelFile, read_model
 from htl_trainer.datasets.captures import read_captures
-from htl_trainer.diagnosis.adapting.adapt import adapt
-from htl_trainer.diagnosis.adapting.flows import flow_of, objections
+from htl_trainer.diagnosis.adapting.adapt import _windows, adapt
+from htl_trainer.diagnosis.adapting.anchors import LABELS, anchors_of
+from htl_trainer.diagnosis.adapting.flows import flow_of, skip_reasons
 from htl_trainer.diagnosis.examples import last_windows, sender_label
+from htl_trainer.diagnosis.export import export
+from htl_trainer.diagnosis.fitting import Recipe
 from htl_trainer.diagnosis.scoring import answers_of
 
 TEST = Path(__file__).parents[1] / "data/captures/test"
 GIVEN, DRAWS = 36, 3
+PARTS = "rows", "codes"
 
 
 def cases(grid, field):
@@ -45,6 +53,18 @@ def right(classifier, captures):
     return np.mean(answers_of(classifier, captures)[0] == [sender_label(it) for it in captures])
 
 
+def refitted(parent, flows):
+    """The user's flows together weigh a tenth as much as the anchors."""
+    anchors, own = anchors_of(parent, "parent"), _windows(Classifier(parent), flows)[0]
+    rows, codes = (np.concatenate([getattr(it, part) for it in (anchors, own)]) for part in PARTS)
+    weights = np.where(anchors.codes == 0, 4, 1)  # as many healthy as faulty, as in training
+    weights = np.append(weights, own.weights * weights.sum() / 10)
+    learner = Recipe().untrained().fit(rows, np.array(LABELS)[codes], weights)
+    details = parent.manifest.details | {"classes": learner.classes_.tolist()}
+    manifest = msgspec.structs.replace(parent.manifest, details=details)
+    return Classifier(ModelFile(manifest, export(learner, rows)))
+
+
 def microseconds(classifier, windows):
     spent = []
     for _ in range(5):
@@ -54,7 +74,7 @@ def microseconds(classifier, windows):
     return min(spent) / len(windows) * 1e6
 
 
-def main(path):
+def main(path, refit):
     parent = read_model(path, attachments=True)
     before, adapted = Classifier(parent), []
     grid, field = (read_captures(TEST / f"{name}.jsonl.gz") for name in ("grid", "field"))
@@ -64,17 +84,20 @@ def main(path):
             drawn = [pool[index] for index in np.random.default_rng(seed).permutation(len(pool))]
             count = min(GIVEN, len(pool) * 2 // 3)
             flows = [flow_of(capture, TEST) for capture in drawn[:count]]
-            usable = [it for it, why in zip(flows, objections(flows), strict=True) if not why]
+            usable = [it for it, why in zip(flows, skip_reasons(flows), strict=True) if not why]
             result, after = adapt(parent, str(path), usable), before
-            if result.model and not result.objection:
+            if result.model and not result.rejection:
                 adapted.append(after := Classifier(result.model))
                 promoted += 1
+            models = before, after, *([refitted(parent, usable)] if refit else [])
             for part, captures in {"the rest": drawn[count:], **others}.items():
-                scores.setdefault(part, []).append([right(it, captures) for it in (before, after)])
+                scores.setdefault(part, []).append([right(it, captures) for it in models])
         print(f"{name}: {count} flows given, promoted in {promoted} of {DRAWS} draws")
         for part, pairs in scores.items():
-            old, new = np.mean(pairs, axis=0)
+            old, new, *plain = np.mean(pairs, axis=0)
             show(f"  right on {part}, from {old:.1%}", new, form="{:.1%}")
+            for score in plain:
+                show("    after a plain refit", score, form="{:.1%}")
     windows = last_windows(grid * 4)
     show("microseconds a flow, with its features", microseconds(before, windows), form="{:.1f}")
     for classifier in adapted[-1:]:
@@ -83,4 +106,5 @@ def main(path):
 
 if __name__ == "__main__":
     with threadpool_limits(1):
-        main(Path(sys.argv[1]) if sys.argv[1:] else BUNDLED)
+        paths = [Path(word) for word in sys.argv[1:] if word != "--refit"]
+        main(paths[0] if paths else BUNDLED, "--refit" in sys.argv)

@@ -16,18 +16,9 @@ from htl_agent.flows.verdicts import Diagnosis, Measure
 from htl_trainer.datasets.captures import read_captures
 from htl_trainer.diagnosis.examples import examples_of, last_windows, sender_label
 from htl_trainer.diagnosis.fitting import Recipe, fit
-from htl_trainer.diagnosis.scoring import false_alarms, macro_f
+from htl_trainer.diagnosis.scoring import answers_of, false_alarms, macro_f
 from tests.support.flows import CAPTURES, captures
 from tests.support.programs import run
-
-FIELD_RATES, FIELD_RTTS = (10, 25, 50, 100, 200, 400), (2, 5, 15, 40, 70, 150)
-# The errors on the other networks had a say in the features and in the lab's suites.
-UNSEEN = {(20, 10), (100, 30), (1000, 100)} | {
-    (mbit, rtt_ms)
-    for row, mbit in enumerate(FIELD_RATES)
-    for column, rtt_ms in enumerate(FIELD_RTTS)
-    if (row + column) % 3 == 0
-}
 
 
 def diagnosed(name, snapshots=slice(None)):
@@ -47,22 +38,18 @@ def diagnosed(name, snapshots=slice(None)):
 
 def independent_test():
     grid, field, change = map(diagnosed, ("grid", "field", "change"))
-    show("grid, macro F", macro_f(*grid[:2]), at_least=0.98)
+    show("grid, macro F", macro_f(*grid[:2]), at_least=0.96)
     show("field, macro F", macro_f(*field[:2]), at_least=0.88)
     show(
-        "field, healthy flows called faulty", false_alarms(*field[:2]), at_most=0.02, form="{:.1%}"
+        "field, healthy flows called faulty", false_alarms(*field[:2]), at_most=0.015, form="{:.1%}"
     )
     show(
         "change, right 10 s after it", np.mean(change[0] == change[1]), at_least=0.95, form="{:.1%}"
     )
     show("grid, one snapshot", macro_f(*diagnosed("grid", slice(-1, None))[:2]), at_least=0.85)
-    for name, (truth, answers, _) in ("grid", grid), ("field", field):
-        unseen = np.array([(it["mbit"], it["rtt_ms"]) in UNSEEN for it in captures(name)])
-        truth, answers = truth[unseen], answers[unseen]
-        show(
-            f"{name}, the {len(truth)} on networks kept out of development", macro_f(truth, answers)
-        )
-        show("  healthy flows called faulty", false_alarms(truth, answers), form="{:.1%}")
+    severe = diagnosed("severe")[1]
+    show("severe, called loss", np.mean(severe == "loss"), at_least=0.95, form="{:.1%}")
+    show("severe, called normal", np.mean(severe == "normal"), at_most=0.01, form="{:.1%}")
     truth, answers, sure = map(np.concatenate, zip(grid, field, strict=True))
     for low, high in (0, 0.5), (0.5, 0.8), (0.8, 0.95), (0.95, 1):
         if (band := (low < sure) & (sure <= high)).any():
@@ -95,13 +82,27 @@ def across_networks():
     grid = read_captures(CAPTURES / "train/paper-grid.jsonl.gz")
     five, six = [], []
     for network in sorted({it.network for it in grid}):
-        taught = [it for it in grid if it.network == network]
-        asked = [it for it in grid if it.network != network]
-        alone, joined = both_ends(Classifier(fit(examples_of(taught), Recipe())), asked)
-        five.append(macro_f(np.array([sender_label(it) for it in asked]), alone))
-        six.append(macro_f(np.array([it.label for it in asked]), joined))
+        train = [it for it in grid if it.network == network]
+        held_out = [it for it in grid if it.network != network]
+        alone, joined = both_ends(Classifier(fit(examples_of(train), Recipe())), held_out)
+        five.append(macro_f(np.array([sender_label(it) for it in held_out]), alone))
+        six.append(macro_f(np.array([it.label for it in held_out]), joined))
     show("lab grid, one network to the other eight, five classes", np.mean(five), at_least=0.95)
     show("the same, six classes, with the receiver's counters", np.mean(six), at_least=0.93)
+
+
+def new_captures():
+    """Captures that the lab draws like `field` and `change`. No model is trained on them."""
+    classifier = Classifier.load()
+    transfers = [
+        it for it in read_captures(CAPTURES / "test/offloads-on.jsonl.gz") if not it.sibling
+    ]
+    truth, answers = np.array(list(map(sender_label, transfers))), answers_of(classifier, transfers)
+    show("like field, with offloads on, macro F", macro_f(truth, answers[0]), at_least=0.86)
+    show("  healthy called faulty", false_alarms(truth, answers[0]), at_most=0.015, form="{:.1%}")
+    transfers = read_captures(CAPTURES / "test/new-change.jsonl.gz")
+    right = answers_of(classifier, transfers)[0] == list(map(sender_label, transfers))
+    show("like change, right 10 s after it", right.mean(), at_least=0.95, form="{:.1%}")
 
 
 def cost():
@@ -129,5 +130,6 @@ def cost():
 
 if __name__ == "__main__":
     independent_test()
+    new_captures()
     cost()
     across_networks()

@@ -19,6 +19,7 @@ class Activity:
     lifetime: NDArray[np.bool_]  # judged on a lone snapshot
     real: NDArray[np.bool_]  # step, flow; false for the padding of a short window
     connecting: NDArray[np.bool_]  # step, flow; the peer had accepted no data when it began
+    start: Floats  # Stat, flow: the first snapshot
     step_seconds: Floats  # step, flow
     steps: Floats  # Stat, step, flow: each counter's increase, and each gauge at the step's end
     total: Floats  # Stat, flow: each counter's increase, and each gauge's mean
@@ -64,6 +65,14 @@ class Activity:
         least: Floats = np.fmin.reduce(np.where(self.real, per_step, np.nan))
         return least
 
+    def most(self, per_step: Floats) -> Floats:
+        most: Floats = np.fmax.reduce(np.where(self.real, per_step, np.nan))
+        return most
+
+    def mean(self, per_step: Floats | NDArray[np.bool_]) -> Floats:
+        mean: Floats = np.where(self.real, per_step, 0).sum(axis=0) / self.real.sum(axis=0)
+        return mean
+
     def median(self, per_step: Floats) -> Floats:
         """The lower one of an even number. numpy's nanmedian is too slow for a poll."""
         ordered = np.sort(np.where(self.real, per_step, np.nan), axis=0)
@@ -94,7 +103,7 @@ def activity_of(windows: Windows) -> Activity:
     total[GAUGES] /= real.sum(axis=0)
     connecting = np.fmax(stats[Stat.delivered, :-1], stats[Stat.bytes_acked, :-1]) <= 1  # the SYN
     seconds = step_seconds.sum(axis=0)
-    return Activity(lifetime, real, connecting, step_seconds, steps, total, seconds)
+    return Activity(lifetime, real, connecting, stats[:, 0], step_seconds, steps, total, seconds)
 
 
 def _unwrapped(stats: Floats) -> Floats:

@@ -11,7 +11,7 @@ from htl_agent.core.errors import InputError
 from htl_agent.core.rows import Floats
 from htl_agent.core.tcp_stats import Stat, Windows
 from htl_agent.flows.activity import Activity, activity_of
-from htl_agent.flows.decision import CLASSES, decide, screen, tempered
+from htl_agent.flows.decision import CLASSES, Thresholds, decide, screen, tempered
 from htl_agent.flows.features import feature_matrix, feature_names
 from htl_agent.flows.limits import limits
 from htl_agent.flows.verdicts import Diagnosis, Measure, Verdicts
@@ -29,6 +29,11 @@ class Details(msgspec.Struct):
     threshold: Annotated[float, msgspec.Meta(gt=0, le=1)]  # less likely faults go unnamed
     temperature: Annotated[float, msgspec.Meta(ge=0.1, le=10)] = 1.0  # above 1 softens
     max_loss: Annotated[float, msgspec.Meta(ge=0, le=1)] = 0.05  # the heaviest in its training
+    loss_threshold: Annotated[float, msgspec.Meta(gt=0, le=1)] | None = None  # if it differs
+
+    @property
+    def thresholds(self) -> Thresholds:
+        return Thresholds(self.loss_threshold or self.threshold, self.threshold)
 
 
 class Classifier:
@@ -82,7 +87,10 @@ class Classifier:
         if (suspect := enough & ~proven & signs[:, 1:].any(axis=1)).any():
             rows = feature_matrix(activity_of(windows[suspect]), self.inputs)
             verdicts.diagnosis[suspect], verdicts.confidence[suspect] = decide(
-                self.probabilities(rows), signs[suspect], self._details.threshold
+                self.probabilities(rows),
+                signs[suspect],
+                self._details.thresholds,
+                screening.loss_share[suspect],
             )
         stalled = ~np.isnan(screening.stalled_seconds)
         verdicts.withhold(stalled & (verdicts.diagnosis == Diagnosis.normal))

@@ -1,6 +1,7 @@
 """What the counters decide by themselves, and how the model's probabilities decide the rest."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,7 +9,12 @@ from numpy.typing import NDArray
 from htl_agent.core.rows import Floats
 from htl_agent.core.tcp_stats import Stat
 from htl_agent.flows.activity import Activity
-from htl_agent.flows.retransmissions import lone_messages, path_losses, stalled_seconds
+from htl_agent.flows.retransmissions import (
+    LONGEST_LOSS_STALL_S,
+    lone_messages,
+    path_losses,
+    stalled_seconds,
+)
 from htl_agent.flows.verdicts import Diagnosis
 
 MIN_SEGMENTS = 100  # a flow with fewer in its window is thin: it can hide a mild fault
@@ -23,7 +29,15 @@ _PROOF_EVENTS = 6
 _LIFETIME_PROOF_EVENTS = 10  # a lone snapshot cannot show that they came at different times
 _SMALL_CWND = 25  # BBR with a larger window overflows a short queue between two snapshots
 _DELAYED_ACK_US = 45_000
+_STRAY_LOSS = 0.0003
 _STALLED_LOSS = 0.03
+_YOUNG_SEGMENTS = 1000
+_LOSS_SHARES, _THRESHOLD_RELIEF = (0.04, 0.1), (0, 0.18)
+
+
+class Thresholds(NamedTuple):
+    loss: float
+    others: float
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +46,7 @@ class Screening:
 
     judgeable: NDArray[np.bool_]  # sent enough for the model
     signs: NDArray[np.bool_]  # flow, CLASSES: whether there is any sign of it
+    loss_share: Floats
     proven_loss: NDArray[np.bool_]
     stalled_seconds: Floats  # NaN unless the peer has stopped accepting data
 
@@ -44,10 +59,13 @@ def screen(activity: Activity, model_max_loss: float = 1) -> Screening:
     signs = _signs(activity, lost)
     # A cut looks like the worst of faults. Only heavy loss before it says anything of the path.
     signs[~np.isnan(stalled) & ~(lost >= _STALLED_LOSS * activity.segments), 1:] = False
-    proven = lost >= _MIN_EVENTS
-    if proven.any():
-        proven &= _heavy_loss(activity, losses, model_max_loss) | _lost_messages(activity, losses)
-    return Screening(complete & (activity.segments >= FEWEST_SEGMENTS), signs, proven, stalled)
+    judgeable = complete & (activity.segments >= FEWEST_SEGMENTS)
+    share, proven = np.zeros(len(lost)), np.zeros(len(lost), np.bool_)
+    if (activity.total[Stat.retrans] >= _MIN_EVENTS).any():
+        share = _lasting_share(activity, losses)
+        proven = _heavy_loss(activity, lost, share, model_max_loss)
+        proven |= _lost_messages(activity, losses) | _starved_by_loss(activity, stalled)
+    return Screening(judgeable, signs, share, proven, stalled)
 
 
 def _signs(activity: Activity, lost: Floats) -> NDArray[np.bool_]:
@@ -59,35 +77,42 @@ def _signs(activity: Activity, lost: Floats) -> NDArray[np.bool_]:
     streaming = np.where(older, total[Stat.unacked] > 4, 2 * full_segments > activity.segments)
     streaming &= activity.segments >= MIN_SEGMENTS
     varies = np.maximum(activity.queue, total[Stat.rttvar]) >= _MIN_JITTER_US
+    stray = _STRAY_LOSS * activity.segments  # any long life collects a few
     signs = {
         Diagnosis.normal: np.ones_like(overtaken),
         Diagnosis.jitter: varies & (streaming | overtaken),
         Diagnosis.duplicate: total[Stat.dsack_dups] >= _MIN_EVENTS,
         Diagnosis.reorder: overtaken,
-        Diagnosis.loss: lost >= _MIN_EVENTS,
+        Diagnosis.loss: (lost >= _MIN_EVENTS) & ~(activity.lifetime & (lost < stray)),
     }
     return np.array([signs[diagnosis] for diagnosis in CLASSES]).T
 
 
-def _heavy_loss(activity: Activity, losses: Floats, model_max_loss: float) -> NDArray[np.bool_]:
+def _heavy_loss(
+    activity: Activity, lost: Floats, share: Floats, model_max_loss: float
+) -> NDArray[np.bool_]:
     """More loss than the flow's share of a queue can explain.
 
     A flow that loses packets to a full queue has others waiting in it: by Little's law, its rate
     times the queueing delay. The more it loses, the less that excuses.
     """
-    total, steps, lost = activity.total, activity.steps, losses.sum(axis=0)
-    share = _lasting_share(activity, losses)
+    total, steps = activity.total, activity.steps
     per_us = activity.first_sends / np.maximum(activity.seconds, 1e-3) / 1e6
+    # A lone snapshot may not say how long the flow has sent, but its window caps its rate.
+    capped = np.fmin(per_us, total[Stat.cwnd] / np.maximum(total[Stat.rtt], 1))
+    per_us = np.where(activity.lifetime, capped, per_us)
     queued = per_us * np.nan_to_num(activity.median(steps[Stat.rtt]) - total[Stat.minrtt])
     # Delayed ACKs raise the mean round trip and its variation alike.
     standing = per_us * (activity.median(steps[Stat.rtt] - steps[Stat.rttvar]) - total[Stat.minrtt])
     small_window = total[Stat.cwnd] < _SMALL_CWND
     heavy = (
         (share >= 0.4)
-        | ((share >= 0.3) & (queued < 1))
+        | ((share >= 0.3) & (queued < 0.25))
         | ((share >= 0.05) & (queued < 0.1) & small_window)
-        # Beyond its training a model's `normal` means nothing, so less is asked.
-        | ((share > max(model_max_loss, 0.08)) & (standing < 0.2) & small_window)
+    )
+    # Beyond its training a model's `normal` means nothing, so weaker evidence will do.
+    heavy |= (share > model_max_loss) & (
+        ((share >= 0.3) & (queued < 1)) | ((share >= 0.08) & (standing < 0.2) & small_window)
     )
     enough = lost >= np.where(activity.lifetime, _LIFETIME_PROOF_EVENTS, _PROOF_EVENTS)
     proven: NDArray[np.bool_] = heavy & enough
@@ -116,6 +141,22 @@ def _lost_messages(activity: Activity, losses: Floats) -> NDArray[np.bool_]:
     return proven
 
 
+def _starved_by_loss(activity: Activity, stalled_seconds: Floats) -> NDArray[np.bool_]:
+    """A young flow lost heavily just before its window, and has been timing out ever since."""
+    sent, resent = activity.start[[Stat.data_segs_out, Stat.retrans]]
+    lost = resent - np.fmax(activity.start[Stat.dsack_dups], 0)
+    starved: NDArray[np.bool_] = (
+        (lost >= np.maximum(0.1 * sent, _LIFETIME_PROOF_EVENTS))
+        & (activity.start[Stat.bytes_sent] < _YOUNG_SEGMENTS * activity.start[Stat.mss])
+        & (activity.first_sends < FEWEST_SEGMENTS)
+        & (activity.total[Stat.retrans] >= _MIN_EVENTS)
+        & ~(activity.lifetime | activity.connecting.any(axis=0))
+        & ~(stalled_seconds >= LONGEST_LOSS_STALL_S)
+        & ~(activity.total[Stat.rwnd_limited] > 0)
+    )
+    return starved
+
+
 def tempered(probabilities: Floats, temperature: float) -> Floats:
     powers = probabilities.clip(0) ** (1 / temperature)
     calibrated: Floats = powers / powers.sum(axis=1, keepdims=True)
@@ -123,14 +164,20 @@ def tempered(probabilities: Floats, temperature: float) -> Floats:
 
 
 def decide(
-    probabilities: Floats, signs: NDArray[np.bool_], threshold: float
+    probabilities: Floats,
+    signs: NDArray[np.bool_],
+    thresholds: Thresholds,
+    loss_share: Floats | float = 0,
 ) -> tuple[NDArray[np.intp], Floats]:
     """Each flow's diagnosis and its probability.
 
-    A fault is named only when faults together reach `threshold`: a false alarm costs more than
-    a miss.
+    A fault is named only when faults together reach its threshold: a false alarm costs more than
+    a miss. The heavier the loss, the more a miss costs, so its threshold falls.
     """
     backed = np.where(signs, probabilities, 0)
     backed[:, 0] = 1 - backed[:, 1:].sum(axis=1)
-    chosen = np.where(1 - backed[:, 0] >= threshold, backed[:, 1:].argmax(axis=1) + 1, 0)
+    likeliest = backed[:, 1:].argmax(axis=1) + 1
+    for_loss = thresholds.loss - np.interp(loss_share, _LOSS_SHARES, _THRESHOLD_RELIEF)
+    needed = np.where(likeliest + CLASSES[0] == Diagnosis.loss, for_loss, thresholds.others)
+    chosen = np.where(1 - backed[:, 0] >= needed, likeliest, 0)
     return chosen + CLASSES[0], backed[np.arange(len(chosen)), chosen].clip(0, 1)

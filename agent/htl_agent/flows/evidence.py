@@ -103,6 +103,8 @@ def _finding(diagnosis: Diagnosis, limit: Limit, measures: dict[str, float], spa
     else:
         queue = f"{duration(rtt - best)} of queueing on a {duration(best)} path"
     words = f"{share('retransmitted')} retransmitted {span}, with {queue}"
+    if (stalled := measures["stalled_seconds"]) > 0:
+        return f"{words}; the loss has stalled it for {stalled:,.0f} s"
     if diagnosis is Diagnosis.normal and resent > twice:
         return f"{words}: no more than congestion can explain"
     return words

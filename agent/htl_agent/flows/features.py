@@ -1,4 +1,7 @@
-"""The diagnosis model's inputs. Most are ratios, so that they mean the same on any path."""
+"""The diagnosis model's inputs. Most are ratios, so that they mean the same on any path.
+
+Stored models find these by name, so a name never changes its meaning.
+"""
 
 from collections.abc import Sequence
 
@@ -9,6 +12,7 @@ from htl_agent.core.rows import Floats
 from htl_agent.core.tcp_stats import Stat, stack_windows
 from htl_agent.flows.activity import Activity, activity_of
 from htl_agent.flows.ratios import RATIOS, paper_ratios
+from htl_agent.flows.retransmissions import path_losses
 
 # Below this, a round trip's changes are the hosts' scheduling and not the path's.
 _RTT_NOISE_US = 500
@@ -51,7 +55,7 @@ def _losses(activity: Activity) -> dict[str, Floats]:
     loss = activity.lost / segments
     recent_sent = np.maximum(sent[-_RECENT_STEPS:].sum(axis=0), 1)
     recent_loss = lost[-_RECENT_STEPS:].sum(axis=0) / recent_sent
-    lossy = lost > 0
+    lossy, step_loss = lost > 0, lost / np.maximum(sent, 1)
     expected = sent * (lost.sum(axis=0) / segments)
     return {
         "loss": loss,
@@ -61,13 +65,17 @@ def _losses(activity: Activity) -> dict[str, Floats]:
         "loss_by_ssthresh_squared": recent_loss * total[Stat.ssthresh] ** 2,
         # Random loss scatters like a Poisson count. A full queue drops like clockwork or in heaps.
         "loss_dispersion": _over_steps(
-            activity, _mean(activity, (lost - expected) ** 2 / (expected + 0.1))
+            activity, activity.mean((lost - expected) ** 2 / (expected + 0.1))
         ),
-        "lossy_steps": _mean(activity, lossy),
+        "lossy_steps": activity.mean(lossy),
         "fewest_lost_in_step": np.fmin.reduce(np.where(lossy, lost, np.nan)),
         "worst_step_share": lost.max(axis=0) / lost.sum(axis=0),
         "loss_per_rtt": loss * total[Stat.cwnd],
         "loss_by_cwnd_squared": loss * total[Stat.cwnd] ** 2,
+        "path_loss": path_losses(activity).sum(axis=0) / segments,
+        "least_loss": activity.least(step_loss),
+        "loss_variation": _variation(activity, step_loss),
+        "loss_follows_rtt": _correlation(activity, step_loss, steps[Stat.rtt]),
     }
 
 
@@ -78,6 +86,7 @@ def _order(activity: Activity) -> dict[str, Floats]:
     recent = steps[[Stat.reord_seen, Stat.data_segs_out], -_RECENT_STEPS:].sum(axis=1)
     # This degree never falls, so it is used only while the count rises or is missing.
     degree = np.where(overtaken > 1, total[Stat.reordering], np.nan)
+    ack_share = (steps[Stat.segs_in] - steps[Stat.data_segs_in]) / steps[Stat.data_segs_out].clip(1)
     return {
         "duplication": activity.duplicated / segments,
         "needless_share": (total[Stat.dsack_dups] + 1) / (total[Stat.retrans] + 1),
@@ -91,7 +100,15 @@ def _order(activity: Activity) -> dict[str, Floats]:
         "acks_per_segment": activity.acks / segments,
         "acks_per_rtt": activity.acks / activity.seconds * total[Stat.rtt] / 1e6,
         "sacked_share": total[Stat.sacked] / (total[Stat.unacked] + 1),
-        "sacked_steps": _mean(activity, steps[Stat.sacked] > 0),
+        "sacked_steps": activity.mean(steps[Stat.sacked] > 0),
+        "dsacks_per_ack": total[Stat.dsack_dups] / activity.acks,
+        "dsack_steps": activity.mean(np.sign(steps[Stat.dsack_dups])),
+        "reordering_per_rtt": overtaken / activity.seconds * total[Stat.rtt] / 1e6,
+        "ack_variation": _variation(activity, ack_share),
+        # A receiver ACKs every segment for a round trip after a gap, so this counts the gaps.
+        "extra_acks_per_loss": (activity.acks - activity.least(ack_share) * segments)
+        / (activity.lost * total[Stat.cwnd]),
+        "replies": total[Stat.data_segs_in] / segments,
     }
 
 
@@ -104,6 +121,7 @@ def _delay(activity: Activity) -> dict[str, Floats]:
     least, most = np.fmin.reduce(rtt), np.fmax.reduce(rtt)
     queue = (rtt - total[Stat.minrtt]) / floor
     segments_per_us = activity.segments / activity.seconds / 1e6
+    capacity_per_us = activity.most(steps[Stat.delivery_rate]) / total[Stat.mss] / 1e6
     return {
         "minrtt": total[Stat.minrtt],
         "queue": activity.queue / floor,
@@ -126,7 +144,16 @@ def _delay(activity: Activity) -> dict[str, Floats]:
         "rtt_by_flight_spread": _over_steps(
             activity, _spread(rtt) / (_spread(_real(activity, Stat.unacked) + 1) + 0.02)
         ),
-        "rtt_follows_cwnd": _over_steps(activity, 1 + _correlation(activity, Stat.rtt, Stat.cwnd)),
+        "rtt_follows_cwnd": _correlation(activity, steps[Stat.rtt], steps[Stat.cwnd]),
+        "most_queue": np.fmax.reduce(queue),
+        "queue_variation": _variation(activity, queue),
+        "standing_queue": activity.median(queue - steps[Stat.rttvar] / floor).clip(0),
+        "least_rttvar_by_minrtt": activity.least(steps[Stat.rttvar]) / floor,
+        "most_rttvar_by_minrtt": activity.most(steps[Stat.rttvar]) / floor,
+        "rttvar_segments": activity.median(steps[Stat.rttvar]) * capacity_per_us,
+        # A queue moves slowly: far more from second to second than from ACK to ACK.
+        "rtt_change_by_rttvar": _mean_change(activity, np.abs(np.diff(rtt, axis=0)))
+        / (total[Stat.rttvar] + 1),
     }
 
 
@@ -136,6 +163,7 @@ def _sending(activity: Activity) -> dict[str, Floats]:
     goodput = steps[Stat.delivered] / activity.step_seconds
     window_rate = steps[Stat.cwnd] * steps[Stat.mss] / steps[Stat.rtt] * 1e6
     rate = total[Stat.bytes_sent] / activity.seconds
+    first_rate = rate * activity.first_sends / activity.segments
     window_bytes = total[Stat.cwnd] * total[Stat.mss]
     cwnd, ssthresh = _real(activity, Stat.cwnd), _real(activity, Stat.ssthresh)
     delivery_rate = _real(activity, Stat.delivery_rate)
@@ -154,11 +182,23 @@ def _sending(activity: Activity) -> dict[str, Floats]:
         "pipe_by_cwnd": total[Stat.delivery_rate] * total[Stat.minrtt] / 1e6 / window_bytes,
         "segment_size": total[Stat.bytes_sent] / activity.segments / total[Stat.mss],
         "cwnd_used": total[Stat.unacked] / total[Stat.cwnd],
-        "rate_by_window": rate / _mean(activity, window_rate),
+        "rate_by_window": rate / activity.mean(window_rate),
         # Loss-based senders pace at 1.2 or 2 windows a round trip, BBR at about half of one.
-        "pacing_by_window": _mean(activity, steps[Stat.pacing_rate] / window_rate),
+        "pacing_by_window": activity.mean(steps[Stat.pacing_rate] / window_rate),
         "backlog": total[Stat.notsent] / window_bytes,
         "busy": _over_steps(activity, total[Stat.busy] / activity.seconds / 1e6),
+        "rwnd_limited": total[Stat.rwnd_limited] / activity.seconds / 1e6,
+        "least_cwnd": np.fmin.reduce(cwnd),
+        "ssthresh_changes": _mean_change(activity, np.abs(np.diff(ssthresh, axis=0)) > 0),
+        "ssthresh_by_cwnd_spread": _over_steps(
+            activity, _spread(ssthresh) / (_spread(cwnd) + 0.02)
+        ),
+        "goodput_shortfall": _over_steps(
+            activity, 1 - activity.median(goodput) / activity.most(goodput)
+        ),
+        "rate_by_capacity": first_rate / np.fmax.reduce(delivery_rate),
+        "rate_by_delivery_rate": first_rate / activity.median(delivery_rate),
+        "rate_by_pacing": first_rate / activity.median(steps[Stat.pacing_rate]),
     }
 
 
@@ -166,16 +206,23 @@ def _real(activity: Activity, stat: Stat) -> Floats:
     return np.where(activity.real, activity.steps[stat], np.nan)
 
 
-def _mean(activity: Activity, per_step: Floats | NDArray[np.bool_]) -> Floats:
-    mean: Floats = np.where(activity.real, per_step, 0).sum(axis=0) / activity.real.sum(axis=0)
-    return mean
+def _correlation(activity: Activity, first: Floats, second: Floats) -> Floats:
+    """Shifted to run from 0 to 2, as the smooth models take logarithms."""
+    x, y = first - activity.mean(first), second - activity.mean(second)
+    spreads = np.sqrt(activity.mean(x * x) * activity.mean(y * y))
+    return _over_steps(activity, 1 + activity.mean(x * y) / spreads)
 
 
-def _correlation(activity: Activity, first: Stat, second: Stat) -> Floats:
-    x, y = (activity.steps[stat] - activity.total[stat] for stat in (first, second))
-    spreads = np.sqrt(_mean(activity, x * x) * _mean(activity, y * y))
-    correlation: Floats = _mean(activity, x * y) / spreads
-    return correlation
+def _variation(activity: Activity, per_step: Floats) -> Floats:
+    """The coefficient of variation."""
+    mean = activity.mean(per_step)
+    return _over_steps(activity, np.sqrt(activity.mean((per_step - mean) ** 2)) / mean)
+
+
+def _mean_change(activity: Activity, changes: Floats | NDArray[np.bool_]) -> Floats:
+    """The mean of a value that each pair of neighbouring steps has."""
+    pairs = activity.real[:-1]
+    return _over_steps(activity, np.where(pairs, changes, 0).sum(axis=0) / pairs.sum(axis=0))
 
 
 def _spread(per_step: Floats) -> Floats:

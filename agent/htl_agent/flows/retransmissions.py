@@ -11,6 +11,8 @@ from htl_agent.core.rows import Floats
 from htl_agent.core.tcp_stats import Stat
 from htl_agent.flows.activity import Activity
 
+LONGEST_LOSS_STALL_S = 10  # heavy loss can stall a flow for this long; longer is a cut
+
 _STALLED_STEPS = 2
 _STALLED_BACKOFF = 3  # at least 1.4 s of time-outs
 _STALLED_US = 3e6
@@ -20,6 +22,8 @@ _SYN_RETRIES = 6
 def path_losses(activity: Activity) -> Floats:
     """Step, flow: retransmissions that the peer went on to accept."""
     steps = activity.steps
+    if not steps[Stat.retrans].any():
+        return np.zeros(activity.real.shape)
     stuck = _stuck(activity)
     refused = stuck & (steps[Stat.segs_in] > steps[Stat.data_segs_in])  # it ACKs but takes nothing
     # A lone message is resent only after 200 ms, so a needless copy means that its ACK was lost.

@@ -5,8 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from htl_agent.core.tcp_stats import Stat
+from htl_agent.core.tcp_stats import Stat, stack_windows
+from htl_agent.flows.activity import activity_of
 from htl_agent.flows.classifier import Classifier
+from htl_agent.flows.decision import Thresholds, decide, screen
+from htl_agent.flows.verdicts import Diagnosis
 from tests.support.counters import SECONDS, resending, steady_flow, verdict_on
 
 
@@ -105,10 +108,36 @@ def test_heavy_loss_that_ends_in_a_stall_is_still_loss():
     assert verdict_on(DEAF, stats).diagnosis == "loss"
 
 
+@pytest.mark.parametrize(("silent_seconds", "diagnosis"), [(7, "loss"), (30, "unknown")])
+def test_a_young_flow_that_loss_has_starved_is_loss_until_it_looks_cut(silent_seconds, diagnosis):
+    stats = steady_flow(300, cwnd=1, unacked=1, retrans=70, lastack=silent_seconds * 1e6)
+    stats[1:] = stats[0]
+    assert verdict_on(DEAF, resending(stats, [1, 1, 0, 0, 1, 0, 0])).diagnosis == diagnosis
+
+
+def test_a_model_that_never_saw_heavy_loss_is_overruled_sooner():
+    stats = resending(steady_flow(100, cwnd=2, rtt=16_000, rttvar=9000), 20)
+    activity = activity_of(stack_windows([(SECONDS, stats)]))
+    assert screen(activity, model_max_loss=0.05).proven_loss[0]
+    assert not screen(activity, model_max_loss=0.5).proven_loss[0]
+
+
+def test_heavier_loss_is_named_on_less_certainty():
+    probabilities, signs = np.tile([0.25, 0, 0, 0, 0.75], (2, 1)), np.ones((2, 5), bool)
+    named, _ = decide(probabilities, signs, Thresholds(0.85, 0.6), np.array([0.01, 0.2]))
+    assert named.tolist() == [Diagnosis.normal, Diagnosis.loss]
+
+
 def test_a_request_resent_to_a_full_listener_is_not_loss():
     stats = steady_flow(10, unacked=10)
     stats[:5, Stat.delivered] = 1
     assert verdict_on(JUMPY, resending(stats, [2, 1, 1, 0, 9, 0, 0])).diagnosis == "normal"
+
+
+def test_a_few_retransmissions_in_a_long_life_are_not_loss():
+    stats = steady_flow(10_000, retrans=12)[-1:]
+    stats[:, Stat.delivered] -= 12
+    assert verdict_on(JUMPY, stats).diagnosis == "normal"
 
 
 def test_resent_syns_are_not_loss():

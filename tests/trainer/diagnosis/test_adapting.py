@@ -53,8 +53,8 @@ def command(state, *arguments):
 @pytest.fixture(scope="module")
 def parent():
     """It has met only lone bulk flows, and so takes much healthy traffic for faulty."""
-    taught = [it for it in read_captures(GRID) if it.mbit < 1000]
-    examples, recipe = examples_of(taught), Recipe("tree")
+    train = [it for it in read_captures(GRID) if it.mbit < 1000]
+    examples, recipe = examples_of(train), Recipe("tree")
     return with_anchors(fit(examples, recipe), examples, recipe)
 
 
@@ -173,7 +173,7 @@ def test_each_flow_is_judged_by_a_correction_that_never_saw_it(parent, false_ala
 )
 def test_a_model_that_is_worse_in_any_way_is_objected_to(own, elsewhere, words):
     tallies = ([Tally(*each) for each in part] for part in (own, elsewhere))
-    assert words in Adaptation(None, *tallies).objection
+    assert words in Adaptation(None, *tallies).rejection
 
 
 def test_flows_that_can_teach_nothing_are_counted_and_skipped(tmp_path):
@@ -183,7 +183,7 @@ def test_flows_that_can_teach_nothing_are_counted_and_skipped(tmp_path):
     assert len(kept) == 1
     assert skipped == {
         "were given twice": 1,
-        "sent under 100 segments": 1,
+        "sent under 20 segments": 1,
         "show no sign of duplicate": 1,
     }
 

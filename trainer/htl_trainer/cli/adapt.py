@@ -32,13 +32,13 @@ def adapt_serving_model(
 
     version, decision, reason = None, "unchanged", "the model already judges these flows right"
     if result.model:
-        objection = result.objection
+        rejection = result.rejection
         gained = sum(tally.after - tally.before for tally in result.own)
-        decision = "rejected" if objection else "promoted"
-        reason = objection or f"{gained} more of {len(flows)} flows left out are judged right"
-        version = registry.add(DIAGNOSIS, result.model, reason, promote=not objection)
-        if objection:
-            registry.reject(DIAGNOSIS, version, objection)
+        decision = "rejected" if rejection else "promoted"
+        reason = rejection or f"{gained} more of {len(flows)} flows left out are judged right"
+        version = registry.add(DIAGNOSIS, result.model, reason, promote=not rejection)
+        if rejection:
+            registry.reject(DIAGNOSIS, version, rejection)
     if as_json:
         outcome = {"name": DIAGNOSIS, "version": version, "decision": decision, "reason": reason}
         print_json(outcome | {"own": result.own, "elsewhere": result.elsewhere})

@@ -97,7 +97,7 @@ def diagnosis(
     places = [Path(file) for file in files]
     _check_output(out, [*places, *test_files])
     captures, tested = read_places(places), read_places(test_files)
-    examples = examples_of(captures)
+    examples = examples_of(captures, worsen=not ratios)
     recipe = Recipe(learner, seed=seed, inputs=tuple(RATIOS) if ratios else Recipe.inputs)
     if len(set(examples.labels.tolist())) > 1:  # else `fit` says what is lacking
         recipe = _selected(recipe, examples) if select else recipe

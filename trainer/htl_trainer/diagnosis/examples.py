@@ -12,13 +12,16 @@ from htl_agent.flows.activity import activity_of
 from htl_agent.flows.decision import screen
 from htl_agent.flows.features import feature_matrix, feature_names
 from htl_trainer.datasets.captures import Capture
+from htl_trainer.diagnosis.worsening import worsened
 
 # How many windows of each length a capture gives. A long one only repeats itself.
-_WINDOWS = {1: 3, 2: 1, 4: 1, 6: 2, WINDOW_SNAPSHOTS: 5}
+_WINDOWS = {1: 2, 2: 1, 4: 1, 6: 1, WINDOW_SNAPSHOTS: 4}
 _EARLIEST_END = 5  # before this, a transfer is mostly its slow start
 _OLDER_KERNELS = 11  # one window in so many loses the counters that they lack
 _TRANSFER_WEIGHT = 10
 _SIBLING_SHARE = 0.3
+_SHORT_WINDOW_WEIGHT = 0.25  # the daemon nearly always judges whole windows
+_WORSENED_SHARE, _WORSENED_WEIGHT = 0.6, 0.35
 _BATCH = 1000  # captures
 
 
@@ -48,19 +51,34 @@ def network_numbers(captures: Sequence[Capture]) -> NDArray[np.intp]:
     return np.unique([capture.network for capture in captures], axis=0, return_inverse=True)[1]
 
 
-def examples_of(captures: Sequence[Capture]) -> Examples:
-    rows, cut_from = [], []
-    for start in range(0, len(captures), _BATCH):
-        windows, owners = training_windows(captures[start : start + _BATCH])
+def examples_of(captures: Sequence[Capture], *, worsen: bool = False) -> Examples:
+    """With `worsen`, some faulty windows come a second time, with worse counters."""
+    labels = np.array([sender_label(capture) for capture in captures])
+    rows, cut_from, copied, whole = [], [], [], []
+    rng = np.random.default_rng(0)
+
+    def add(windows: Windows, owners: NDArray[np.intp], copies: bool) -> None:
         activity = activity_of(windows)
         usable = screen(activity).judgeable
         rows.append(feature_matrix(activity, feature_names())[usable])
-        cut_from.append(start + owners[usable])
-    owners = np.concatenate(cut_from)
-    labels = np.array([sender_label(capture) for capture in captures])
+        cut_from.append(owners[usable])
+        copied.append(np.full(usable.sum(), copies))
+        whole.append(windows.snapshots[usable] == WINDOW_SNAPSHOTS)
+
+    for start in range(0, len(captures), _BATCH):
+        windows, owners = training_windows(captures[start : start + _BATCH])
+        owners += start
+        add(windows, owners, copies=False)
+        if worsen:
+            drawn = (labels[owners] != "normal") & (rng.random(len(owners)) < _WORSENED_SHARE)
+            owners = owners[drawn]
+            add(worsened(windows[drawn], labels[owners], rng), owners, copies=True)
+    owners, copies = np.concatenate(cut_from), np.concatenate(copied)
     # Every transfer counts the same, however many windows it gave.
     weights = np.where([capture.sibling for capture in captures], _SIBLING_SHARE, 1)[owners]
-    weights *= _TRANSFER_WEIGHT / np.bincount(owners)[owners]
+    shares = np.where(np.concatenate(whole), 1, _SHORT_WINDOW_WEIGHT)
+    weights *= _TRANSFER_WEIGHT * shares / np.bincount(owners, shares * ~copies)[owners].clip(1)
+    weights[copies] *= _WORSENED_WEIGHT
     networks = network_numbers(captures)[owners]
     at_random = (labels == "loss") & [capture.style != "policer" for capture in captures]
     injected = (at_random * [capture.severity / 100 for capture in captures])[owners].clip(0, 1)

@@ -8,15 +8,17 @@ from scipy.optimize import minimize_scalar
 
 from htl_agent.core.errors import InputError
 from htl_agent.flows.classifier import Details
-from htl_agent.flows.decision import tempered
+from htl_agent.flows.decision import Thresholds, tempered
 from htl_agent.flows.features import feature_names
 from htl_agent.models.file import Manifest, ModelFile
 from htl_trainer.diagnosis.examples import Examples
 from htl_trainer.diagnosis.export import export
 from htl_trainer.diagnosis.learners.base import Learner, Rows, Settings
-from htl_trainer.diagnosis.learners.catalogue import LEARNERS
+from htl_trainer.diagnosis.learners.catalogue import LEARNERS, PAPER_LEARNERS
 
-FAULT_THRESHOLD = 0.83
+# Congestion is far more often taken for loss than for any other fault.
+THRESHOLDS = Thresholds(loss=0.88, others=0.78)
+_PAPER_THRESHOLDS = Thresholds(loss=0.78, others=0.78)  # a forest is seldom so sure
 _CALIBRATION_FOLDS = 4
 
 
@@ -48,11 +50,13 @@ def fit(examples: Examples, recipe: Recipe) -> ModelFile:
         listed = ", ".join(sorted(found)) or "none that sent enough"
         raise InputError(f"training takes both normal and faulty transfers; these have {listed}")
     learner = recipe.trained(examples)
+    thresholds = _PAPER_THRESHOLDS if recipe.learner in PAPER_LEARNERS else THRESHOLDS
     details = Details(
         learner.classes_.tolist(),
-        FAULT_THRESHOLD,
+        thresholds.others,
         _temperature(examples, recipe),
         round(float(examples.injected_loss.max()), 3),
+        thresholds.loss,
     )
     manifest = Manifest(
         task="diagnosis",
@@ -66,17 +70,17 @@ def fit(examples: Examples, recipe: Recipe) -> ModelFile:
 
 
 def _temperature(examples: Examples, recipe: Recipe) -> float:
-    """The one that makes the probabilities truest on networks that the learner has not seen."""
+    """The temperature with the least log loss on networks that the learner has not seen."""
     unseen = examples.folds(_CALIBRATION_FOLDS, recipe.seed) == 0
-    taught, asked = examples[~unseen], examples[unseen]
-    if set(taught.labels) != set(examples.labels):
+    train, held_out = examples[~unseen], examples[unseen]
+    if set(train.labels) != set(examples.labels):
         return 1.0
-    learner = recipe.trained(taught)
-    probabilities = learner.predict_proba(recipe.columns(asked))
-    truth = learner.classes_ == asked.labels[:, None]
+    learner = recipe.trained(train)
+    probabilities = learner.predict_proba(recipe.columns(held_out))
+    truth = learner.classes_ == held_out.labels[:, None]
 
     def log_loss(temperature: float) -> float:
         likelihood = tempered(probabilities, temperature)[truth]
-        return float(-asked.weights @ np.log(likelihood + 1e-6))
+        return float(-held_out.weights @ np.log(likelihood + 1e-6))
 
     return round(float(minimize_scalar(log_loss, bounds=(0.5, 4), method="bounded").x), 2)

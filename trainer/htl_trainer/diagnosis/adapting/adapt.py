@@ -12,12 +12,12 @@ from htl_agent.core.rows import Floats
 from htl_agent.core.tcp_stats import WINDOW_SNAPSHOTS, stack_windows
 from htl_agent.flows.activity import activity_of
 from htl_agent.flows.classifier import Classifier, Details
-from htl_agent.flows.decision import CLASSES, decide, screen
+from htl_agent.flows.decision import CLASSES, Thresholds, decide, screen
 from htl_agent.flows.features import feature_matrix
 from htl_agent.models.file import ModelFile
 from htl_trainer.diagnosis.adapting.anchors import LABELS, Anchors, anchors_of, with_more_anchors
 from htl_trainer.diagnosis.adapting.ceilings import Ceilings
-from htl_trainer.diagnosis.adapting.correction import Correction, Evidence, fit_correction
+from htl_trainer.diagnosis.adapting.correction import Correction, Scored, fit_correction
 from htl_trainer.diagnosis.adapting.export import corrected_graph
 from htl_trainer.diagnosis.adapting.flows import Flow
 from htl_trainer.diagnosis.learners.log_scale import LogScale
@@ -32,7 +32,7 @@ FOLDS = 5
 _CUTS = (slice(-WINDOW_SNAPSHOTS, None), slice(-4, None), slice(4), slice(-1, None))
 # How many anchors all the user's flows weigh. The first that forgets little is taken.
 _OWN_WEIGHTS = (240, 60, 15)
-_MAX_LESSON_ROWS, _LESSON_WEIGHT = 400, 3
+_MAX_KEPT_ROWS, _KEPT_REPEATS = 400, 3
 
 
 class Tally(msgspec.Struct, frozen=True):
@@ -51,7 +51,7 @@ class Adaptation:
     elsewhere: list[Tally]  # the anchors that no fit saw
 
     @property
-    def objection(self) -> str | None:
+    def rejection(self) -> str | None:
         """Why the model should not serve."""
         before, after = (sum(getattr(it, when) for it in self.own) for when in ("before", "after"))
         if after <= before:
@@ -75,9 +75,9 @@ def adapt(parent: ModelFile, origin: str, flows: Sequence[Flow]) -> Adaptation:
     own, owners, signs = _windows(classifier, flows)
     sample = anchors_of(parent, origin)
     weights = np.ones(len(sample.rows))
-    anchors = Evidence(sample.rows, sample.codes, classifier.probabilities(sample.rows), weights)
+    anchors = Scored(sample.rows, sample.codes, classifier.probabilities(sample.rows), weights)
     unseen = np.arange(len(weights)) // 20 % 4 == 0  # in runs, as one transfer's windows lie
-    space, taught, asked = LogScale(sample.rows), anchors[~unseen], anchors[unseen]
+    space, train, held_out = LogScale(sample.rows), anchors[~unseen], anchors[unseen]
 
     whole, after = own[np.arange(len(flows))], np.empty((len(flows), len(LABELS)))
 
@@ -85,23 +85,23 @@ def adapt(parent: ModelFile, origin: str, flows: Sequence[Flow]) -> Adaptation:
         ceilings = Ceilings.over(classifier.inputs, whole.rows[chosen], whole.codes[chosen])
         for weight in _OWN_WEIGHTS:
             weighed = replace(own, weights=own.weights * weight)[chosen[owners]]
-            correction = fit_correction(space, weighed, taught, ceilings)
-            if not _forgetting(tallies_on(taught, correction), allowance=0.5):
+            correction = fit_correction(space, weighed, train, ceilings)
+            if not _forgetting(tallies_on(train, correction), allowance=0.5):
                 break
         return correction
 
-    def tallies_on(judged: Evidence, correction: Correction) -> list[Tally]:
+    def tallies_on(judged: Scored, correction: Correction) -> list[Tally]:
         corrected = correction.apply(judged.rows, judged.probabilities)
-        return _tallies(judged, corrected, np.ones_like(corrected, bool), details.threshold)
+        return _tallies(judged, corrected, np.ones_like(corrected, bool), details.thresholds)
 
     for fold in np.unique(folds):
         correction = learn_from(folds != fold)
         left_out = whole[folds == fold]
         after[folds == fold] = correction.apply(left_out.rows, left_out.probabilities)
-    here = _tallies(whole, after, signs, details.threshold)
+    here = _tallies(whole, after, signs, details.thresholds)
 
     correction = learn_from(np.ones(len(flows), bool))
-    elsewhere = tallies_on(asked, correction)
+    elsewhere = tallies_on(held_out, correction)
     if all(tally.before == tally.count for tally in here) or not len(correction.voters):
         return Adaptation(None, here, elsewhere)
     graph = corrected_graph(parent, details, correction)
@@ -116,9 +116,9 @@ def adapt(parent: ModelFile, origin: str, flows: Sequence[Flow]) -> Adaptation:
         details=parent.manifest.details
         | {"classes": LABELS, "temperature": 1.0, "corrections": corrections},
     )
-    # Each flow counts several times, or the next lesson would outweigh this one.
-    lesson = Anchors(own.rows[:_MAX_LESSON_ROWS], own.codes[:_MAX_LESSON_ROWS])
-    adapted = with_more_anchors(ModelFile(manifest, graph), sample, *[lesson] * _LESSON_WEIGHT)
+    # Each flow counts several times, or the next adaptation would outweigh this one.
+    kept = Anchors(own.rows[:_MAX_KEPT_ROWS], own.codes[:_MAX_KEPT_ROWS])
+    adapted = with_more_anchors(ModelFile(manifest, graph), sample, *[kept] * _KEPT_REPEATS)
     return Adaptation(adapted, here, elsewhere)
 
 
@@ -148,7 +148,7 @@ def _folds(flows: Sequence[Flow]) -> NDArray[np.intp]:
 
 def _windows(
     classifier: Classifier, flows: Sequence[Flow]
-) -> tuple[Evidence, NDArray[np.intp], NDArray[np.bool_]]:
+) -> tuple[Scored, NDArray[np.intp], NDArray[np.bool_]]:
     """Several windows of each flow, the flow of each, and the signs in the flows' whole windows."""
     cuts = {
         (number, range(len(flow.times))[cut]): (flow.times[cut], flow.stats[cut])
@@ -163,15 +163,15 @@ def _windows(
     usable = screening.judgeable & signs[np.arange(len(codes)), codes]
     rows, owners = feature_matrix(activity, classifier.inputs)[usable], owners[usable]
     weights = 1 / len(flows) / np.bincount(owners)[owners]
-    evidence = Evidence(rows, codes[usable], classifier.probabilities(rows), weights)
+    evidence = Scored(rows, codes[usable], classifier.probabilities(rows), weights)
     return evidence, owners, signs[: len(flows)]
 
 
 def _tallies(
-    judged: Evidence, after: Floats, signs: NDArray[np.bool_], threshold: float
+    judged: Scored, after: Floats, signs: NDArray[np.bool_], thresholds: Thresholds
 ) -> list[Tally]:
     hits = [
-        decide(probabilities, signs, threshold)[0] - CLASSES[0] == judged.codes
+        decide(probabilities, signs, thresholds)[0] - CLASSES[0] == judged.codes
         for probabilities in (judged.probabilities, after)
     ]
     return [
@@ -181,7 +181,7 @@ def _tallies(
     ]
 
 
-def _check(graph: bytes, correction: Correction, windows: Evidence) -> None:
+def _check(graph: bytes, correction: Correction, windows: Scored) -> None:
     expected = correction.apply(windows.rows, windows.probabilities)
     check_parity(graph, windows.rows, expected, tolerance=5e-3)
 

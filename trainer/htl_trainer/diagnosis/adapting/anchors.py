@@ -1,4 +1,4 @@
-"""A sample of a model's training rows, which rides in its file so that adapting cannot forget."""
+"""Anchors: a sample of a model's training rows, stored in its file and replayed when adapting."""
 
 import io
 from collections.abc import Sequence

@@ -1,9 +1,9 @@
 """A local correction to a model's probabilities.
 
-Each window that the model misjudged becomes a voter. It adds to the probability of its label, by
-a Gaussian of the distance, so that far from every voter the model's answer stands. The voters'
-strengths and each feature's share in the distance are fitted to the user's windows and the anchors
-together. A fault that is over its ceiling keeps its probability, whatever the votes.
+Each window that the model misjudged becomes a voter: the centre of a Gaussian (RBF) kernel that
+adds to the probability of its label. Far from every voter the model's answer stands. The voters'
+strengths and each feature's gamma are fitted to the user's windows and the anchors together. A
+fault that is over its ceiling keeps its probability, whatever the votes.
 """
 
 from dataclasses import dataclass
@@ -19,16 +19,16 @@ from htl_trainer.diagnosis.learners.log_scale import LogScale
 from htl_trainer.onnx_export import GraphBuilder
 
 MAX_VOTERS = 96
-_DOUBT = 0.05  # a window with less probability on wrong labels needs no voter
-_FIRST_REACH = 0.1  # each feature's factor on its squared distance, before fitting
-_REACH_PENALTY = 0.3
+_MIN_ERROR = 0.05  # a window with less probability on wrong labels needs no voter
+_FIRST_GAMMA = 0.1  # each feature's factor on its squared distance, before fitting
+_GAMMA_PENALTY = 0.3
 _STRENGTH_PENALTY = 0.05
 _FLOOR = 1e-4  # keeps one hopeless window from deciding the fit
 _FARTHEST = -30.0  # beyond this exponent lie denormal numbers, which are slow
 
 
 @dataclass(frozen=True)
-class Evidence:
+class Scored:
     """Labelled windows, and what the model makes of them."""
 
     rows: Rows
@@ -36,8 +36,8 @@ class Evidence:
     probabilities: Floats
     weights: Floats
 
-    def __getitem__(self, chosen: NDArray[np.bool_] | NDArray[np.intp]) -> "Evidence":
-        return Evidence(*(getattr(self, column)[chosen] for column in self.__match_args__))
+    def __getitem__(self, chosen: NDArray[np.bool_] | NDArray[np.intp]) -> "Scored":
+        return Scored(*(getattr(self, column)[chosen] for column in self.__match_args__))
 
     @property
     def right(self) -> Floats:
@@ -49,12 +49,12 @@ class Evidence:
 class Correction:
     space: LogScale
     voters: Floats  # voter, feature; in `space`
-    reach: Floats  # feature
+    gammas: Floats  # feature
     votes: Floats  # voter, class
     ceilings: Ceilings
 
     def apply(self, rows: Rows, probabilities: Floats) -> Floats:
-        votes = _nearness(self.space(rows), self.voters, self.reach) @ self.votes
+        votes = _rbf(self.space(rows), self.voters, self.gammas) @ self.votes
         kept = probabilities * self.ceilings.exceeded(rows)
         total = probabilities + kept * _sums(votes) + votes * (1 - _sums(kept))
         corrected: Floats = total / _sums(total)
@@ -70,7 +70,7 @@ class Correction:
         return normalised(graph, total)
 
     def _write_votes(self, graph: GraphBuilder) -> str:
-        root = np.sqrt(self.reach)
+        root = np.sqrt(self.gammas)
         # Centred, since float32 would lose small distances between large numbers.
         centre = self.voters.mean(axis=0)
         voters = (self.voters - centre) * root
@@ -81,28 +81,26 @@ class Correction:
         )
         lengths = graph.node("ReduceSumSquare", points, graph.constant([1], np.int64))
         exponents = graph.node("Sub", crossed, lengths)
-        nearness = graph.node("Exp", graph.node("Clip", exponents, graph.constant(_FARTHEST)))
-        return graph.node("MatMul", nearness, graph.constant(self.votes))
+        rbf = graph.node("Exp", graph.node("Clip", exponents, graph.constant(_FARTHEST)))
+        return graph.node("MatMul", rbf, graph.constant(self.votes))
 
 
-def fit_correction(
-    space: LogScale, own: Evidence, anchors: Evidence, ceilings: Ceilings
-) -> Correction:
-    doubted = np.flatnonzero(own.right < 1 - _DOUBT)
-    chosen = np.sort(np.random.default_rng(0).permutation(doubted)[:MAX_VOTERS])
+def fit_correction(space: LogScale, own: Scored, anchors: Scored, ceilings: Ceilings) -> Correction:
+    misjudged = np.flatnonzero(own.right < 1 - _MIN_ERROR)
+    chosen = np.sort(np.random.default_rng(0).permutation(misjudged)[:MAX_VOTERS])
     points = space(np.concatenate([own.rows, anchors.rows]))
     voters, width = points[chosen], points.shape[1]
     agrees = np.concatenate([own.codes, anchors.codes])[:, None] == own.codes[chosen]
     right = np.concatenate([own.right, anchors.right]) + _FLOOR
     weights = np.concatenate([own.weights, anchors.weights])
-    # A voter has no say on its own window, or the shortest reach would always fit best.
-    heard = np.arange(len(points))[:, None] != chosen
-    start = np.concatenate([np.full(width, np.log(_FIRST_REACH)), np.zeros(len(chosen))])
-    penalties = np.repeat([_REACH_PENALTY, _STRENGTH_PENALTY], [width, len(chosen)])
+    # A voter has no say on its own window, or the narrowest kernel would always fit best.
+    others = np.arange(len(points))[:, None] != chosen
+    start = np.concatenate([np.full(width, np.log(_FIRST_GAMMA)), np.zeros(len(chosen))])
+    penalties = np.repeat([_GAMMA_PENALTY, _STRENGTH_PENALTY], [width, len(chosen)])
 
-    def surprise(logarithms: Floats) -> tuple[float, Floats]:
-        reach, strengths = np.split(np.exp(logarithms), [width])
-        votes = _nearness(points, voters, reach) * strengths * heard
+    def log_loss(logarithms: Floats) -> tuple[float, Floats]:
+        gammas, strengths = np.split(np.exp(logarithms), [width])
+        votes = _rbf(points, voters, gammas) * strengths * others
         backed, total = right + (votes * agrees).sum(axis=1), 1 + votes.sum(axis=1)
         slopes = votes * ((weights / total)[:, None] - agrees * (weights / backed)[:, None])
         by_voter = slopes.sum(axis=0)
@@ -110,13 +108,13 @@ def fit_correction(
         by_feature = 2 * crossed - slopes.sum(axis=1) @ points**2 - by_voter @ voters**2
         moved = logarithms - start
         loss = weights @ np.log(total / backed) + penalties @ moved**2 / 2
-        return float(loss), np.concatenate([by_feature * reach, by_voter]) + penalties * moved
+        return float(loss), np.concatenate([by_feature * gammas, by_voter]) + penalties * moved
 
     bounds = [(-8, 5)] * len(start)
-    best = minimize(surprise, start, jac=True, bounds=bounds, options={"maxiter": 40}).x
-    reach, strengths = np.split(np.exp(best), [width])
+    best = minimize(log_loss, start, jac=True, bounds=bounds, options={"maxiter": 40}).x
+    gammas, strengths = np.split(np.exp(best), [width])
     labels = np.eye(own.probabilities.shape[1])[own.codes[chosen]]
-    return Correction(space, voters, reach, labels * strengths[:, None], ceilings)
+    return Correction(space, voters, gammas, labels * strengths[:, None], ceilings)
 
 
 def normalised(graph: GraphBuilder, table: str) -> str:
@@ -132,6 +130,8 @@ def _sums(table: Floats) -> Floats:
     return sums
 
 
-def _nearness(points: Floats, voters: Floats, reach: Floats) -> Floats:
-    exponents = 2 * points @ (voters * reach).T - (points**2 @ reach)[:, None] - voters**2 @ reach
+def _rbf(points: Floats, voters: Floats, gammas: Floats) -> Floats:
+    exponents = (
+        2 * points @ (voters * gammas).T - (points**2 @ gammas)[:, None] - voters**2 @ gammas
+    )
     return np.exp(np.maximum(exponents, _FARTHEST))

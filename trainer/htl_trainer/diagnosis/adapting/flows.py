@@ -43,7 +43,7 @@ def read_labelled(arguments: Sequence[str]) -> tuple[list[Flow], Counter[str]]:
         label, place = _split(argument)
         for path in _files(place):
             flows = list(_text_flows(path, label) if label else _captured_flows(path))
-            for flow, reason in zip(flows, objections(flows), strict=True):
+            for flow, reason in zip(flows, skip_reasons(flows), strict=True):
                 twin = flow if reason else kept.setdefault(flow.stats.tobytes(), flow)
                 if twin.label != flow.label:
                     raise InputError(
@@ -99,14 +99,17 @@ def flow_of(capture: Capture, path: Path) -> Flow:
     return Flow(sender_label(capture), path, capture.id, np.arange(len(stats), dtype=float), stats)
 
 
-def objections(flows: list[Flow]) -> Iterator[str | None]:
-    """For each flow, why it can teach nothing: the agent would never give it its label."""
+def skip_reasons(flows: list[Flow]) -> Iterator[str | None]:
+    """For each flow, why no model can learn from it, or None."""
     for start in range(0, len(flows), _BATCH):
         batch = flows[start : start + _BATCH]
         activity = activity_of(stack_windows([(flow.times, flow.stats) for flow in batch]))
         screening = screen(activity)
-        for flow, enough, signs in zip(batch, screening.judgeable, screening.signs, strict=True):
-            if not enough:
+        columns = screening.judgeable, screening.signs, screening.proven_loss
+        for flow, enough, signs, proven in zip(batch, *columns, strict=True):
+            if proven:
+                yield "lose so much that a rule calls it loss, whatever the model says"
+            elif not enough:
                 yield f"sent under {FEWEST_SEGMENTS} segments"
             else:
                 yield None if signs[LABELS.index(flow.label)] else f"show no sign of {flow.label}"

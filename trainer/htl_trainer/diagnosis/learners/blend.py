@@ -29,8 +29,8 @@ _FARTHEST = 4  # in standard deviations, so that no wild input can decide a netw
 
 
 class Blend(Learner):
-    # The rounds are what fits 10 µs a flow.
-    defaults: ClassVar[Settings] = {"rounds": 38, "learning_rate": 0.26, "alpha": 0.3}
+    # Each boosting round costs the agent about 0.15 µs per flow.
+    defaults: ClassVar[Settings] = {"rounds": 70, "learning_rate": 0.2, "alpha": 0.3}
     space: ClassVar = {
         "rounds": Span(10, 100),
         "learning_rate": Span(0.05, 0.5),

@@ -27,9 +27,9 @@ def out_of_fold(
     """Each row's answer from the learner as fitted on the other folds."""
     answers = np.empty_like(labels)
     for fold in np.unique(folds):
-        taught = folds != fold
-        learner.fit(rows[taught], labels[taught], None if weights is None else weights[taught])
-        answers[~taught] = learner.predict(rows[~taught])
+        train = folds != fold
+        learner.fit(rows[train], labels[train], None if weights is None else weights[train])
+        answers[~train] = learner.predict(rows[~train])
     return answers
 
 
@@ -44,13 +44,17 @@ def search(
     for _ in range(trials - 1):
         candidates = rng.random((_CANDIDATES, len(space)))
         informed = len(points) >= _RANDOM_TRIALS
-        points.append(candidates[_promise(points, scores, candidates).argmax() if informed else 0])
+        points.append(
+            candidates[
+                _expected_improvement(points, scores, candidates).argmax() if informed else 0
+            ]
+        )
         settings = {name: space[name].at(at) for name, at in zip(space, points[-1], strict=True)}
         scores.append(score(settings))
         yield scores[-1], settings
 
 
-def _promise(points: list[Floats], scores: list[float], candidates: Floats) -> Floats:
+def _expected_improvement(points: list[Floats], scores: list[float], candidates: Floats) -> Floats:
     """By how much each candidate is expected to beat the best so far."""
     kernel = 1.0 * Matern(0.5, (0.1, 5), nu=2.5) + WhiteKernel(0.01, (1e-6, 1))
     process = GaussianProcessRegressor(kernel, normalize_y=True)
