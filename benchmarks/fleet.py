@@ -6,15 +6,18 @@ import sys
 import tempfile
 import time
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import onnx
 import psutil
 
 from benchmarks.results import show
 from htl_agent.latency.registry import LatencyRegistry
 from htl_agent.sinks.journal import journal_path
 from htl_agent.sinks.journal.lookups import read_predictions
+from htl_trainer.latency.drivers import MOST_DRIVERS
 from htl_trainer.testbed.mock_kafka import MockKafka
 from tests.support.agent import RunningAgent
 from tests.support.fleet import producer
@@ -63,10 +66,22 @@ def waited(process):
     return nanoseconds / 1e9
 
 
+def with_few_drivers(model):
+    """A trained model gives the effects of MOST_DRIVERS inputs, however many it reads."""
+    proto = onnx.load_from_string(model.onnx)
+    kept = onnx.numpy_helper.from_array(np.arange(MOST_DRIVERS), "kept")
+    proto.graph.initializer.append(kept)
+    proto.graph.node.append(onnx.helper.make_node("Gather", ["effects", "kept"], ["few"], axis=1))
+    few = onnx.helper.make_tensor_value_info("few", onnx.TensorProto.FLOAT, [None, MOST_DRIVERS])
+    proto.graph.output[-1].CopyFrom(few)
+    del model.manifest.details["drivers"][MOST_DRIVERS:]
+    return replace(model, onnx=proto.SerializeToString())
+
+
 def measure(hosts, folder):
     weights = {f"kv{host}:counter{n}/s": 1e-3 for host in range(hosts) for n in range(INPUTS)}
     LatencyRegistry(folder / "state").add(
-        "kv", linear_model(weights), "for a benchmark", promote=True
+        "kv", with_few_drivers(linear_model(weights)), "for a benchmark", promote=True
     )
     tails = record_tails(hosts)
     with (
