@@ -13,7 +13,6 @@ from pathlib import Path
 
 from tests.support.programs import wait_for
 
-
 _NGINX = """
 load_module /usr/lib/nginx/modules/ngx_http_echo_module.so;
 daemon off; master_process off; pid nginx.pid; error_log stderr crit;
