@@ -30,6 +30,7 @@ ALL = [
     "churn",
     "healthy_traffic",
     "response_times",
+    "response_cost",
     "response_quiet",
 ]
 
