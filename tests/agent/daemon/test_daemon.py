@@ -74,7 +74,7 @@ def test_it_loads_none_of_the_trainers_libraries(agent):
 
 def test_top_shows_the_running_agent(agent):
     screen = run("htl-agent", "top", "--listen", agent.address).stdout
-    assert "Healthy: " in screen
+    assert "The agent is healthy: " in screen
     assert "established flow" in screen
 
 
