@@ -15,7 +15,7 @@ from htl_agent.models.registry import Registry
 from htl_trainer.cli.model_options import FoundModel, find_model, load_option, registry_option
 from htl_trainer.latency.load_curve import stored_load_curve
 from htl_trainer.latency.stored_rows import StoredRows
-from htl_trainer.reports.story import amount
+from htl_trainer.reports.summary import amount
 from htl_trainer.reports.terminal import print_summary
 
 _MOST_HOSTS = 1_000_000

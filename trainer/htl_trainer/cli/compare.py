@@ -12,7 +12,7 @@ from htl_trainer.cli.model_options import find_model, load_option, registry_opti
 from htl_trainer.cli.outputs import report_options, report_path
 from htl_trainer.latency import comparison
 from htl_trainer.latency.stored_rows import StoredRows
-from htl_trainer.reports.story import amount
+from htl_trainer.reports.summary import amount
 from htl_trainer.reports.terminal import print_summary
 
 

@@ -15,7 +15,7 @@ from htl_agent.models.file import ModelFile, read_model
 from htl_agent.models.registry import DIAGNOSIS, Index, Registry, Version
 from htl_trainer.cli.model_options import find_model, registry_option, version_number
 from htl_trainer.diagnosis.story import DiagnosisStory
-from htl_trainer.reports.story import Listing, Story, figure
+from htl_trainer.reports.summary import Listing, ModelSummary, figure
 from htl_trainer.reports.terminal import print_summary
 from htl_trainer.watcher.memory import read_memory, watched_services
 
@@ -94,8 +94,10 @@ def list_versions(name: str | None, unfold: bool, registry: Registry, as_json: b
 def show(model: str, unfold: bool, registry: Registry, as_json: bool) -> None:
     """Show how MODEL was made. It is a file, or NAME or NAME@VERSION in the registry."""
     file, path, name, number = _find(model, registry)
-    story = DiagnosisStory(file) if file.manifest.task == "diagnosis" else Story(file, model)
-    facts, listings, result = {"File": str(path)}, story.listings(), story.as_json()
+    summary = (
+        DiagnosisStory(file) if file.manifest.task == "diagnosis" else ModelSummary(file, model)
+    )
+    facts, listings, result = {"File": str(path)}, summary.listings(), summary.as_json()
     if name and number is not None:
         registry = _keeper(name, registry)
         index = registry.index(name)
@@ -117,8 +119,8 @@ def show(model: str, unfold: bool, registry: Registry, as_json: bool) -> None:
     if as_json:
         print_json({"file": str(path), **result})
     else:
-        verdict = story.verdict() if isinstance(story, Story) else ""
-        print_summary(facts | story.facts(), listings, unfold=unfold, verdict=verdict)
+        verdict = summary.verdict() if isinstance(summary, ModelSummary) else ""
+        print_summary(facts | summary.facts(), listings, unfold=unfold, verdict=verdict)
 
 
 @models.command()

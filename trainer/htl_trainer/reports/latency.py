@@ -12,7 +12,7 @@ from htl_trainer.latency.comparison import Comparison
 from htl_trainer.latency.types import Validation
 from htl_trainer.reports import plots
 from htl_trainer.reports.page import write_page
-from htl_trainer.reports.story import Candidate, Listing
+from htl_trainer.reports.summary import Candidate, Listing
 
 
 def write_report(

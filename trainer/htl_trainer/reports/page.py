@@ -8,7 +8,7 @@ import jinja2
 from htl_agent.core.errors import InputError
 from htl_agent.core.files import write_atomically
 from htl_trainer.reports.plots import Plot
-from htl_trainer.reports.story import Listing
+from htl_trainer.reports.summary import Listing
 
 _NMAE = "NMAE is the mean absolute error over the mean measured value: 0.05 is 5% off."
 

@@ -16,7 +16,7 @@ from htl_agent.core.rows import Floats
 from htl_agent.latency.capacity import LoadCurve
 from htl_trainer.latency.comparison import Comparison
 from htl_trainer.latency.types import Validation
-from htl_trainer.reports.story import Candidate
+from htl_trainer.reports.summary import Candidate
 
 _MODEL, _NEW, _MEASURED, _QUIET = "#1f6fb2", "#d1651b", "#33383d", "#b9c0c7"
 _MOST_POINTS = 3000

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 from htl_agent.cli.output import console, plain, table
-from htl_trainer.reports.story import Listing
+from htl_trainer.reports.summary import Listing
 
 
 def print_summary(

@@ -1,4 +1,4 @@
-"""How a model came about, as its manifest records it."""
+"""A model's verdict, scores and origin, as its manifest records them."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -50,7 +50,7 @@ class _Details(msgspec.Struct):
     load_curve: LoadCurve | None = None
 
 
-class Story:
+class ModelSummary:
     def __init__(self, model: ModelFile, origin: str) -> None:
         self._id = model.id
         self._manifest = model.manifest
