@@ -37,7 +37,7 @@ def _records(now, ago):
         yield ResponsesRecord(at, [entry])
     yield PredictionRecord(
         *(at, "kv", 3, "latency", "ms", latency, latency - 2, latency + 3, None),
-        drivers=[Driver(f"{MARKUP}_rxpck/s", 1.5)],
+        drivers=[Driver("all_rxpck/s", 1.5), Driver(MARKUP, -0.5)],
         forecasts=[ForecastEntry(300, latency + 1, latency - 3, latency + 6)],
         headroom=0.35,
     )

@@ -162,7 +162,9 @@ def _service(service: dict[str, Any]) -> str:
 def _prediction(record: dict[str, Any]) -> str:
     if record["withheld"]:
         return f"{record['model']}: no prediction: {record['withheld'].replace('_', ' ')}"
-    drivers = ", ".join(f"{it['feature']} {it['effect']:+.2g}" for it in record["drivers"][:3])
+    drivers = ", ".join(
+        f"{it.get('resource', it['feature'])} {it['effect']:+.2g}" for it in record["drivers"][:3]
+    )
     if record["degraded"]:
         served = "" if record["model_version"] else ", so this is the recent median"
         drivers = f"degraded ({record['degraded'].replace('_', ' ')}){served}  {drivers}"

@@ -67,7 +67,7 @@ def test_the_keyboard_reaches_a_past_incident_and_its_url_shows_it_again(page, a
     expect(page.locator(".finding")).to_contain_text(f"Next: run mtr{MARKUP}")
     expect(page.locator("#responses")).to_contain_text("peer 199 ms + network 1 ms")
     expect(page.locator("#services-tiles")).to_contain_text("room left35%")
-    expect(page.locator("#services-tiles")).to_contain_text(f"{MARKUP}_rxpck/s +1.5 ms")
+    expect(page.locator("#services-tiles")).to_contain_text(f"network traffic +1.5 ms, {MARKUP}")
     expect(page.locator("#services-tiles .u-legend")).to_contain_text(re.compile("predicted4"))
     expect(page.locator("#host .u-legend").first).to_contain_text("not idle95%")
     expect(page.locator("#flows-table")).to_contain_text("[2001:db8::7]:50412")

@@ -18,7 +18,7 @@ from htl_trainer.cli.scoring import answer_notes, match_names
 from htl_trainer.datasets.load import Inputs, load_dataset
 from htl_trainer.datasets.prometheus.server import LabelQuery
 from htl_trainer.latency.types import Validation
-from htl_trainer.reports.story import Story, figure
+from htl_trainer.reports.summary import ModelSummary, figure
 from htl_trainer.reports.terminal import print_summary
 from htl_trainer.scores import nmae
 
@@ -48,7 +48,7 @@ def evaluate(
     MODEL is a file, or NAME or NAME@VERSION in the registry.
     """
     found = find_model(model, registry)
-    manifest, story = found.file.manifest, Story(found.file, model)
+    manifest, summary = found.file.manifest, ModelSummary(found.file, model)
     taken = [*files_read(inputs, *label_files(labels)), found.path]
     report = report_path(report, no_report, Path(f"{found.stem}.evaluation.html"), taken)
     unit = unit or manifest.unit
@@ -79,7 +79,7 @@ def evaluate(
             "Mean absolute error": f"{scores['mae']:.4g} {unit or ''}".strip(),
             "Inside the 90% interval": f"{scores['coverage']:.1%}",
         }
-    facts |= story.facts()
+    facts |= summary.facts()
     if report:
         from htl_trainer.reports.latency import write_report  # matplotlib is slow to load
 
@@ -90,17 +90,17 @@ def evaluate(
             title=f"Evaluation of {Path(model).name}",
             introduction="The candidates and the gain date from when the model was made.",
             facts=facts,
-            listings=story.listings(),
-            candidates=story.candidates,
+            listings=summary.listings(),
+            candidates=summary.candidates,
             importance={},
         )
         facts["Report"] = str(report)
     if as_json:
         counts = {"rows": len(series.times), "withheld": withheld}
         about = {"report": report and str(report), "notes": dataset.notes}
-        print_json({"model": model, **counts, **scores, "training": story.as_json(), **about})
+        print_json({"model": model, **counts, **scores, "training": summary.as_json(), **about})
     else:
-        print_summary(facts, story.listings())
+        print_summary(facts, summary.listings())
 
 
 def _scores(series: Validation) -> dict[str, float | None]:

@@ -29,7 +29,7 @@ from htl_trainer.datasets.load import Inputs, load_dataset
 from htl_trainer.datasets.prometheus.server import LabelQuery
 from htl_trainer.latency.types import MIN_LABELS, STRATEGIES, Options, Outcome, Strategy
 from htl_trainer.networks.architectures import ARCHITECTURES
-from htl_trainer.reports.story import Listing, Story, figure
+from htl_trainer.reports.summary import Listing, ModelSummary, figure
 from htl_trainer.reports.terminal import print_summary
 
 
@@ -260,9 +260,9 @@ def _present(
     sources: list[str],
     report: Path | None,
 ) -> None:
-    story = Story(outcome.model, str(out))
-    facts = {"Model": str(out), **story.facts()}
-    listings = story.listings()
+    summary = ModelSummary(outcome.model, str(out))
+    facts = {"Model": str(out), **summary.facts()}
+    listings = summary.listings()
     picked = None if outcome.source is None else sources[outcome.source]
     errors = dict(zip(sources, outcome.source_errors, strict=True))
     if picked:
@@ -284,15 +284,15 @@ def _present(
             introduction="Each prediction here comes from candidates fitted without that row.",
             facts=facts,
             listings=listings,
-            candidates=story.candidates,
+            candidates=summary.candidates,
             importance=outcome.importance,
-            verdict=story.verdict(),
-            curve=story.curve,
+            verdict=summary.verdict(),
+            curve=summary.curve,
         )
         facts["Report"] = str(report)
     if request.as_json:
         written = {"model": str(out), "report": report and str(report)}
         about = {"source": picked, "sources": errors, "importance": outcome.importance}
-        print_json({**written, **story.as_json(), **about, "notes": dataset.notes})
+        print_json({**written, **summary.as_json(), **about, "notes": dataset.notes})
     else:
-        print_summary(facts, listings, verdict=story.verdict())
+        print_summary(facts, listings, verdict=summary.verdict())

@@ -3,7 +3,7 @@
 from typing import Any
 
 from htl_agent.models.file import ModelFile
-from htl_trainer.reports.story import Listing
+from htl_trainer.reports.summary import Listing
 
 
 class DiagnosisStory:

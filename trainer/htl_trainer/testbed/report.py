@@ -11,7 +11,7 @@ from htl_agent.latency.history import Outcomes
 from htl_agent.latency.watch_state import WatchDecision
 from htl_trainer.reports.page import write_page
 from htl_trainer.reports.plots import Plot, encoded, new_axes
-from htl_trainer.reports.story import Listing
+from htl_trainer.reports.summary import Listing
 from htl_trainer.testbed.baselines import PREDICTORS, UNVALIDATED, Result
 from htl_trainer.testbed.client import Measurement
 from htl_trainer.testbed.deployments import Deployment

@@ -70,7 +70,7 @@ function serviceCaption(service, moment) {
   const estimate = (label, value, { lower, upper }) =>
     figure(label, scaledBy(value), toneFor(value * service.scale), `${scaledBy(lower)} to ${scaledBy(upper)}`);
   const isPredicted = record?.prediction != null;
-  const drivers = (record?.drivers ?? []).slice(0, 3).map((it) => `${it.feature} ${it.effect < 0 ? "−" : "+"}${scaledBy(Math.abs(it.effect))}`);
+  const drivers = (record?.drivers ?? []).slice(0, 3).map((it) => `${it.resource ?? it.feature} ${it.effect < 0 ? "−" : "+"}${scaledBy(Math.abs(it.effect))}`);
   const finding = findingOn(service.name, moment);
   const capacity = status?.capacity;
   return [
