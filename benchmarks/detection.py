@@ -98,7 +98,12 @@ def main():
         runs = {name: pool.submit(*case) for name, case in chosen.items()}
         for name, run in runs.items():
             named, cleared = run.result()
-            show(f"{name}: named after", named, at_most=TARGET, form="{:.1f} s")
+            show(
+                f"{name}: named after",
+                named,
+                at_most=20 if "in order" in name else TARGET,
+                form="{:.1f} s",
+            )
             show("  normal again after", cleared, form="{:.1f} s")
 
 

@@ -57,8 +57,10 @@ def screen(activity: Activity, model_max_loss: float = 1) -> Screening:
     lost = losses.sum(axis=0)
     complete = ~np.isnan(activity.total[_NEEDED].sum(axis=0))
     signs = _signs(activity, lost)
-    # A cut looks like the worst of faults. Only heavy loss before it says anything of the path.
-    signs[~np.isnan(stalled) & ~(lost >= _STALLED_LOSS * activity.segments), 1:] = False
+    if (is_stalled := ~np.isnan(stalled)).any():
+        # A cut looks like the worst of faults. Only heavy loss with no queue before it says more.
+        no_queue = _standing_queue(activity) < 1000 + activity.total[Stat.minrtt] / 4
+        signs[is_stalled & ~(no_queue & (lost >= _STALLED_LOSS * activity.segments)), 1:] = False
     judgeable = complete & (activity.segments >= FEWEST_SEGMENTS)
     share, proven = np.zeros(len(lost)), np.zeros(len(lost), np.bool_)
     if (activity.total[Stat.retrans] >= _MIN_EVENTS).any():
@@ -77,7 +79,8 @@ def _signs(activity: Activity, lost: Floats) -> NDArray[np.bool_]:
     streaming = np.where(older, total[Stat.unacked] > 4, 2 * full_segments > activity.segments)
     streaming &= activity.segments >= MIN_SEGMENTS
     varies = np.maximum(activity.queue, total[Stat.rttvar]) >= _MIN_JITTER_US
-    stray = _STRAY_LOSS * activity.segments  # any long life collects a few
+    # Any long life collects a few retransmissions.
+    stray = np.maximum(_STRAY_LOSS * activity.segments, _LIFETIME_PROOF_EVENTS)
     signs = {
         Diagnosis.normal: np.ones_like(overtaken),
         Diagnosis.jitter: varies & (streaming | overtaken),
@@ -102,21 +105,25 @@ def _heavy_loss(
     capped = np.fmin(per_us, total[Stat.cwnd] / np.maximum(total[Stat.rtt], 1))
     per_us = np.where(activity.lifetime, capped, per_us)
     queued = per_us * np.nan_to_num(activity.median(steps[Stat.rtt]) - total[Stat.minrtt])
-    # Delayed ACKs raise the mean round trip and its variation alike.
-    standing = per_us * (activity.median(steps[Stat.rtt] - steps[Stat.rttvar]) - total[Stat.minrtt])
     small_window = total[Stat.cwnd] < _SMALL_CWND
     heavy = (
-        (share >= 0.4)
+        (share >= 2 / 3)
         | ((share >= 0.3) & (queued < 0.25))
         | ((share >= 0.05) & (queued < 0.1) & small_window)
     )
-    # Beyond its training a model's `normal` means nothing, so weaker evidence will do.
-    heavy |= (share > model_max_loss) & (
-        ((share >= 0.3) & (queued < 1)) | ((share >= 0.08) & (standing < 0.2) & small_window)
-    )
+    if model_max_loss < 0.3:  # its `normal` means nothing here, so weaker evidence will do
+        heavy |= (share >= 0.4) | ((share >= 0.3) & (queued < 1))
+        heavy |= (share >= 0.08) & (per_us * _standing_queue(activity) < 0.2) & small_window
     enough = lost >= np.where(activity.lifetime, _LIFETIME_PROOF_EVENTS, _PROOF_EVENTS)
     proven: NDArray[np.bool_] = heavy & enough
     return proven
+
+
+def _standing_queue(activity: Activity) -> Floats:
+    """In microseconds. Delayed ACKs raise the round trip and its variation alike, so cancel."""
+    steady = activity.median(activity.steps[Stat.rtt] - activity.steps[Stat.rttvar])
+    queue: Floats = steady - activity.total[Stat.minrtt]
+    return queue
 
 
 def _lasting_share(activity: Activity, losses: Floats) -> Floats:

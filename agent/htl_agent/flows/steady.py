@@ -31,7 +31,7 @@ class SteadyVerdicts:
 
         about_a_fault = np.maximum(held, verdicts.diagnosis) > Diagnosis.normal
         disagreeing = np.where(about_a_fault & (held != verdicts.diagnosis), disagreeing + 1, 0)
-        disagreeing[(held > Diagnosis.normal) & _inconclusive(verdicts)] = 1
+        disagreeing[(held == Diagnosis.loss) & _inconclusive(verdicts)] = 1
         disagreeing[disagreeing >= POLLS_TO_CHANGE] = 0
         if (pending := disagreeing > 0).any():
             # A held verdict keeps the evidence that it was reached on.
@@ -42,7 +42,7 @@ class SteadyVerdicts:
 
 
 def _inconclusive(verdicts: Verdicts) -> NDArray[np.bool_]:
-    """Polls that cannot end a fault: it is more likely than not, or it has stalled the flow."""
+    """Polls that cannot end `loss`: it is more likely than not, or it has stalled the flow."""
     suspect = (verdicts.diagnosis == Diagnosis.normal) & (verdicts.confidence < 0.5)
     seconds = verdicts.measures[:, Measure.stalled_seconds]
     stalled = (seconds > 0) & (seconds < LONGEST_LOSS_STALL_S)

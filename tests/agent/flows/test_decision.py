@@ -36,9 +36,9 @@ def exchanges(per_second, **gauges):
         resending(steady_flow(80, cwnd=2), 20),
         resending(steady_flow(3, cwnd=1), [2, 1, 1, 2, 1, 2, 1]),
         resending(steady_flow(80, cwnd=2), 20)[-1:],
-        resending(steady_flow(5000, cwnd=300, rtt=90_000), 4000),
+        resending(steady_flow(5000, cwnd=300, rtt=90_000), 12_000),
     ],
-    ids=["a fifth", "ten in thirty", "one snapshot", "nearly half, behind a queue"],
+    ids=["a fifth", "ten in thirty", "one snapshot", "most, behind a queue"],
 )
 def test_heavy_loss_is_loss(stats):
     flow = verdict_on(DEAF, stats)
@@ -100,6 +100,12 @@ def test_a_stalled_flow_is_neither_normal_nor_loss(cut_at, answers):
     flow = verdict_on(JUMPY, resending(stats, 4 * (SECONDS[1:] > cut_at)))
     assert flow.diagnosis == "unknown"
     assert flow.evidence.startswith(f"stalled: the peer has accepted nothing for {7 - cut_at} s")
+
+
+def test_a_cut_does_not_turn_a_full_queues_drops_into_loss():
+    stats = resending(steady_flow(850, minrtt=10, rtt=13_000, cwnd=14, unacked=14), 150)
+    stats[4:] = stats[4]
+    assert verdict_on(JUMPY, stats).diagnosis == "unknown"
 
 
 def test_heavy_loss_that_ends_in_a_stall_is_still_loss():

@@ -43,7 +43,7 @@ def test_a_flow_in_its_first_seconds_gets_no_verdict():
 @pytest.mark.parametrize(
     ("diagnosis", "confidence", "stalled_seconds"), [("normal", 0.3, np.nan), ("unknown", 0, 5)]
 )
-def test_a_fault_does_not_end_while_it_is_likely_or_the_flow_is_stalled(
+def test_loss_does_not_end_while_it_is_likely_or_the_flow_is_stalled(
     diagnosis, confidence, stalled_seconds
 ):
     steady = SteadyVerdicts()

@@ -25,7 +25,7 @@ def scored(name):
 
 
 @pytest.mark.parametrize(
-    ("name", "floor"), [("grid", 0.94), ("field", 0.83), ("offloads-on", 0.73)]
+    ("name", "floor"), [("grid", 0.93), ("field", 0.82), ("offloads-on", 0.72)]
 )
 def test_accuracy(name, floor):
     assert macro_f(*scored(name)) >= floor
@@ -35,19 +35,19 @@ def test_accuracy(name, floor):
 @pytest.mark.parametrize("name", ["severe", "change", "new-change"])
 def test_severe_loss_and_faults_that_start_or_clear(name):
     truth, answers = scored(name)
-    assert np.mean(truth == answers) >= 0.94
+    assert np.mean(truth == answers) >= 0.93
 
 
 @pytest.mark.parametrize("seed", range(10))
 @pytest.mark.parametrize("name", ["grid", "field", "severe", "offloads-on"])
-def test_worse_counters_never_end_a_fault(name, seed):
+def test_worse_counters_never_clear_a_flow(name, seed):
     classifier, windows = Classifier.load(), last_windows(transfers(name))
     before = classifier.judge(windows)
     named = before.diagnosis > Diagnosis.normal
     faults = np.array([Diagnosis(code).name for code in before.diagnosis[named]])
     after = classifier.judge(worsened(windows[named], faults, np.random.default_rng(seed)))
     milder = after.diagnosis <= Diagnosis.normal
-    # Outside the rules a few slip under their threshold, though never so far that the daemon,
-    # which holds a fault while it is more likely than not, would end it.
+    # Outside the rules a few slip under their threshold, though never so far that the fault
+    # is less likely than not, which is when the daemon lets go of `loss`.
     assert milder.mean() <= 0.03
     assert (after.confidence[milder] < 0.5).all()

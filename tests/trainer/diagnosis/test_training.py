@@ -26,6 +26,7 @@ def small(tmp_path_factory):
     return save(tmp_path_factory.mktemp("captures") / "small.jsonl.gz", rows)
 
 
+@pytest.mark.slow
 def test_a_trained_model_scores_unseen_networks_and_runs_in_the_agent(small, tmp_path):
     result = run("htl-trainer", "diagnosis", small, "--out", tmp_path / "m.htl", "--json")
     score = json.loads(result.stdout)

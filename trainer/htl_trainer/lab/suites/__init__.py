@@ -14,6 +14,7 @@ from htl_trainer.lab.suites import (
     mixed,
     offloads,
     production,
+    short_queue,
     slow_link,
     subtle,
     transfers,
@@ -44,4 +45,5 @@ SUITES = {
     "heavy-veth": Suite(heavy.draw_for_veth, 600, needs_netem=False),
     "mixed": Suite(mixed.draw, 360, needs_netem=False),
     "slow-link": Suite(slow_link.draw, 600, needs_netem=False),
+    "short-queue": Suite(short_queue.draw, 240, needs_netem=False),
 }
