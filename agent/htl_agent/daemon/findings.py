@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 
 from htl_agent.core.finding_tracker import FindingTracker, Mute, worst_first
 from htl_agent.core.findings import Finding, Observation
@@ -20,12 +21,18 @@ class Findings:
         wall: float,
     ) -> list[FindingRecord]:
         """None stands for a pipeline with no data in this poll, whose findings stay as they are."""
-        return [
-            record
-            for pipeline, seen in by_pipeline.items()
-            if seen is not None
-            for record in self._trackers[pipeline].update(seen, monotonic, wall, mutes)
-        ]
+        # A service that pages speaks for its port, whose findings then only add detail.
+        paging = (it for it in self._trackers["latency"].open() if it.severity == "critical")
+        covered = {f":{it.port}" for it in paging if it.port}
+        records = []
+        for pipeline, seen in by_pipeline.items():
+            if seen is not None:
+                seen = (
+                    replace(it, severity="info") if it.subject.name in covered else it
+                    for it in seen
+                )
+                records += self._trackers[pipeline].update(seen, monotonic, wall, mutes)
+        return records
 
     def open(self) -> list[Finding]:
         return worst_first(it for tracker in self._trackers.values() for it in tracker.open())

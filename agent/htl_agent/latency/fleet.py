@@ -83,6 +83,8 @@ class Fleet:
             subscriber.host_row(host, row)
 
     def other_record(self, host: str, record: OtherRecord) -> None:
+        if host == self._hostname:  # the poll has already handed it over
+            return
         if isinstance(record, FindingRecord):
             self.journal.append([ForeignRecord(host, record)])
         for subscriber in self._subscribers:

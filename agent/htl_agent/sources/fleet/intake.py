@@ -47,7 +47,7 @@ OtherRecord = FlowRecord | DamageRecord | PredictionRecord | LabelRecord | Findi
 
 
 class Subscriber(Protocol):
-    """Called on the consumer's thread, for the hosts of this agent's services."""
+    """Called on the consumer's thread, for its services' hosts and any host's path faults."""
 
     def host_row(self, host: str, row: HostRow) -> None:
         """Once for each accepted row, with its time on this agent's clock."""
@@ -62,9 +62,11 @@ class _Head(msgspec.Struct):
     kind: str = ""
 
 
+_UNREADABLE = msgspec.DecodeError, UnicodeError, RecursionError
 _head = msgspec.json.Decoder(_Head)
 _record = msgspec.json.Decoder(HostRecord | OtherRecord)
-_KINDS = ("host", "flow", "damage", "prediction", "label", "finding")
+_PATH_KINDS = ("flow", "damage")  # taken from any host, since either end may be of no service
+_KINDS = ("host", "prediction", "label", "finding", *_PATH_KINDS)
 
 
 @dataclass(slots=True)
@@ -113,7 +115,7 @@ class Intake:
                 self._features -= len(self._hosts.pop(name).names)
 
     def _take(self, key: bytes | None, value: bytes, now: float, caught_up: bool) -> str | None:
-        if key and not self._wanted(key.decode(errors="replace")):
+        if key and not self._wanted(key.decode(errors="replace")) and not _is_of_a_path(value):
             return "other_host"
         if len(value) > MAX_RECORD_BYTES:
             return "too_large"
@@ -124,12 +126,12 @@ class Intake:
             name = head.host
             if not _is_host_name(name) or not head.kind or (key and key != name.encode()):
                 return "malformed"
-            if not self._wanted(name):
+            if not self._wanted(name) and head.kind not in _PATH_KINDS:
                 return "other_host"
             if head.kind not in _KINDS:
                 return "other_kind"
             record = _record.decode(value)
-        except (msgspec.DecodeError, UnicodeError, RecursionError):
+        except _UNREADABLE:
             return "malformed"
         if not (0 < record.time < 1e11 and _has_usable_counts(record)):
             return "malformed"
@@ -182,6 +184,13 @@ class Intake:
         if name not in self._hosts:
             self._hosts[name] = _Host(FilledSlots(self._grid.slots_in(MAX_LATE_SECONDS)), now)
         return self._hosts[name]
+
+
+def _is_of_a_path(value: bytes) -> bool:
+    try:
+        return len(value) <= MAX_RECORD_BYTES and _head.decode(value).kind in _PATH_KINDS
+    except _UNREADABLE:
+        return False
 
 
 def _has_usable_counts(record: HostRecord | OtherRecord) -> bool:

@@ -21,7 +21,7 @@ class _Refused(LabelError):
 
 
 class _Series(msgspec.Struct):
-    values: list[tuple[float, float]] = []
+    values: list[tuple[float, str]] = []  # as text, since msgspec does not read `+Inf`
 
 
 class _Data(msgspec.Struct):
@@ -109,8 +109,12 @@ class PrometheusQuery:
         form = urlencode({"query": query} | {key: f"{at:.3f}" for key, at in span.items()})
         extra = f"&{url.query}" if url.query else ""
         reply = self._endpoint.get(f"{url.path.rstrip('/')}/api/v1/query_range?{form}{extra}")
+        points = defaultdict(list)
         try:
-            answer = msgspec.json.decode(reply.body, type=_Answer, strict=False)
+            answer = msgspec.json.decode(reply.body, type=_Answer)
+            for series in answer.data.result if answer.data else ():
+                for moment, value in series.values:
+                    points[round(moment / self._step)].append(float(value))
         except (ValueError, RecursionError):
             answer = _Answer()
         if reply.status != 200 or answer.data is None:
@@ -120,8 +124,4 @@ class PrometheusQuery:
             cause = said or "not an answer to a query"
             problem = f"{self._endpoint.name}: HTTP {reply.status}: {cause}"
             raise (_Refused if is_refused else LabelError)("error_reply", problem)
-        points = defaultdict(list)
-        for series in answer.data.result:
-            for moment, value in series.values:
-                points[round(moment / self._step)].append(value)
         return points

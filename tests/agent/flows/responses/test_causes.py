@@ -284,7 +284,7 @@ def test_slow_responses_says_what_rose_with_it():
     words = dict.fromkeys(["title", "evidence", "next_step"], "")
     world.other_findings = [Finding(cause="host_disk", severity="warning", subject="sda", **words)]
     world.run(1)
-    assert "this host has host_disk (sda)" in evidence(world, ":80")
+    assert "this host has a host_disk finding on sda" in evidence(world, ":80")
 
 
 def learn(usual, mean, minutes):

@@ -1,15 +1,18 @@
 import json
 
+import msgspec
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from htl_agent.core.errors import InputError
 from htl_agent.core.grid import Grid
+from htl_agent.core.records import DamageRecord, wire_json
 from htl_agent.latency.settings import host_matcher
 from htl_agent.sources.fleet.bookmark import load_bookmark
 from htl_agent.sources.fleet.intake import MAX_FEATURES, MAX_HOSTS, Intake
 from tests.support.fleet import host_record
+from tests.support.journals import flow, prediction
 
 NOW = 1_800_000_000
 
@@ -80,6 +83,16 @@ def test_one_wild_time_costs_one_row():
     assert receiver.counted() == {"accepted": 9, "ahead": 1}
 
 
+@pytest.mark.parametrize("key", [b"web1", None])
+def test_path_faults_are_taken_from_hosts_of_no_service(key):
+    receiver = Receiver()
+    records = flow(NOW), DamageRecord(NOW, 1, 9, 900, ["2001:db8::7"]), prediction(NOW)
+    for record in records:
+        value = wire_json("5c1e-h1", "web1", msgspec.json.encode(record))
+        receiver.intake.take(key, value, NOW, caught_up=True)
+    assert receiver.others == [("web1", it) for it in records[:2]]
+
+
 @given(st.lists(st.integers(0, 40)))
 def test_in_any_order_and_with_repeats_each_row_is_taken_once(seconds):
     receiver = Receiver()
@@ -139,7 +152,7 @@ def test_other_kinds_reach_the_subscriber_on_this_agents_clock():
     assert (host, record.value, round(record.time - NOW)) == ("kv1", 2, 6)
 
 
-@pytest.mark.parametrize("kind", ["finding", "network", "not yet invented"])
+@pytest.mark.parametrize("kind", ["responses", "network", "not yet invented"])
 def test_kinds_that_the_fleet_does_not_use_are_not_counted_as_malformed(kind):
     receiver = Receiver()
     receiver.intake.take(b"kv1", host_record("kv1", NOW, None, kind=kind), NOW, caught_up=True)

@@ -275,6 +275,7 @@ class TestPrometheus:
         [
             ("latency", "invalid", "2 series"),
             ("avg(latency) * 0 / 0", "no_value", "nan"),
+            ("avg(latency) / 0", "no_value", "inf"),
             ("nothing", "no_value", "no series"),
             ("avg(", "error_reply", "parse error"),
         ],

@@ -48,8 +48,9 @@ def observe(
         suspects[clause] = f"look at {name} first"
     is_remote = not subject.name.startswith(":")
     for it in findings:
-        if it.cause.startswith("host_"):
-            suspects[f"this host has {it.cause} ({it.subject})"] = f"see the {it.cause} finding"
+        if it.cause.startswith("host_") and not it.muted:
+            clause = f"this host has a {it.cause} finding on {it.subject}"
+            suspects[clause] = f"see the {it.cause} finding"
 
     evidence = f"Answers take {duration(mean)}, where {usual.in_words} is usual. "
     if endpoint.side == "client" and not _is_network(recent, usual):
