@@ -48,6 +48,7 @@ class StagedService:
         self.service = Service(self.settings, "here", state_dir, self.now)
         self.labels, self.predictions = [], []
         self.seen = set()  # every cause and severity that has been open
+        self.outage = lambda: None  # what a probe says
         self._tracker = FindingTracker()
 
     def run(self, seconds, measured, load=20, *, stuck=False, listens=True, slow=()):
@@ -63,6 +64,8 @@ class StagedService:
             self.labels += [it for it in records if isinstance(it, LabelRecord)]
             self.predictions += [it for it in records if isinstance(it, PredictionRecord)]
             self.status = self.service.status(self.now + 0.2)
+            if outage := self.outage():
+                self.status = msgspec.structs.replace(self.status, outage=outage)
             self._tracker.update(observe(self.status), self.now, self.now)
             self.seen |= {(it.cause, it.severity) for it in self._tracker.open()}
         return {it.cause: it for it in self._tracker.open()}
