@@ -1,3 +1,6 @@
+import os
+from contextlib import ExitStack, contextmanager, suppress
+
 import pytest
 
 from htl_trainer.lab.path import NetworkPath
@@ -7,12 +10,30 @@ from tests.support.kafka import mock_broker
 from tests.support.programs import wait_for
 
 
+@contextmanager
+def undisturbed_transfer(path):
+    """A veth has a queue for each CPU, so it reorders a flow that moves between them. Threads that
+    wait for a CPU add jitter. The transfer's threads inherit what prevents both."""
+    cpus = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, [min(cpus)])
+    with suppress(PermissionError):
+        os.sched_setscheduler(0, os.SCHED_RR, os.sched_param(1))
+    with ExitStack() as stack:
+        try:
+            transfer = stack.enter_context(Transfer(path, "cubic"))
+        finally:
+            os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
+            os.sched_setaffinity(0, cpus)
+        yield transfer
+
+
+@pytest.mark.slow
 @pytest.mark.root
 @pytest.mark.needs("ip", "tc", "nft")
 def test_normal_then_loss_then_normal_on_metrics_and_in_kafka(tmp_path):
     with NetworkPath("direct") as path, path.sender.entered(), mock_broker() as broker:
         path.shape(100)
-        with Transfer(path, "cubic") as transfer:
+        with undisturbed_transfer(path) as transfer:
             config = f"hostname = 'web1'\ntcp.ports = [{transfer.port}]\n{broker.toml()}"
             with RunningAgent(tmp_path, config, path.sender) as agent:
 
@@ -37,10 +58,9 @@ def test_normal_then_loss_then_normal_on_metrics_and_in_kafka(tmp_path):
                 becomes("normal")
                 records = wait_for(flow_records, "the fault's end in Kafka")
 
-    # A starved CPU delays and reorders packets on a veth, so other faults may truly come and go.
-    start = next(record for record in records if record["diagnosis"] == "loss")
-    assert (start["event"], start["host"]) == ("start", "web1")
-    assert start["local"].endswith(f":{transfer.port}")
-    assert "segments retransmitted" in start["evidence"]
-    assert ("end", "loss") in [(record["event"], record["previous"]) for record in records]
-    assert records[-1]["event"] == "end"
+    start, *between, end = [(it["event"], it["diagnosis"]) for it in records]
+    assert (start, end) == (("start", "loss"), ("end", "normal"))
+    assert set(between) <= {("ongoing", "loss")}
+    assert (records[0]["host"], records[-1]["previous"]) == ("web1", "loss")
+    assert records[0]["local"].endswith(f":{transfer.port}")
+    assert "segments retransmitted" in records[0]["evidence"]

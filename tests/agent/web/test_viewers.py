@@ -86,7 +86,7 @@ def test_another_user_sees_no_more_than_ss_shows_it(agent):
         ("/flows", "10.0.0.1", ["10.0.0.2", "tenant", f"({os.getpid()})"]),
         ("/flows?at=1005", "only to root", ["2001:db8::7"]),
         ("/flows?search=tenant", '"matches":0', ['"matches":1']),
-        (f"/flows?search=({os.getpid()})", '"matches":0', ['"matches":2']),
+        pytest.param(f"/flows?search=({os.getpid()})", '"matches":0', ['"matches":2'], id="by pid"),
     ],
 )
 def test_the_page_keeps_the_same_from_another_user_in_past_and_present(agent, path, shown, secrets):
