@@ -9,6 +9,7 @@ ALL = [
     "big_host",
     "start_stop",
     "reloads",
+    "kafka_bytes",
     "history",
     "status_page",
     "incidents",

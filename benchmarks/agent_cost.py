@@ -125,14 +125,15 @@ def main(parts):
     if missing := [name for name in ("prometheus-node-exporter", "ss") if not shutil.which(name)]:
         sys.exit(f"install {' and '.join(missing)} to compare with")
     if "quiet" in parts:
-        compare("A quiet host", node_exporter, "node_exporter", 0.7, 90)
+        compare("A quiet host", node_exporter, "node_exporter", 0.5, 85)
     if "busy" in parts:
         with sockets(20_000, 1000):
-            busy = compare("20,000 sockets, 1,000 sending", ss_tin, "ss -tin", 0.35, 130)
+            busy = compare("20,000 sockets, 1,000 sending", ss_tin, "ss -tin", 0.15, 110)
         if "huge" in parts:
             with sockets(200_000, 1000):
                 huge = compare("200,000 sockets, 1,000 sending", ss_tin, "ss -tin", None, None)
             show("  against 20,000", huge / busy, at_most=11, form="{:.1f}")
+            show("  in cores", huge / 1000, at_most=0.1, form="{:.2f}")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Mixed healthy traffic beside a real agent, which should raise no fault: [MINUTES], 30 by default.
+"""Mixed healthy traffic beside a real agent, which should stay quiet: [MINUTES], 60 by default.
 
 Three peer networks lie behind a router's queues. Each minute brings other rates, queues and
 applications, and short connections come and go throughout.
@@ -40,15 +40,15 @@ def peer_network(stack, sender, number):
 
 
 @contextmanager
-def short_connections(path, dice):
+def short_connections(path, rng):
     done = threading.Event()
 
     def loop(listener):
-        while not done.wait(dice.expovariate(5)):
+        while not done.wait(rng.expovariate(5)):
             with suppress(OSError), path.sender.socket() as client:
                 client.connect(listener.getsockname())
                 with listener.accept()[0] as served:
-                    size = min(int(dice.lognormvariate(9, 1)), 60_000) + 1
+                    size = min(int(rng.lognormvariate(9, 1)), 60_000) + 1
                     client.sendall(bytes(size))
                     served.recv(size, socket.MSG_WAITALL)
 
@@ -62,41 +62,39 @@ def short_connections(path, dice):
         thread.join()
 
 
-def start_a_minute(stack, path, dice):
-    mbit, queue_ms = dice.choice([10, 20, 50, 100]), dice.choice([10, 25, 50, 100, 200])
+def start_a_minute(stack, path, rng):
+    mbit, queue_ms = rng.choice([10, 20, 50, 100]), rng.choice([10, 25, 50, 100, 200])
     limit_rate(path.router, mbit, 32 << 10, mbit * 125 * queue_ms + (32 << 10))
-    flows = [(dice.choice(["cubic", "bbr"]), dice.choice(APPS)) for _ in range(dice.randrange(4))]
+    flows = [(rng.choice(["cubic", "bbr"]), rng.choice(APPS)) for _ in range(rng.randrange(4))]
     for cca, app in flows:
-        pace, habits = mbit * dice.uniform(0.05, 0.4), Habits(varied=dice.random() < 0.5)
+        pace, habits = mbit * rng.uniform(0.05, 0.4), Habits(varied=rng.random() < 0.5)
         stack.enter_context(Transfer(path, cca, app, pace, habits))
     return f"{mbit} Mbit/s, a queue of {queue_ms} ms, {flows}"
 
 
-def main(minutes=30, seed=9):
-    dice, verdicts, raised = random.Random(seed), Counter(), set()
+def main(minutes=60, seed=9):
+    rng, verdicts, raised = random.Random(seed), Counter(), set()
     with ExitStack() as stack:
         sender = stack.enter_context(Namespace())
         paths = [peer_network(stack, sender, number) for number in range(NETWORKS)]
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         agent = stack.enter_context(RunningAgent(folder, namespace=sender))
         for path in paths:
-            stack.enter_context(short_connections(path, random.Random(dice.random())))
+            stack.enter_context(short_connections(path, random.Random(rng.random())))
         for minute in range(minutes):
             with ExitStack() as transfers:
-                scenes = [start_a_minute(transfers, path, dice) for path in paths]
+                scenes = [start_a_minute(transfers, path, rng) for path in paths]
                 for _ in range(15):
                     time.sleep(4)
                     status = agent.status()
                     verdicts.update(status["counts"])
-                    for fault in status["network_faults"]:
-                        if (key := (minute, fault["network"])) not in raised:
-                            scene = scenes[int(fault["network"].split(".")[2])]
-                            print(f"  minute {minute}: {fault['evidence']} ({scene})", flush=True)
-                        raised.add(key)
+                    for it in status["findings"]:
+                        key = it["cause"], it["subject"], it["start"]
+                        if it["severity"] != "info" and key not in raised:
+                            print(f"  minute {minute}: {key[:2]} {it['evidence']} {scenes}")
+                            raised.add(key)
     judged = verdicts.total() - verdicts["unknown"]
-    show(
-        f"Faults raised for a peer network in {minutes} minutes", len(raised), at_most=0, form="{}"
-    )
+    show(f"Findings above info in {minutes} minutes", len(raised), at_most=0, form="{}")
     show(
         f"Of {judged:,} verdicts on single flows, faults",
         1 - verdicts["normal"] / judged,

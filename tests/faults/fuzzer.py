@@ -27,40 +27,40 @@ _TOKENS = (
 )
 
 
-def change_number(data, dice):
+def change_number(data, rng):
     """One place, or all that hold the same number."""
-    if not (found := _NUMBER.search(data, dice.randint(0, len(data)))):
+    if not (found := _NUMBER.search(data, rng.randint(0, len(data)))):
         return data
-    number = dice.choice(_NUMBERS)
-    if dice.random() < 0.2:
+    number = rng.choice(_NUMBERS)
+    if rng.random() < 0.2:
         return _NUMBER.sub(lambda it: number if it[0] == found[0] else it[0], data)
     return data[: found.start()] + number + data[found.end() :]
 
 
-def change_lines(data, dice):
+def change_lines(data, rng):
     lines = data.splitlines(keepends=True) or [b""]
-    line = lines.pop(dice.randrange(len(lines)))
-    for _ in range(dice.randrange(3)):
-        lines.insert(dice.randint(0, len(lines)), line)
+    line = lines.pop(rng.randrange(len(lines)))
+    for _ in range(rng.randrange(3)):
+        lines.insert(rng.randint(0, len(lines)), line)
     return b"".join(lines)
 
 
-def change_span(data, dice):
-    start = dice.randint(0, len(data))
-    stop = start + dice.choice((0, 1, 2, 4, 16, 100, len(data)))
-    other = dice.randint(0, len(data))
-    new = dice.choice((b"", dice.choice(_TOKENS), data[other : other + 20], data[start:stop][:100]))
-    return data[:start] + new * dice.choices((1, 2, 3000), (30, 5, 1))[0] + data[stop:]
+def change_span(data, rng):
+    start = rng.randint(0, len(data))
+    stop = start + rng.choice((0, 1, 2, 4, 16, 100, len(data)))
+    other = rng.randint(0, len(data))
+    new = rng.choice((b"", rng.choice(_TOKENS), data[other : other + 20], data[start:stop][:100]))
+    return data[:start] + new * rng.choices((1, 2, 3000), (30, 5, 1))[0] + data[stop:]
 
 
-def change_byte(data, dice):
-    at = dice.randint(0, len(data))
-    return data[:at] + dice.randbytes(1) + data[at + 1 :]
+def change_byte(data, rng):
+    at = rng.randint(0, len(data))
+    return data[:at] + rng.randbytes(1) + data[at + 1 :]
 
 
-def change_word(data, dice):
-    at = dice.randint(0, len(data) // 4) * 4
-    word = dice.choice((0, 1, 4, 16, 88, 2**16 - 1, 2**31, 2**32 - 1, dice.getrandbits(10)))
+def change_word(data, rng):
+    at = rng.randint(0, len(data) // 4) * 4
+    word = rng.choice((0, 1, 4, 16, 88, 2**16 - 1, 2**31, 2**32 - 1, rng.getrandbits(10)))
     return data[:at] + word.to_bytes(4, "little") + data[at + 4 :]
 
 
@@ -73,7 +73,7 @@ def fuzz(name, parse, seeds, folder, *, inputs, changes=TEXT):
 
     A short run takes `inputs`, and a full one CPU_SECONDS. Each fault's input is saved in `folder`.
     """
-    dice = random.Random(os.environ.get("HTL_FUZZ_SEED", "0"))
+    rng = random.Random(os.environ.get("HTL_FUZZ_SEED", "0"))
     assert [parse(seed) for seed in seeds] == ["rows"] * len(seeds)
     pool, outcomes, faults = list(seeds), Counter(), {}
     began, slowest = time.process_time(), 0.0
@@ -81,9 +81,9 @@ def fuzz(name, parse, seeds, folder, *, inputs, changes=TEXT):
         started = time.process_time()
         if (started - began >= CPU_SECONDS) if FULL else (number >= inputs):
             break
-        data = dice.choice(dice.choice((seeds, pool)))
-        for change in dice.choices(changes, k=dice.choice((1, 1, 2, 3, 8))):
-            data = change(data, dice)[:MAX_BYTES]
+        data = rng.choice(rng.choice((seeds, pool)))
+        for change in rng.choices(changes, k=rng.choice((1, 1, 2, 3, 8))):
+            data = change(data, rng)[:MAX_BYTES]
         try:
             with warnings.catch_warnings(action="error"):
                 outcome = parse(data)

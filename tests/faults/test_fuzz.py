@@ -14,7 +14,7 @@ from htl_agent.core.grid import Grid
 from htl_agent.core.records import DamageRecord, HostRecord, LabelRecord, wire_json
 from htl_agent.flows.classifier import Classifier
 from htl_agent.flows.evidence import explain
-from htl_agent.flows.oneshot import judge_text
+from htl_agent.flows.oneshot import findings_in_text, judge_text
 from htl_agent.flows.two_ends import TwoEnds
 from htl_agent.latency.lineup import LineUp
 from htl_agent.sinks.journal.entries import ForeignRow, make_entry, pack_names
@@ -28,6 +28,7 @@ from htl_agent.sources.tcp.sockets import endpoints
 from htl_agent.sources.tcp.ss_lines import lines_of
 from htl_agent.sources.tcp.tracker import FlowTracker
 from htl_trainer.datasets.load import FeatureFile, Inputs, load_features
+from tests.agent.flows.test_saved_incidents import SAVED, incident
 from tests.faults.fuzzer import BINARY, fuzz
 from tests.faults.harness import scaled
 from tests.support.flows import snapshots_of
@@ -139,6 +140,23 @@ def test_ss_text(tmp_path):
         b"2023-11-14T22:13:22+00:00\n"
     )
     fuzz("ss", parse, seeds, tmp_path, inputs=200)
+
+
+def test_findings_in_ss_text(tmp_path):
+    classifier = Classifier.load()
+
+    def parse(data):
+        try:
+            for it in findings_in_text(classifier, lines_of(io.BytesIO(data)), "saved.txt"):
+                assert not {"nan", "inf", "nan%", "inf%"} & set(it.evidence.split()), it.evidence
+                msgspec.json.encode(it)
+        except InputError as error:
+            return clear_error(error, "saved.txt")
+        return "rows"
+
+    seeds = [it.read_bytes() for it in sorted(SAVED.glob("pastes/*.ss"))]
+    seeds += [incident(name)[:6000].rpartition("\n")[0].encode() for name in ("cut", "loss20")]
+    fuzz("findings", parse, seeds, tmp_path, inputs=150)
 
 
 def test_sadf(tmp_path):

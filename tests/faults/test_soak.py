@@ -90,12 +90,12 @@ def test_memory_and_descriptors_stay_flat(tmp_path):
     ):
         wait_for(lambda: agent.status()["kafka"]["sent"], "a delivery")
         await_polls(agent, 10)
-        dice = random.Random(0)
+        rng = random.Random(0)
         seen, unanswered, end = [], [], time.monotonic() + SECONDS
         while time.monotonic() < end or len(seen) < 8:
             for _ in range(scaled(5, 10)):
                 churn.step()
-                push(agent.state_dir, "kv", f"{dice.uniform(4, 8)}")
+                push(agent.state_dir, "kv", f"{rng.uniform(4, 8)}")
                 time.sleep(STEP)
             seen.append(footprint(agent))
             for page in "/metrics", "/status", "/history":
