@@ -6,7 +6,7 @@ PARALLEL := $(BIN)/pytest --numprocesses 4 --dist loadfile
 AGENT := .venv/agent-installed
 EVERYTHING := .venv/everything-installed
 
-# Public data sets for some tests and benchmarks, which are skipped without them: docs/development.md
+# Public data sets for some tests and benchmarks, which are skipped without them: docs/architecture.md
 export HTL_REFERENCE_DATA ?= $(abspath ../shared/data)
 
 .PHONY: run incidents test test-slow test-kafka demo docs bench lint model soak fuzz test-guest test-systemd lock

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from htl_agent.core.rows import Floats
 from htl_agent.core.tcp_stats import Stat
 from htl_agent.flows.counts import Count
-from htl_agent.flows.verdicts import Diagnosis, Verdicts
+from htl_agent.flows.decision import MIN_SEGMENTS
+from htl_agent.flows.verdicts import Diagnosis, Measure, Verdicts
 from htl_agent.sources.tcp.peers import Keys, peer_keys
 from htl_agent.sources.tcp.tracker import Flows
 
@@ -43,12 +44,12 @@ class Pool:
         self._started: float | None = None
 
     def add(self, time: float, flows: Flows, verdicts: Verdicts, counts: Floats) -> None:
-        """Take the steps of the flows that have no verdict of their own."""
+        """Take the steps of the flows with no verdict, or a `normal` from too few segments."""
         self._started = time if self._started is None else self._started
-        steps, judged = (
-            flows.steps,
-            flows.senders["cookie"][verdicts.diagnosis != Diagnosis.unknown],
-        )
+        is_thin = verdicts.measures[:, Measure.segments] < MIN_SEGMENTS
+        is_pooled = verdicts.diagnosis == Diagnosis.unknown
+        is_pooled |= is_thin & (verdicts.diagnosis == Diagnosis.normal)
+        steps, judged = flows.steps, flows.senders["cookie"][~is_pooled]
         rows = np.flatnonzero(counts[Count.light_sent])
         if len(rows := rows[~_among(steps.ends["cookie"][rows], judged)]):
             rows = rows[:: -(-len(rows) // _MAX_PER_POLL)]

@@ -39,6 +39,8 @@ def problems(status: Status) -> Iterator[str]:
 def _of_services(status: Status) -> Iterator[str]:
     if (fleet := status.latency.fleet) and not fleet.connected:
         yield f"The fleet's rows are not arriving: {fleet.error or 'connecting'}"
+    elif fleet and fleet.error:
+        yield f"Some of the fleet's rows are not arriving: {fleet.error}"
     if fleet and not fleet.journal.writable:
         yield f"The fleet's journal cannot be written: {fleet.journal.last_error}"
     for (sender, receiver), count in status.tcp.corrupt_flows.most_common(_HOSTS_NAMED):
