@@ -1,3 +1,4 @@
+import json
 import time
 
 import numpy as np
@@ -209,3 +210,21 @@ def test_a_journal_of_several_hosts_names_them(tmp_path):
     both = load_features(Inputs([FeatureFile(tmp_path)]))
     assert (both.names, both.values.tolist()) == (("a:tps", "b:tps"), [[1, 2], [1, 2]])
     assert load_features(Inputs([FeatureFile(tmp_path, "b")])).names == ("b:tps",)
+
+
+def prometheus_reply(values):
+    series = {"metric": {}, "values": [[T0 + at, str(value)] for at, value in values]}
+    return json.dumps({"status": "success", "data": {"resultType": "matrix", "result": [series]}})
+
+
+@pytest.mark.parametrize("window", [None, 5.0])
+@pytest.mark.parametrize("export", [prometheus_reply, lambda values: rows("value", *values)])
+def test_a_series_that_is_named_after_the_labels_file_is_no_feature(
+    tmp_path, monkeypatch, export, window
+):
+    monkeypatch.chdir(tmp_path)
+    cpu, latency = tmp_path / "cpu.txt", tmp_path / "latency.txt"
+    cpu.write_text(export([(at, at % 7) for at in range(20)]))
+    latency.write_text(export([(at, 100 + at) for at in range(20)]))
+    inputs = Inputs([FeatureFile(cpu), FeatureFile(latency)], window=window)
+    assert load_dataset(inputs, latency.relative_to(tmp_path), "value").names == ("cpu",)

@@ -83,7 +83,7 @@ def load_tables(
         )
         measured = read_labels(labels, target, options)
         inputs = replace(inputs, window=inputs.window or measured.window)
-        features = _features(inputs)
+        features = _features(inputs, labels)
     inputs.options.where.require_all_found()
     measured, unit = _in_unit(replace(measured, window=inputs.window or 0.0), unit)
     return features, measured, unit
@@ -115,7 +115,7 @@ def load_dataset(
         measured.names[0],
         attached.values,
         ignore,
-        is_one_file=any(file.path == labels for file in inputs.features),
+        is_one_file=any(_is_same_file(file.path, labels) for file in inputs.features),
     )
     count = int(np.count_nonzero(~np.isnan(attached.values)))
     if count < min_labels:
@@ -160,14 +160,30 @@ def _grid(server: Server, window: float | None) -> Grid:
     return Grid.of(server.since, server.until or time.time(), server.step, window or DEFAULT_WINDOW)
 
 
-def _features(inputs: Inputs) -> Table:
+def _is_same_file(path: Path, labels: Path | LabelQuery | None) -> bool:
+    return isinstance(labels, Path) and path.resolve() == labels.resolve()
+
+
+def _without_target(table: Table) -> Table:
+    """For the labels' file: a lone series that is named after its file is still the target."""
+    stem = file_stem(table.origin)
+    if len(table.names) == 1 and (table.names[0] == stem or is_generic_name(table.names[0])):
+        return replace(table, not_inputs={**table.not_inputs, stem: "the target"})
+    return table
+
+
+def _features(inputs: Inputs, labels: Path | None = None) -> Table:
     read: list[tuple[str, Table]] = []
     if (server := inputs.prometheus) and server.instances:
         grid, window = _grid(server, inputs.window), inputs.window or DEFAULT_WINDOW
         for instance, host in server.instances.items():
             read.append((host, read_instance(server, instance, grid, window, inputs.options.where)))
     for file in inputs.features:
-        read += _hosts_of(file, read_features(file.path, inputs.options))
+        has_labels = _is_same_file(file.path, labels)
+        read += [
+            (host, _without_target(table) if has_labels else table)
+            for host, table in _hosts_of(file, read_features(file.path, inputs.options))
+        ]
     pivoted_from = {name: it for _, table in read for name, it in table.pivoted_from.items()}
     not_inputs = {name: why for _, table in read for name, why in table.not_inputs.items()}
     by_host: dict[str, list[Table]] = {}
