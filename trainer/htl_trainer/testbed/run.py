@@ -1,6 +1,5 @@
 """The demo from start to finish."""
 
-import tempfile
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -43,9 +42,6 @@ def run_demo(
     with ExitStack() as stack:
         broker = None if single_host else stack.enter_context(reach_broker(kafka))
         workspace = stack.enter_context(Workspace(keep))
-        # TensorFlow leaves temporary files behind when it is killed.
-        stack.callback(setattr, tempfile, "tempdir", tempfile.tempdir)
-        tempfile.tempdir = str(workspace.scratch)
         deployment = Fleet(workspace, options, broker) if broker else SingleHost(workspace, options)
         stack.enter_context(deployment)
         runner = StageRunner(deployment, say)
