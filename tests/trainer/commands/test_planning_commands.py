@@ -9,9 +9,13 @@ import msgspec
 import numpy as np
 import pytest
 
+from htl_agent.core.rows import HostRow
+from htl_agent.latency.model import LatencyModel
+from htl_agent.latency.window import WINDOW_KEY, MovingMean
 from htl_agent.models.file import ModelFile, write_model
 from htl_trainer.datasets.dataset import Dataset
 from htl_trainer.latency.api import train
+from htl_trainer.reports import plots
 from tests.support.linear_model import linear_model
 from tests.support.programs import assert_refused
 
@@ -148,3 +152,35 @@ def test_forecast_refuses_a_span_that_it_cannot_give(trainer, span):
     assert_refused(
         trainer(f"forecast old --features x.csv --labels x.csv --ahead {span}"), "--ahead"
     )
+
+
+def test_one_hosts_load_is_called_a_sum_once_there_are_more(trainer):
+    write_model(Path("one"), queue(hosts=("a",)))
+    assert "summed" not in trainer("capacity one --objective 50").stdout
+    assert "summed over the hosts" in trainer("capacity one --objective 50 --hosts 3").stdout
+
+
+def test_a_steep_knee_does_not_flatten_the_plot_of_the_measurements(monkeypatch):
+    limits = []
+    monkeypatch.setattr(plots, "encoded", lambda axes: limits.append(axes.get_ylim()))
+    curve = LatencyModel(queue()).curve
+    steep = msgspec.structs.replace(curve, highest_seen=95)
+    loads = np.linspace(10, 70, 50)
+    plots.load_curve(steep, loads, 1000 / (100 - loads), "read")
+    assert 34 < limits[0][1] < 120
+
+
+def test_predict_scores_a_windowed_model_on_the_same_means_as_the_agent(trainer):
+    whole = queue()
+    manifest = msgspec.structs.replace(
+        whole.manifest, details={**whole.manifest.details, WINDOW_KEY: 5}
+    )
+    write_model(Path("windowed"), ModelFile(manifest, whole.onnx, whole.attachments))
+    names = tuple(manifest.inputs)
+    rows = [HostRow(1.7e9 + at, names, np.full(len(names), 8.0 + at % 3 * 12)) for at in range(12)]
+    lines = [("time", *names), *((row.time, *row.values) for row in rows)]
+    Path("rows.csv").write_text("".join(",".join(map(str, line)) + "\n" for line in lines))
+    printed = csv.DictReader(trainer("predict windowed --features rows.csv").stdout.splitlines())
+    scorer, means = LatencyModel(whole), MovingMean(5)
+    live = [scorer.score(means.add(row)).value for row in rows]
+    assert [float(row["prediction"]) for row in printed] == pytest.approx(live, rel=1e-4)

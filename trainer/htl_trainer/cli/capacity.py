@@ -63,8 +63,9 @@ def capacity(
         about = {"objective": limit, "unit": unit, "hosts": hosts or curve.hosts}
         print_json({**answer._asdict(), **about, "highest_seen": curve.highest_seen})
         return
+    is_sum = len(curve.shares) > 1 or (hosts or 1) > 1
     facts = {
-        "Load": answer.load + (", summed over the hosts" if len(curve.shares) > 1 else ""),
+        "Load": answer.load + (", summed over the hosts" if is_sum else ""),
         "Highest seen": f"{amount(curve.highest_seen)} on {plural(curve.hosts, 'host')}",
     }
     if answer.at_objective and answer.at_objective > 0 and curve.highest_seen > 0:

@@ -77,7 +77,8 @@ def load_curve(curve: LoadCurve, loads: Floats, labels: Floats, quantity: str) -
     )
     axes.plot(x, latency, color=_MODEL, label="median")
     axes.axvline(edge, color=_MEASURED, lw=0.8, ls=":", label="highest load seen")
-    _load_axes(axes, curve.counter, quantity, np.append(labels, latency[-1]), latency[-1])
+    top = min(latency[-1], 3 * np.abs(labels).max())  # a steep knee must not flatten the data
+    _load_axes(axes, curve.counter, quantity, np.append(labels, top), top)
     axes.set_xlim(lowest - (edge - lowest) / 50, x[-1])
     caption = f"Past the highest load seen, predictions follow this curve{sample}"
     return Plot(caption, encoded(axes), wide=True)
