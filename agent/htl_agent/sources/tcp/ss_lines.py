@@ -36,6 +36,12 @@ _STATES = {
     "UNCONN": State.closed,
     **{state.name.upper().replace("_", "-"): state for state in State},
 }
+# netstat has the same columns, but the state comes after the addresses.
+_NETSTAT_STATES = {name.replace("-", "_"): state for name, state in _STATES.items()} | {
+    "FIN_WAIT1": _STATES["FIN-WAIT-1"],
+    "FIN_WAIT2": _STATES["FIN-WAIT-2"],
+    "CLOSE": State.closed,
+}
 _END = r"\S+:[\w*+.-]+"
 _SOCKET = re.compile(
     r"[ >]*(?:(?P<netid>[a-z_?0-9]+) )?(?:(?P<state>[A-Z][A-Z0-9-]+) )?"
@@ -45,6 +51,9 @@ _SOCKET = re.compile(
 _BARE_SOCKET = re.compile(rf"[ >]*(?P<state>{'|'.join(_STATES)})\b(?P<rest>(?: \S+)+)")
 _NAMED_QUEUE = re.compile(r"\b(Recv|Send)-Q[=: ]+(\d{1,20})", re.IGNORECASE)
 _HIDDEN_SOCKET = re.compile(rf"\b\d+ \d+ {_END} {_END}|^{_END}$")
+_PREFIXED_SOCKET = re.compile(rf"(?:{'|'.join(_STATES)}) (?:\d+ \d+ \S|Recv-Q|Send-Q)")
+_COLOUR = re.compile(r"\x1b\[[\d;]*[mK]")  # as `grep --color` adds
+_QUOTE = re.compile(r"^(?:> ?)+")
 _IDS = re.compile(r" (?:sk|cgroup):\S+")  # their letters would give each socket its own shape
 _ENDPOINT = re.compile(r"(?P<host>\S+):(?P<port>[\w*+.-]+)")
 _HEADER = re.compile(r"Recv-Q ?Send-Q", re.IGNORECASE)
@@ -56,6 +65,7 @@ _TIME_PREFIX = re.compile(
     r"|(?:(?:[A-Z][a-z]{2} ){1,2}\d\d? |\d{4}-\d\d-\d\d[ T])?\d\d:\d\d:\d\d(?:[.,]\d+)?"
     r"(?:Z|[+-]\d\d:?\d\d)?)\]?[:,]? "
 )
+_PREFIXED = "a socket's line may have only a time before it"
 _ORPHAN = "statistics without their socket's line, which may have only a time before it"
 
 
@@ -126,13 +136,16 @@ def sightings(lines: Iterable[str], origin: str) -> Iterator[Sighting]:
             yield finished
     if last := reader.finish(is_last=True):
         yield last
+    if reader.prefixed_at and not reader.has_tcp:  # which must not pass for a healthy host
+        raise InputError(f"{origin}: line {reader.prefixed_at}: {_PREFIXED}")
     if not reader.is_ss:
         raise InputError(f"{origin}: no sockets found: expected the output of `ss -tanioem`")
 
 
 class _Reader:
     def __init__(self, origin: str) -> None:
-        self.is_ss = False
+        self.is_ss = self.has_tcp = False
+        self.prefixed_at = 0  # the first socket that was skipped for what stands before it
         self._origin = origin
         self._clock = Clock()
         self._stamp: Stamp | None = None
@@ -152,6 +165,12 @@ class _Reader:
             raise InputError(f"{self._origin}: line {number}: over {MAX_LINE_CHARS:,} characters")
         if "\0" in raw:
             raise InputError(f"{self._origin}: line {number}: binary or UTF-16, not UTF-8 text")
+        if "\x1b" in raw:
+            raw = _COLOUR.sub("", raw)
+        if raw[:1] == ">":  # quoted, as in a reply
+            raw = _QUOTE.sub("", raw)
+        if "```" in raw:  # a chat's code fence, which may touch the text
+            raw = raw.replace("```", "") + "\n" * raw.endswith("```")
         self._is_line_whole = raw[-1:] == "\n"
         self._lines = earlier, previous, _ = *self._lines[1:], raw
         # Most text is just as `ss` printed it, and the checks below would take most of the time.
@@ -166,13 +185,16 @@ class _Reader:
             finished = self.finish()
             self._current = self._begin(match, number)
             self._lines = "", "", raw
-        elif _HEADER.search(line):
+        elif _HEADER.search(line) and not _PREFIXED_SOCKET.search(line[:400]):
             finished = self.finish()
             self.is_ss, self._in_socket, self._headers = True, False, self._headers + 1
         elif current and not current.peer and line:
             peer, _, current.fields = line.partition(" ")
             current.peer, current.fields = _canonical(peer) or "", f" {current.fields}"
             self._current = current if current.peer else None
+        elif " cwnd:" not in line and _PREFIXED_SOCKET.search(line[:400]):
+            finished, self._in_socket = self.finish(), False
+            self._has_socket_lines, self.prefixed_at = True, self.prefixed_at or number
         elif (time := None if _FIELD.search(line) else self._clock.read(line)) is not None:
             self._stamp = Stamp(number, time)
         elif " cwnd:" in line and (" cwnd:" in current.fields if current else not self._in_socket):
@@ -195,6 +217,7 @@ class _Reader:
         done, self._current = self._current, None
         if done is None or not done.peer:
             return None
+        self.has_tcp = True
         done.is_whole = is_whole(done.fields)
         if is_last and not self._is_line_whole and not done.is_whole:
             if self._has_statistics:
@@ -231,6 +254,9 @@ class _Reader:
             return found
         protocol, named, recv_q, send_q, first, second, rest = match.groups()
         state, local = _STATES.get(named), _canonical(first)
+        if not named and rest and (state := _NETSTAT_STATES.get(rest.split(None, 1)[0])):
+            protocol = "tcp" if protocol == "tcp6" else protocol
+            send_q = "nan" if state is State.listen else send_q  # netstat gives no backlog
         if protocol not in (None, "tcp") or (named and not state) or not (local or state):
             return None
         rest = _IDS.sub("", rest) if rest else ""
