@@ -38,6 +38,7 @@ _NO_LEVEL = (NoFigure.stream, NoFigure.overlap, NoFigure.no_answers, NoFigure.lo
 class Endpoint:
     def __init__(self, side: Side, subject: Subject, peer: str, now: float) -> None:
         self.side, self.subject, self.peer = side, subject, peer
+        self.is_local = False  # whether its peer is this host, whatever `[peers]` calls it
         self.usual = Usual()
         self.recent: Level | None = None  # over the last few seconds with answers
         self.poll_mean: float | None = None

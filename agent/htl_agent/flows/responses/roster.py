@@ -58,6 +58,8 @@ class Roster:
                 full.add(side)
             else:
                 self._slots[int(keys[at])] = slot
+            if slot >= 0:
+                self.endpoints[slot].is_local = bool(is_local(socket)[0])
         self.untracked = int(np.count_nonzero(slots == _NO_ROOM))
         return slots[places]
 

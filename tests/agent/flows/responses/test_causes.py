@@ -3,6 +3,7 @@
 import pytest
 
 from htl_agent.core.findings import Finding
+from htl_agent.flows.responses import roster
 from htl_agent.flows.responses.usual import Level, Usual
 from tests.support.simulated_requests import PEER, Service, World
 
@@ -307,3 +308,13 @@ def test_a_time_that_keeps_rising_never_becomes_usual():
     for step in range(18):
         learn(usual, 0.2 * 1.1**step, 10)
     assert usual.level.mean == pytest.approx(0.02)
+
+
+def test_a_port_is_not_its_own_dependency_under_a_peers_name(monkeypatch):
+    monkeypatch.setattr(roster, "is_local", lambda ends: [True])
+    world = World({"web": PEER})
+    world.start(service := Service(world, 0.03), count=6)
+    world.run(40)
+    service.seconds = 0.3
+    world.run(20)
+    assert "Nothing rose with it" in evidence(world, ":80")

@@ -16,6 +16,8 @@ def troubled_dependencies(port: Endpoint, endpoints: Sequence[Endpoint]) -> dict
     for it in endpoints:
         if it.side != "client" or (name := it.subject.name) == port.subject.name:
             continue
+        if it.is_local and it.subject.port == port.subject.port:
+            continue  # the port itself, by its name in `[peers]`
         usual, recent = it.usual.level, it.recent
         if it.outage:
             found.append((float("inf"), name, f"{name} is not answering"))
