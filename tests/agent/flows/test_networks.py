@@ -117,6 +117,16 @@ def test_flows_without_a_verdict_are_pooled_and_then_forgotten():
     assert poll(1 + POOL_SECONDS, {}, []) == 0
 
 
+def test_a_normal_verdict_from_few_segments_keeps_a_flow_in_the_pool():
+    tracker, pool = FlowTracker(), Pool()
+    for second, verdicts in enumerate([[], ["normal"]]):
+        flows = tracker.update(sockets_of({1: 1000 + 5 * second}), second)
+        counts = counts_of(flows.steps, np.zeros(len(flows.steps), bool), None)
+        pool.add(second, flows, verdicts_of(verdicts, segments=35), counts)
+    assert pool.samples(1).seen[:, Seen.segments].sum() == 5
+
+
+@pytest.mark.slow
 @pytest.mark.root
 @pytest.mark.needs("ip", "nft")
 def test_a_server_with_only_short_connections_gets_a_verdict():

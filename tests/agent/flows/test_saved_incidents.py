@@ -189,3 +189,20 @@ def test_real_downloads_that_resent_nothing_get_no_warning():
     clean = [text for text in texts if "retrans:" not in text]
     assert len(clean) > 20
     assert {severity for text in clean for _, severity, _ in found(text)} <= {"info"}
+
+
+def plain_lines(state, ports):
+    return [f"{state} 0 0 10.0.0.1:{port} 10.0.0.3:5432\n" for port in ports]
+
+
+def test_without_timers_many_attempts_and_no_connection_are_a_dead_peer():
+    def causes(lines):
+        return [(it.cause, it.severity) for it in findings_in_text(CLASSIFIER, lines, "saved")]
+
+    attempts = plain_lines("SYN-SENT", range(33_000, 34_000, 37))
+    assert causes(attempts) == [("connect_timeout", "critical")]
+    assert causes(attempts[:3]) == causes(attempts + plain_lines("ESTAB", [40_000])) == []
+
+
+def test_a_pool_with_renumbered_ports_has_not_used_them_up():
+    assert findings_in_text(CLASSIFIER, plain_lines("ESTAB", range(40_000, 40_200)), "saved") == []

@@ -76,7 +76,7 @@ class NetworkPath:
 
 
 def at_random(percent: float) -> str:
-    return f"numgen random mod 100000 < {round(percent * 1000)}"
+    return f"numgen random mod 100000 < {round(percent * 1000)}" if percent < 100 else ""
 
 
 def _drop(hop: Namespace, hook: str, match: str | None) -> None:

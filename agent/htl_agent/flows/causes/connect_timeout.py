@@ -12,6 +12,7 @@ from htl_agent.flows.causes.loss import openings_look_random
 from htl_agent.flows.counts import Count
 from htl_agent.flows.ledger import Tally
 from htl_agent.flows.scene import Hit, Scene
+from htl_agent.sources.tcp.sockets import chosen
 
 CAUSE = Cause(
     "connect_timeout",
@@ -24,6 +25,7 @@ overflowing, which the agent on that host reports as `accept_queue_full`.""",
 
 _LEAST_ATTEMPTS = 3
 _LEAST_SHARE = 0.02
+_LEAST_WITHOUT_TIMERS = 10
 _LONE_RETRIES = 3  # a single connection that has tried so often
 
 
@@ -32,6 +34,14 @@ def find(scene: Scene) -> Iterator[Observation]:
     is_waiting = (scene.states == State.syn_sent) & (retries > 0)
     for hit, rows in scene.hits(scene.flows.sockets.ends, is_waiting):
         yield from _judge(hit, len(hit), retries[rows].max() >= _LONE_RETRIES)
+    # Text without timers shows no retries. Many attempts and no connection tell the same.
+    ends, connected = scene.flows.sockets.ends, None
+    for hit, _ in scene.hits(ends, (scene.states == State.syn_sent) & np.isnan(retries)):
+        if len(hit) >= _LEAST_WITHOUT_TIMERS:
+            if connected is None:
+                connected = scene.subjects.keys(chosen(ends, scene.states == State.established))
+            if hit.key not in connected:
+                yield from _judge(hit, len(hit), True)
     for count in Count.syn_retried, Count.opening_stalled, Count.abandoned:
         for hit, _ in scene.tallies(count, _LEAST_ATTEMPTS):
             if (CAUSE.name, hit.subject.name) not in scene.samples:

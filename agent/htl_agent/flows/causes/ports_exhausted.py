@@ -24,6 +24,7 @@ Make the client keep its connections open. Until then, `sysctl net.ipv4.tcp_tw_r
 WARNING_SHARE = 0.85
 _CRITICAL_SHARE = 0.97
 _LEAST_IN_TEXT = 100
+_LEAST_OPEN_IN_TEXT = 1000
 
 
 def find(scene: Scene) -> Iterator[Observation]:
@@ -47,6 +48,8 @@ def find(scene: Scene) -> Iterator[Observation]:
         if len(used) < (WARNING_SHARE if ports else _CRITICAL_SHARE) * total:
             continue
         closed = int((hit.ends["state"] == State.time_wait).sum())
+        if not (ports or closed or len(used) >= _LEAST_OPEN_IN_TEXT):
+            continue  # a pool whose ports were renumbered for a paste looks the same
         yield hit.observe(
             CAUSE,
             "critical" if len(used) >= _CRITICAL_SHARE * total else "warning",
