@@ -1,6 +1,8 @@
 """The one place that imports onnxruntime."""
 
+import ctypes
 import os
+from contextlib import suppress
 from typing import Any
 
 # Telemetry is on by default and writes a device id. It is read once, at import.
@@ -31,6 +33,8 @@ class Graph:
             )
         except Exception as error:  # onnxruntime's errors share no narrower base
             raise InputError(f"{origin}: the ONNX graph does not load: {error}") from error
+        with suppress(AttributeError):  # only glibc has it, and keeps the 5 MB that parsing freed
+            ctypes.CDLL(None).malloc_trim(0)
         inputs = self._session.get_inputs()
         if len(inputs) != 1 or len(inputs[0].shape) != 2:
             raise InputError(f"{origin}: the ONNX graph must take one table of rows")

@@ -18,7 +18,7 @@ from htl_agent.flows.responses.status import ResponsesStatus, ResponseTimes
 from htl_agent.flows.responses.tally import Sum, tally
 from htl_agent.flows.responses.turns import TICK, turns_of
 from htl_agent.flows.subjects import Subjects
-from htl_agent.sources.tcp.steps import Steps
+from htl_agent.sources.tcp.steps import NO_STEPS, Steps
 from htl_agent.sources.tcp.tracker import Flows
 
 RECORD_SECONDS = 10
@@ -42,6 +42,8 @@ class ResponsePipeline:
         if not 0 < seconds < _MAX_GAP_SECONDS:
             return
         sums, times = self._tally(flows.steps, subjects, now, seconds)
+        if not self._roster.endpoints:
+            return
         if missed_closes:
             sums[:, Sum.doubtful_exchanges] += sums[:, Sum.last_exchanges]
             sums[sums[:, Sum.last_exchanges] > 0, Sum.ordinary_waits] = 0
@@ -92,10 +94,12 @@ class ResponsePipeline:
     ) -> tuple[Floats, Floats]:
         roster, memory = self._roster, self._memory
         has_spoken = steps.now[:, Stat.data_segs_in] + steps.now[:, Stat.data_segs_out] > 0
-        has_spoken &= steps.ends["state"] != State.listen
-        steps = steps if has_spoken.all() else steps[has_spoken]
+        has_spoken &= (steps.ends["state"] != State.listen) & ~roster.is_scrape(steps.ends)
         roster.untracked = 0
-        if steps:
+        if not has_spoken.any():
+            steps = NO_STEPS
+        else:
+            steps = steps if has_spoken.all() else steps[has_spoken]
             is_server = subjects.is_server(steps.ends)
             slots = roster.slots_of(steps.ends, is_server, subjects, now)
             for slot in roster.vacated:

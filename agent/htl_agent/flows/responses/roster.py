@@ -47,8 +47,7 @@ class Roster:
                 continue
             socket = chosen(ends, first[at : at + 1])
             subject = subjects.of(socket)
-            is_own = subject.port == self._own_port and (side == "server" or is_local(socket)[0])
-            is_ignored = is_own or subject.port in (None, _SSH)
+            is_ignored = subject.port in (None, _SSH)
             vacated = len(self.vacated)
             slot = _IGNORED if is_ignored else self._admit(side, subject, now)
             if len(self.vacated) > vacated:
@@ -62,6 +61,13 @@ class Roster:
                 self.endpoints[slot].is_local = bool(is_local(socket)[0])
         self.untracked = int(np.count_nonzero(slots == _NO_ROOM))
         return slots[places]
+
+    def is_scrape(self, ends: Ends) -> Mask:
+        """Whether each is an end of a connection to this agent."""
+        scrape: Mask = ends["local_port"] == self._own_port
+        if (calls := ends["peer_port"] == self._own_port).any():
+            scrape |= calls & is_local(ends)
+        return scrape
 
     def reconfigure(self, own_port: int) -> None:
         self._own_port = own_port
