@@ -17,6 +17,7 @@ from tests.support.agent import RunningAgent
 from tests.support.kafka import mock_broker
 from tests.support.linear_model import linear_model
 from tests.support.programs import wait_for
+from tests.support.request_load import Lines, Load, SleepyServer
 
 pytestmark = [
     pytest.mark.slow,
@@ -97,6 +98,8 @@ def test_every_query_of_the_dashboard_runs_and_finds_data(path, tmp_path):
     path.drop(2)
     began = time.time()
     with (
+        SleepyServer(path.sender) as server,
+        Load(path.sender, server.server_address, Lines(), 0.2, spread=0.1, pause=0.5),
         mock_broker() as broker,
         RunningAgent(tmp_path, f"{LISTEN}poll_seconds = 0.25\n{broker.toml()}{SERVICE}"),
         prometheus(tmp_path),
