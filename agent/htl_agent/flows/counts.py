@@ -14,6 +14,7 @@ FULL_SEGMENT_BYTES = 1200  # a smaller one fits any tunnel
 DELAYED_ACK_US = 45_000
 _FIRST_FLIGHT_SEGMENTS = 3
 _SILENT_US = 2e6
+_OWN_SEGMENTS, _OWN_WAIT_US = 4, 10_000
 _STREAM_SEGMENTS = 20
 
 
@@ -145,6 +146,8 @@ def _count_disorder(counts: Floats, steps: Steps) -> None:
     is_hit = (disorder > 0) & (counts[Count.stream_steps] > 0)
     # A receiver times its round trips in whole milliseconds.
     queue = now[Stat.rcv_rtt] - now[Stat.minrtt] - 3000
+    # On a slow link the flow's own few segments take that long, and are no full queue.
+    queue -= np.minimum(_OWN_SEGMENTS * 1e6 / np.maximum(counts[Count.received], 1), _OWN_WAIT_US)
     counts[Count.out_of_order], counts[Count.out_of_order_steps] = disorder, is_hit
     counts[Count.unqueued_out_of_order_steps] = is_hit & ~is_queue(queue, now[Stat.minrtt])
 

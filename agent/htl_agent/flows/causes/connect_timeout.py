@@ -62,7 +62,9 @@ def _judge(hit: Hit, waiting: int, has_waited_long: bool) -> Iterator[Observatio
         return
     if not waiting and not _trouble(lately) and lately.total(Count.opened) * failed > 6 * opened:
         return  # enough have opened cleanly since
-    stops_most = max(waiting, _trouble(lately)) > lately.total(Count.opened)
+    # Those that got through only on a later try are among the opened.
+    promptly = lately.total(Count.opened) - lately.total(Count.syn_retried)
+    stops_most = max(waiting, _trouble(lately)) > promptly
     span = f" in {duration(round(tally.seconds))}" if tally.seconds else ""
     yield hit.observe(
         CAUSE,

@@ -86,7 +86,8 @@ def _is_over(hit: Hit, share: float) -> bool:
         lost = lately.total(Count.lost) + lately.total(Count.opening_resent)
         if expected >= _MISSED_LOSSES and lost < expected / _MISSED_LOSSES:
             return True
-    return not lately.total(Count.light_sent)
+    # Thin traffic expects few losses. The finding's own wait to end guards against chance.
+    return not lately.total(Count.light_sent) or (not lost and expected >= _MISSED_LOSSES / 2)
 
 
 def _is_behind_a_queue(scene: Scene, hit: Hit, tally: Tally) -> bool:

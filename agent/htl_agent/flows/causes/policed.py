@@ -71,4 +71,6 @@ def _struggles(stats: Floats, slack: float) -> bool:
     stalls = stats[..., Stat.lastack] > np.maximum(_STALL_US, 2 * rtt)
     best = stats[..., Stat.minrtt]
     stands = is_queue(rtt - best - 3 * slack * stats[..., Stat.rttvar], best)
-    return bool(runs.mean() + stalls.mean() >= _STRUGGLING / slack**2 and stands.mean() <= 0.5)
+    # A slow link after the policer can hold a short queue. No full queue stalls a flow so often.
+    least = _STRUGGLING if stands.mean() <= 0.5 else 2 * _STRUGGLING
+    return bool(runs.mean() + stalls.mean() >= least / slack**2)

@@ -287,6 +287,11 @@ def test_slow_responses_says_what_rose_with_it():
     world.run(1)
     assert "this host has a host_disk finding on sda" in evidence(world, ":80")
 
+    world.other_findings = [Finding(cause="loss", severity="warning", subject="db:5432", **words)]
+    world.run(15)
+    severities = {it.subject: it.severity for it in world.findings}
+    assert severities == {":80": "warning", "db:5432": "info"}
+
 
 def learn(usual, mean, minutes):
     for _ in range(6 * minutes):

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from htl_agent.core.findings import Cause, Finding, Observation
+from htl_agent.core.findings import Cause, Finding, Observation, Severity
 from htl_agent.core.wording import duration
 from htl_agent.flows.responses.causes.dependencies import troubled_dependencies
 from htl_agent.flows.responses.endpoint import Endpoint
@@ -18,7 +18,7 @@ holds steady for an hour becomes the usual one.
 
 The evidence says what rose with it: the network, a dependency, or trouble on this host. Start
 there. If nothing did, the time goes in the server itself: look at its load, its slow requests and
-its last deployment.
+its last deployment. Beside a warning about the path to the same subject, this is only `info`.
 """,
 )
 
@@ -41,8 +41,10 @@ def observe(
             suspects[f"the network's part rose {rise}"] = (
                 f"check the path with `mtr {subject.peer}`"
             )
+    severity: Severity = "warning"
     for it in findings:
         if it.subject == subject.name and it.cause in _PATH_CAUSES and it.severity != "info":
+            severity = "info"  # that finding has the ticket
             suspects[f"the network shows {it.cause}"] = f"see the {it.cause} finding"
     for name, clause in troubled_dependencies(endpoint, endpoints).items():
         suspects[clause] = f"look at {name} first"
@@ -65,7 +67,7 @@ def observe(
     # This host's trouble does not slow a peer down.
     is_peers = is_remote and all(clause.startswith("this host") for clause in suspects)
     next_step = own_step if is_peers else next(iter(suspects.values()), own_step)
-    return Observation(CAUSE, subject, "warning", evidence, next_step, measures)
+    return Observation(CAUSE, subject, severity, evidence, next_step, measures)
 
 
 def _is_network(recent: Level, usual: Level) -> bool:
