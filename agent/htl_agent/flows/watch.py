@@ -8,7 +8,7 @@ import numpy as np
 from htl_agent.core.tcp_stats import Stat, State
 from htl_agent.flows.classifier import Classifier
 from htl_agent.flows.counts import may_have_failed
-from htl_agent.flows.decision import FEWEST_SEGMENTS
+from htl_agent.flows.decision import MIN_SEGMENTS
 from htl_agent.flows.examiner import Examined, Examiner, Surroundings
 from htl_agent.flows.networks import NO_NETWORKS, NetworkJudge
 from htl_agent.flows.pool import Pool
@@ -16,6 +16,7 @@ from htl_agent.flows.report import FlowReport
 from htl_agent.flows.scene import DamageSeen
 from htl_agent.flows.steady import MIN_SNAPSHOTS, SteadyVerdicts
 from htl_agent.flows.subjects import PeerNames
+from htl_agent.flows.verdicts import Diagnosis
 from htl_agent.sources.namespaces.client import OtherNamespaces
 from htl_agent.sources.tcp.closed import ClosedSockets
 from htl_agent.sources.tcp.counters import FailureCounter, Failures
@@ -29,6 +30,7 @@ from htl_agent.sources.tcp.tracker import Flows, FlowTracker
 POLLS_PER_REVIEW = 4
 _CALM_SECONDS = 3.5  # for which the steps of a calm host wait, to be examined together
 _CALM_SEGMENTS = 100
+_SIGNS_OF_FAULTS = Stat.retrans, Stat.dsack_dups, Stat.reord_seen
 
 
 class Watched(NamedTuple):
@@ -140,12 +142,14 @@ class FlowWatch:
 
 
 def _is_calm(last: Watched, flows: Flows) -> bool:
-    """Nothing was wrong, and too little has moved since for a verdict or a new cause."""
-    if last.examined.observations or last.report.verdicts.diagnosis.any():
+    """Nothing was wrong, and too little has moved since for a fault or a new cause."""
+    if last.examined.observations or (last.report.verdicts.diagnosis > Diagnosis.normal).any():
         return False
-    moved = (flows.steps.now - flows.steps.before).sum(axis=0)
-    if moved[Stat.retrans] or not abs(moved[Stat.segs_in] + moved[Stat.segs_out]) < _CALM_SEGMENTS:
+    moved = (flows.steps.now - flows.steps.before).sum(axis=0).tolist()
+    if any(moved[it] > 0 for it in _SIGNS_OF_FAULTS):
+        return False
+    if not abs(moved[Stat.segs_in] + moved[Stat.segs_out]) < _CALM_SEGMENTS:
         return False
     sent = flows.windows.stats[:, :, Stat.data_segs_out]
-    is_thin = not (sent[:, -1] - sent[:, 0] >= FEWEST_SEGMENTS).any()
+    is_thin = not (sent[:, -1] - sent[:, 0] >= MIN_SEGMENTS).any()
     return is_thin and np.array_equal(flows.senders["cookie"], last.flows.senders["cookie"])
