@@ -15,6 +15,7 @@ from htl_agent.sinks.journal import journal_path
 from htl_trainer.datasets.load import FeatureFile, Inputs, load_dataset, load_features
 from htl_trainer.datasets.nearest import nearest
 from tests.support.journals import opened
+from tests.support.linear_model import linear_model
 from tests.support.reference_data import reference
 
 T0 = 1_700_000_000
@@ -200,6 +201,9 @@ def test_a_journals_labels_bring_their_window_and_leave_their_incidents_out(tmp_
     assert_array_equal(dataset.values[:, 0], [0, 0.5, 1.5, 2.5])
     assert_array_equal(dataset.labels, [5, 5, NAN, 5])
     assert dataset.window == 2
+    # The agent scores a model with no window on plain rows, whatever its labels cover.
+    inputs = Inputs([FeatureFile(tmp_path)]).for_model(linear_model({"tps": 1}).manifest)
+    assert_array_equal(load_dataset(inputs, tmp_path, "web").values[:, 0], [0, 1, 2, 3])
 
 
 def test_a_journal_of_several_hosts_names_them(tmp_path):

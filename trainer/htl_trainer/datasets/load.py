@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from datetime import tzinfo
 from itertools import pairwise
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 
@@ -60,7 +61,11 @@ class Inputs:
 
     def for_model(self, manifest: Manifest) -> "Inputs":
         """A model that learned from means over a window is scored on them, as in the agent."""
-        return replace(self, window=self.window or window_of(manifest))
+        return self.or_window(window_of(manifest))
+
+    def or_window(self, window: float | None) -> Self:
+        """The first to name a window decides, also where that is 0."""
+        return self if self.window is not None else replace(self, window=window)
 
 
 def load_features(inputs: Inputs) -> Table:
@@ -75,14 +80,14 @@ def load_tables(
 ) -> tuple[Table, Table, str | None]:
     """The features and the labels before they are joined, and the labels' unit."""
     if isinstance(labels, LabelQuery):
-        inputs = replace(inputs, window=inputs.window or labels.window)
+        inputs = inputs.or_window(labels.window)
         features, measured = _with_label_query(inputs, labels, target)
     else:
         options = replace(
             inputs.options, timezone=inputs.labels_timezone or inputs.options.timezone
         )
         measured = read_labels(labels, target, options)
-        inputs = replace(inputs, window=inputs.window or measured.window)
+        inputs = inputs.or_window(measured.window)
         features = _features(inputs, labels)
     inputs.options.where.require_all_found()
     measured, unit = _in_unit(replace(measured, window=inputs.window or 0.0), unit)
