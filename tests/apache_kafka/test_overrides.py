@@ -17,6 +17,7 @@ import pytest
 from kafka.cluster import ClusterMetadata
 from kafka.net.transport import KafkaTCPTransport
 from kafka.producer.sender import Sender
+from kafka.record.default_records import DefaultRecordBatchBuilder
 
 from htl_agent.brokers.errors import BrokerError
 from htl_agent.sinks.journal.outbox import Message
@@ -167,3 +168,10 @@ with opened(pathlib.Path(sys.argv[1])) as journal:
             assert agent.communicate("\n", timeout=60) == ("1\n", "")
         finally:
             agent.kill()
+
+
+def test_batches_are_gzipped_at_the_fastest_level():
+    batch = DefaultRecordBatchBuilder(2, DefaultRecordBatchBuilder.CODEC_GZIP, 0, -1, -1, -1, 9999)
+    batch.append(0, 1, None, b"0.25," * 1000, [])
+    gzipped = batch.build()[DefaultRecordBatchBuilder.HEADER_STRUCT.size :]
+    assert gzipped[8] == 4  # RFC 1952's XFL

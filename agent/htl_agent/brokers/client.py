@@ -9,7 +9,12 @@ from functools import partial
 from typing import Any
 
 from kafka import KafkaConsumer, KafkaProducer, errors
+from kafka.codec import gzip_encode
 from kafka.net.compat import KafkaNetClient
+from kafka.record import default_records
+
+# It offers no choice of level, and its 9 doubles the CPU of a host with many features.
+default_records.gzip_encode = partial(gzip_encode, compresslevel=1)
 
 TIME_OUTS = (errors.KafkaTimeoutError, errors.RequestTimedOutError)
 NO_LEADER = -1
