@@ -25,6 +25,7 @@ class Subject(NamedTuple):
     name: str
     port: int | None = None
     peer: str | None = None  # its address or network, also where `name` is from the config
+    is_served_here: bool = False  # a named peer that is one of this host's own ports
 
 
 @dataclass(frozen=True, slots=True)

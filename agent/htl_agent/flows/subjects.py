@@ -103,9 +103,10 @@ class Subjects:
             )
         if not (port := int(socket["peer_port"])):  # the kernel forgets it if connect() fails
             return Subject(name or address, None, address)
-        if not name and is_local(ends)[0] and self._listens(ends, "peer_port")[0]:
+        is_served_here = bool(is_local(ends)[0] and self._listens(ends, "peer_port")[0])
+        if is_served_here and not name:
             return Subject(f":{port}", port, address)  # both ends of it are one subject
-        return Subject(endpoint(name or address, port), port, address)
+        return Subject(endpoint(name or address, port), port, address, is_served_here)
 
     def peer_of(self, ends: Ends) -> str:
         packed = ends["peer"][0].tobytes()

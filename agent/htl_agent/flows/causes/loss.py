@@ -28,7 +28,7 @@ _LEAST_STEPS = 5
 _LEAST_POLLS = 3
 _LEAST_SHARE = 0.01
 _PUBLIC_SHARE = 0.03  # the internet's clients lose less than this on a good day
-_HEAVY_SHARE = 0.25  # more than a full queue drops from flows that do not fill it
+_HEAVY_SHARE = 0.25  # more than a full queue drops, unless a flow is seen to fill it
 _UNQUEUED_SHARE = 0.4
 _MISSED_LOSSES = 6  # so many that should have come, and did not, show that it is over
 
@@ -56,7 +56,7 @@ def _pooled(scene: Scene, hit: Hit, tally: Tally) -> Iterator[Observation]:
     least = max(_PUBLIC_SHARE, 3 * usual.resent if usual else 0) if hit.is_public else _LEAST_SHARE
     if steps + openings < _LEAST_STEPS or share < least / (1 + hit.was_seen(CAUSE)):
         return
-    if _is_over(hit, share) or (share < _HEAVY_SHARE and _is_behind_a_queue(scene, hit, tally)):
+    if _is_over(hit, share) or _is_behind_a_queue(scene, hit, tally, share):
         return
     polls = sum(scene.ledger.polls_with(it, hit.key) for it in (Count.lost, Count.opening_resent))
     if polls < _LEAST_POLLS and not hit.was_seen(CAUSE) and steps > polls * _LEAST_STEPS:
@@ -90,12 +90,12 @@ def _is_over(hit: Hit, share: float) -> bool:
     return not lately.total(Count.light_sent) or (not lost and expected >= _MISSED_LOSSES / 2)
 
 
-def _is_behind_a_queue(scene: Scene, hit: Hit, tally: Tally) -> bool:
+def _is_behind_a_queue(scene: Scene, hit: Hit, tally: Tally, share: float) -> bool:
     steps = tally[Count.loss_steps]
     # A short flow through a standing queue never sees the empty path, but another did.
     least = tally[Count.minrtt_at_loss] / np.maximum(steps, 1)
     unqueued = tally[Count.unqueued_loss_steps] * ~is_queue(least - tally.best_rtt, tally.best_rtt)
-    if unqueued.sum() < _UNQUEUED_SHARE * steps.sum():
+    if share < _HEAVY_SHARE and unqueued.sum() < _UNQUEUED_SHARE * steps.sum():
         return True
     fills_it = scene.bulk & (scene.verdicts.diagnosis == Diagnosis.normal)
     filled = peer_hashes(chosen(scene.flows.senders, fills_it))
