@@ -24,7 +24,7 @@ from htl_agent.cli.options import chosen_config, config_option, listen_option
 from htl_agent.cli.output import console, json_option, plain, print_json, table
 from htl_agent.core.errors import InputError
 from htl_agent.core.findings import Finding
-from htl_agent.core.wording import duration, percent
+from htl_agent.core.wording import duration, percent, plural
 from htl_agent.flows.evidence import Explained
 from htl_agent.web.client import AgentClient
 
@@ -102,7 +102,8 @@ def _screen(status: dict[str, Any]) -> Iterator[RenderableType]:
     yield from _flows(status)
     if not status["problems"]:
         kafka = f", {status['kafka']['sent']:,} sent to Kafka" if status["kafka"] else ""
-        work = f"{len(status['collectors'])} collectors, {status['journal']['written']:,} records"
+        written = plural(status["journal"]["written"], "record")
+        work = f"{len(status['collectors'])} collectors, {written}"
         yield _styled(f"The agent is healthy: {work}{kafka}", "dim")
     yield from (_styled(note, "dim") for note in status["notes"])
     if not status["sees_everything"]:

@@ -196,7 +196,8 @@ class Hit:
     def resent_words(self, resent: float, sent: float, seconds: float | None) -> str:
         usual = self.scene.baselines.usual(self.subject.name)
         span = f"in {duration(round(seconds))}" if seconds else "over their lifetime"
-        words = f"{percent(resent / sent)} of {sent:,.0f} segments were retransmitted {span}"
+        share = resent / max(sent, 1)
+        words = f"{percent(share)} of {sent:,.0f} segments were retransmitted {span}"
         return words + (f", usually {percent(usual.resent)}" if usual else "")
 
     def observe(

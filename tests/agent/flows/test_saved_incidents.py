@@ -95,7 +95,7 @@ def test_each_paste_gets_its_cause(name):
 
 @pytest.mark.parametrize("name", ["cut", "zero-window", "not-reading", "syn-drop", "pmtu", "ports"])
 def test_what_is_stuck_shows_in_one_snapshot_with_fewer_flags(name):
-    last = re.split(r"(?m)^\d{10}$", incident(name))[-1]
+    last = re.split(r"(?m)^\d{10}[.\d]*$", incident(name))[-1]
     assert found(re.sub(r" (timer|skmem|ino|sk|cgroup):\S+", "", last)) == EXPECTED[name]
 
 
@@ -208,3 +208,23 @@ def test_without_timers_many_attempts_and_no_connection_are_a_dead_peer():
 
 def test_a_pool_with_renumbered_ports_has_not_used_them_up():
     assert findings_in_text(CLASSIFIER, plain_lines("ESTAB", range(40_000, 40_200)), "saved") == []
+
+
+@pytest.mark.parametrize("field", ["rtt", "data_segs_out", "segs_out", "bytes_sent", "mss"])
+@pytest.mark.parametrize("name", ["rcvbuf", "loss20", "policer"])
+def test_a_field_of_zero_divides_nothing(name, field):
+    text = re.sub(rf" {field}:[\d.]+", f" {field}:0", incident(name))
+    for finding in findings_in_text(CLASSIFIER, text.splitlines(True), "saved"):
+        assert not re.search(r"\b(nan|inf)\b", finding.evidence)
+
+
+@pytest.mark.parametrize(("peer", "severity"), [(SERVER, "info"), ("198.51.100.9", "warning")])
+def test_loss_beside_a_healthy_flow_that_overflows_the_queue_to_the_same_peer(peer, severity):
+    lossy, full = (
+        re.split(r"(?m)^\d{10}[.\d]*$", incident(it))[1:] for it in ("loss20", "healthy-bulk")
+    )
+    text = "".join(
+        f"{1_800_000_000 + second}{one}{other.partition('Process')[2].replace(SERVER, peer)}"
+        for second, (one, other) in enumerate(zip(lossy, full[-len(lossy) :], strict=True))
+    )
+    assert found(text) == [("loss", severity, f"{SERVER}:24061")]

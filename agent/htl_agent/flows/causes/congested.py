@@ -39,11 +39,13 @@ def find(scene: Scene) -> Iterator[Observation]:
         if (CAUSE.name, hit.subject.name) in scene.samples:
             continue
         rtt, queue = typical(rtts[rows, -1]) / 1e6, typical(queues[rows]) / 1e6
-        rate = np.nansum(scene.growth(Stat.bytes_acked)[rows] / scene.growth(Stat.busy)[rows]) * 1e6
+        acked, busy = scene.growth(Stat.bytes_acked)[rows], scene.growth(Stat.busy)[rows]
+        rate = np.nansum(acked[busy > 0] / busy[busy > 0]) * 1e6
+        at_rate = f" at about {bit_rate(rate)}" if rate else ""
         yield hit.observe(
             CAUSE,
             "info",
-            f"The link is full at about {bit_rate(rate)}, from {plural(len(hit), 'bulk flow')}, "
+            f"The link is full{at_rate}, from {plural(len(hit), 'bulk flow')}, "
             f"with {duration(queue)} of queueing",
             f"nothing, unless it should be faster; `ss -tin {hit.selector}` shows each flow's rate",
             rtt_seconds=rtt,

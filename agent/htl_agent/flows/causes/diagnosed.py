@@ -8,7 +8,8 @@ import numpy as np
 from htl_agent.core.findings import Cause, Observation, Severity
 from htl_agent.core.rows import Floats
 from htl_agent.core.wording import duration, percent, plural
-from htl_agent.flows.scene import Hit, Scene, typical
+from htl_agent.flows.counts import is_queue
+from htl_agent.flows.scene import Hit, Rows, Scene, typical
 from htl_agent.flows.subjects import is_local, peer_hashes
 from htl_agent.flows.verdicts import Diagnosis, Measure
 from htl_agent.sources.tcp.sockets import chosen
@@ -39,7 +40,8 @@ class Diagnosed:
     def share_words(self, measure: Measure, what: str) -> str:
         segments = self.total(Measure.segments)
         span = f" in {duration(round(self.seconds))}" if self.seconds else ""
-        return f"{percent(self.total(measure) / segments)} of {segments:,.0f} segments {what}{span}"
+        share = self.total(measure) / max(segments, 1)
+        return f"{percent(share)} of {segments:,.0f} segments {what}{span}"
 
     def observe(self, cause: Cause, evidence: str, next_step: str, **more: float) -> Observation:
         flows = f"on {len(self.hit):,} of {plural(self.judged, 'sending flow')}"
@@ -63,4 +65,18 @@ def diagnosed(scene: Scene, diagnosis: Diagnosis, cause: Cause) -> Iterator[Diag
         is_sure = is_proven or verdicts.confidence[rows].mean() >= _SURE
         if (is_sure and len(hit) > beside) or (hit.was_seen(cause) and 3 * len(hit) > beside):
             judged = int((own & (verdicts.diagnosis != Diagnosis.unknown)).sum())
-            yield Diagnosed(hit, hit.severity(spared), judged, verdicts.measures[rows])
+            severity = "info" if _shares_a_full_queue(scene, rows) else hit.severity(spared)
+            yield Diagnosed(hit, severity, judged, verdicts.measures[rows])
+
+
+def _shares_a_full_queue(scene: Scene, rows: Rows) -> bool:
+    """Whether healthy bulk flows to the same peers, on any port, overflow a queue on the way.
+
+    That drops and delays its other flows' packets too, and a thin one cannot tell why.
+    """
+    measures, senders = scene.verdicts.measures.T, scene.flows.senders
+    rtt, best = 1e6 * measures[[Measure.rtt_seconds, Measure.min_rtt_seconds]]
+    fills = scene.bulk & (scene.verdicts.diagnosis == Diagnosis.normal)
+    fills &= (measures[Measure.retransmitted] > 0) & is_queue(rtt - best, best)
+    filled = peer_hashes(chosen(senders, fills))
+    return bool(np.isin(peer_hashes(chosen(senders, rows)), filled).mean() > 0.5)

@@ -30,15 +30,15 @@ def find(scene: Scene) -> Iterator[Observation]:
     for hit, rows in scene.hits(scene.flows.senders, limited & ~_is_slow_reader(scene)):
         last = scene.flows.windows.stats[rows, -1].T
         window = typical(np.fmax(last[Stat.snd_wnd], last[Stat.send_q] - last[Stat.notsent]))
-        rtt = typical(last[Stat.rtt]) / 1e6
-        yield hit.observe(
-            CAUSE,
-            "info",
-            f"The peer's window of {size(window)} holds {plural(len(hit), 'flow')} to about "
-            f"{bit_rate(window / rtt)} each, at an RTT of {duration(rtt)}",
-            _NEXT_STEP,
-            window_bytes=window,
+        rtt = max(typical(last[Stat.rtt]), 1) / 1e6
+        flows = plural(len(hit), "flow")
+        evidence = (
+            f"The peer's window holds {flows} back"
+            if np.isnan(window + rtt)  # trimmed from saved text
+            else f"The peer's window of {size(window)} holds {flows} to about "
+            f"{bit_rate(window / rtt)} each, at an RTT of {duration(rtt)}"
         )
+        yield hit.observe(CAUSE, "info", evidence, _NEXT_STEP, window_bytes=window)
     memory, buffer = scene.stat(Stat.rmem), scene.stat(Stat.rcvbuf)
     is_jammed = (memory > 0.9 * buffer) & (scene.stat(Stat.recv_q) == 0)
     for hit, rows in scene.hits(scene.flows.sockets.ends, is_jammed & (scene.stat(Stat.drops) > 0)):
