@@ -107,6 +107,7 @@ def test_an_adapted_model_is_listed_shown_rolled_back_and_promoted(parent, state
     assert states() == ["serving", "previous"]
 
 
+@pytest.mark.slow
 def test_a_second_lesson_keeps_the_first_until_the_limit(
     parent, false_alarms, tmp_path, monkeypatch
 ):
@@ -121,6 +122,7 @@ def test_a_second_lesson_keeps_the_first_until_the_limit(
         adapt(second, "m", flows)
 
 
+@pytest.mark.slow
 def test_no_vote_excuses_more_than_twice_the_loss_that_was_shown(parent, false_alarms):
     flows, _ = read_labelled([f"normal={false_alarms}"])
     old, new = Classifier(parent), Classifier(adapt(parent, "m", flows).model)
@@ -222,6 +224,7 @@ def test_a_diagnosis_model_goes_by_no_other_name(parent, tmp_path):
         LatencyRegistry(tmp_path).add("web", parent, "by hand")
 
 
+@pytest.mark.slow
 def test_the_bundled_model_can_be_adapted_from_an_install(tmp_path):
     bundled = read_model(BUNDLED, attachments=True)
     assert np.unique(anchors_of(bundled, "bundled").codes).size == len(LABELS)

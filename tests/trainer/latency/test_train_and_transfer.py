@@ -116,6 +116,7 @@ def test_time_outs_among_the_labels_give_no_bound_far_beyond_them():
     assert answers(outcome, FOUR).upper.max() < 3.01 * 30_000
 
 
+@pytest.mark.slow
 def test_the_best_of_several_sources_is_picked():
     old = service(200, seed=4)
     shuffled = replace(old, labels=np.random.default_rng(0).permutation(old.labels))
