@@ -218,13 +218,21 @@ def test_a_field_of_zero_divides_nothing(name, field):
         assert not re.search(r"\b(nan|inf)\b", finding.evidence)
 
 
+def beside_a_full_link(name, peer):
+    """An incident's snapshots, each with a healthy bulk flow to `peer` added."""
+    own, full = (re.split(r"(?m)^\d{10}[.\d]*$", incident(it))[1:] for it in (name, "healthy-bulk"))
+    return "".join(
+        f"{1_800_000_000 + second}{one}{other.partition('Process')[2].replace(SERVER, peer)}"
+        for second, (one, other) in enumerate(zip(own[-8:], full[-8:], strict=True))
+    )
+
+
 @pytest.mark.parametrize(("peer", "severity"), [(SERVER, "info"), ("198.51.100.9", "warning")])
 def test_loss_beside_a_healthy_flow_that_overflows_the_queue_to_the_same_peer(peer, severity):
-    lossy, full = (
-        re.split(r"(?m)^\d{10}[.\d]*$", incident(it))[1:] for it in ("loss20", "healthy-bulk")
-    )
-    text = "".join(
-        f"{1_800_000_000 + second}{one}{other.partition('Process')[2].replace(SERVER, peer)}"
-        for second, (one, other) in enumerate(zip(lossy, full[-len(lossy) :], strict=True))
-    )
-    assert found(text) == [("loss", severity, f"{SERVER}:24061")]
+    assert found(beside_a_full_link("loss20", peer)) == [("loss", severity, f"{SERVER}:24061")]
+
+
+@pytest.mark.parametrize(("peer", "is_named"), [(SERVER, False), ("198.51.100.9", True)])
+def test_calls_behind_a_bulk_flows_queue_are_not_blamed_on_nagle(peer, is_named):
+    causes = {cause for cause, _, _ in found(beside_a_full_link("nagle", peer))}
+    assert ("nagle_delay" in causes) == is_named

@@ -10,6 +10,7 @@ from htl_agent.core.wording import duration, plural
 from htl_agent.flows.causes.connect_refused import falls_back
 from htl_agent.flows.causes.loss import openings_look_random
 from htl_agent.flows.counts import Count
+from htl_agent.flows.full_queue import is_behind_a_full_queue
 from htl_agent.flows.ledger import Tally
 from htl_agent.flows.scene import Hit, Scene
 from htl_agent.sources.tcp.sockets import chosen
@@ -25,6 +26,7 @@ overflowing, which the agent on that host reports as `accept_queue_full`.""",
 
 _LEAST_ATTEMPTS = 3
 _LEAST_SHARE = 0.02
+_QUEUE_SHARE = 0.25  # up to so many attempts can be lost in a full queue
 _LEAST_WITHOUT_TIMERS = 10
 _LONE_RETRIES = 3  # a single connection that has tried so often
 
@@ -65,10 +67,11 @@ def _judge(hit: Hit, waiting: int, has_waited_long: bool) -> Iterator[Observatio
     # Those that got through only on a later try are among the opened.
     promptly = lately.total(Count.opened) - lately.total(Count.syn_retried)
     stops_most = max(waiting, _trouble(lately)) > promptly
+    is_mild = failed < _QUEUE_SHARE * opened and is_behind_a_full_queue(hit)
     span = f" in {duration(round(tally.seconds))}" if tally.seconds else ""
     yield hit.observe(
         CAUSE,
-        "critical" if stops_most else "warning",
+        "critical" if stops_most else "info" if is_mild else "warning",
         f"{plural(failed, 'attempt')} to connect got no answer{span}; {opened:,.0f} got through, "
         f"and {waiting:,} are waiting",
         f"on the peer, compare Recv-Q with Send-Q in `ss -ltn sport = :{hit.subject.port}`"

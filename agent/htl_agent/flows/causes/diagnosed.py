@@ -8,8 +8,8 @@ import numpy as np
 from htl_agent.core.findings import Cause, Observation, Severity
 from htl_agent.core.rows import Floats
 from htl_agent.core.wording import duration, percent, plural
-from htl_agent.flows.counts import is_queue
-from htl_agent.flows.scene import Hit, Rows, Scene, typical
+from htl_agent.flows.full_queue import is_behind_a_full_queue
+from htl_agent.flows.scene import Hit, Scene, typical
 from htl_agent.flows.subjects import is_local, peer_hashes
 from htl_agent.flows.verdicts import Diagnosis, Measure
 from htl_agent.sources.tcp.sockets import chosen
@@ -65,18 +65,5 @@ def diagnosed(scene: Scene, diagnosis: Diagnosis, cause: Cause) -> Iterator[Diag
         is_sure = is_proven or verdicts.confidence[rows].mean() >= _SURE
         if (is_sure and len(hit) > beside) or (hit.was_seen(cause) and 3 * len(hit) > beside):
             judged = int((own & (verdicts.diagnosis != Diagnosis.unknown)).sum())
-            severity = "info" if _shares_a_full_queue(scene, rows) else hit.severity(spared)
+            severity = "info" if is_behind_a_full_queue(hit) else hit.severity(spared)
             yield Diagnosed(hit, severity, judged, verdicts.measures[rows])
-
-
-def _shares_a_full_queue(scene: Scene, rows: Rows) -> bool:
-    """Whether healthy bulk flows to the same peers, on any port, overflow a queue on the way.
-
-    That drops and delays its other flows' packets too, and a thin one cannot tell why.
-    """
-    measures, senders = scene.verdicts.measures.T, scene.flows.senders
-    rtt, best = 1e6 * measures[[Measure.rtt_seconds, Measure.min_rtt_seconds]]
-    fills = scene.bulk & (scene.verdicts.diagnosis == Diagnosis.normal)
-    fills &= (measures[Measure.retransmitted] > 0) & is_queue(rtt - best, best)
-    filled = peer_hashes(chosen(senders, fills))
-    return bool(np.isin(peer_hashes(chosen(senders, rows)), filled).mean() > 0.5)

@@ -9,6 +9,7 @@ from htl_agent.core.tcp_stats import Stat
 from htl_agent.core.wording import duration, plural
 from htl_agent.flows.counts import DELAYED_ACK_US
 from htl_agent.flows.scene import Scene, typical
+from htl_agent.flows.subjects import peer_hashes
 from htl_agent.sources.tcp.sockets import chosen
 
 CAUSE = Cause(
@@ -24,13 +25,14 @@ Set `TCP_NODELAY` on the socket, or send each message in one write.""",
 
 _STALL_US = (30_000, 70_000)
 _LEAST_CALLS = 4
+_LEAST_EXCESS_US = 5_000
 
 
 def find(scene: Scene) -> Iterator[Observation]:
     last = scene.flows.windows.stats[:, -1].T
     # The first write's ACK is late and the second's prompt, so the RTT swings between the two.
     excess = last[Stat.rtt] - last[Stat.minrtt]
-    rows = np.flatnonzero(scene.mature & (excess > 5_000) & (excess < DELAYED_ACK_US))
+    rows = np.flatnonzero(scene.mature & (excess > _LEAST_EXCESS_US) & (excess < DELAYED_ACK_US))
     if not len(rows):
         return
     calls, sent = scene.growth(Stat.data_segs_in)[rows], scene.growth(Stat.data_segs_out)[rows]
@@ -52,6 +54,10 @@ def find(scene: Scene) -> Iterator[Observation]:
     )
     is_caught = (is_held & (flight > 0)).mean(axis=1) >= 0.25
     found = is_call & (is_caught | (is_rare & swings & (last[Stat.rtt, rows] < 30_000)))
+    if found.any():  # a queue that a bulk flow keeps on the same path delays each call alike
+        senders = scene.flows.senders
+        queued = peer_hashes(chosen(senders, scene.bulk & (excess > _LEAST_EXCESS_US)))
+        found &= ~np.isin(peer_hashes(chosen(senders, rows)), queued)
     for hit, own in scene.hits(chosen(scene.flows.senders, rows), found):
         seconds = typical(stall[own]) / 1e6
         yield hit.observe(
