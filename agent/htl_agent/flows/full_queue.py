@@ -1,10 +1,8 @@
 """Telling a full link's side effects from a fault of the path."""
 
-import numpy as np
-
 from htl_agent.flows.counts import is_queue
 from htl_agent.flows.scene import Hit
-from htl_agent.flows.subjects import peer_hashes
+from htl_agent.flows.subjects import shares_a_peer
 from htl_agent.flows.verdicts import Diagnosis, Measure
 from htl_agent.sources.tcp.sockets import chosen
 
@@ -19,5 +17,4 @@ def is_behind_a_full_queue(hit: Hit) -> bool:
     rtt, best = 1e6 * measures[[Measure.rtt_seconds, Measure.min_rtt_seconds]]
     fills = scene.bulk & (scene.verdicts.diagnosis == Diagnosis.normal)
     fills &= (measures[Measure.retransmitted] > 0) & is_queue(rtt - best, best)
-    filled = peer_hashes(chosen(scene.flows.senders, fills))
-    return bool(np.isin(peer_hashes(hit.ends), filled).mean() > 0.5)
+    return bool(shares_a_peer(hit.ends, chosen(scene.flows.senders, fills)).mean() > 0.5)

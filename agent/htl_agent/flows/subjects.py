@@ -125,6 +125,11 @@ def peer_hashes(ends: Ends) -> Keys:
     return address_hashes(ends["peer"])
 
 
+def shares_a_peer(ends: Ends, others: Ends) -> NDArray[np.bool_]:
+    """Whether each has the peer address of one of `others`, and so takes the same path."""
+    return np.isin(peer_hashes(ends), peer_hashes(others))
+
+
 def address_hashes(addresses: NDArray[np.uint8]) -> Keys:
     high, low = address_words(addresses)
     return _mixed(_mixed(high * _MIXERS[0]) + low * _MIXERS[1])

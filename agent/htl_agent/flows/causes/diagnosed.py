@@ -10,7 +10,7 @@ from htl_agent.core.rows import Floats
 from htl_agent.core.wording import duration, percent, plural
 from htl_agent.flows.full_queue import is_behind_a_full_queue
 from htl_agent.flows.scene import Hit, Scene, typical
-from htl_agent.flows.subjects import is_local, peer_hashes
+from htl_agent.flows.subjects import is_local, shares_a_peer
 from htl_agent.flows.verdicts import Diagnosis, Measure
 from htl_agent.sources.tcp.sockets import chosen
 
@@ -58,7 +58,7 @@ def diagnosed(scene: Scene, diagnosis: Diagnosis, cause: Cause) -> Iterator[Diag
         own = scene.sender_keys == hit.key
         spared = chosen(senders, own & (verdicts.diagnosis == Diagnosis.normal))
         # A fault of a path hits most of the flows that take it.
-        beside = np.isin(peer_hashes(spared), peer_hashes(hit.ends)).sum()
+        beside = shares_a_peer(spared, hit.ends).sum()
         overtaken, segments = verdicts.measures[rows].T[[Measure.reordered, Measure.segments]]
         # The model may be torn between jitter and reordering, and still be sure of a fault.
         is_proven = diagnosis is not Diagnosis.loss and overtaken.sum() > _PROVEN * segments.sum()

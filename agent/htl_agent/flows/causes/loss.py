@@ -9,7 +9,7 @@ from htl_agent.flows.causes.diagnosed import diagnosed
 from htl_agent.flows.counts import Count, is_queue
 from htl_agent.flows.ledger import RECENT_SECONDS, Tally
 from htl_agent.flows.scene import Hit, Scene
-from htl_agent.flows.subjects import peer_hashes
+from htl_agent.flows.subjects import shares_a_peer
 from htl_agent.flows.verdicts import Diagnosis, Measure
 from htl_agent.sources.tcp.sockets import Ends, chosen
 
@@ -98,8 +98,7 @@ def _is_behind_a_queue(scene: Scene, hit: Hit, tally: Tally, share: float) -> bo
     if share < _HEAVY_SHARE and unqueued.sum() < _UNQUEUED_SHARE * steps.sum():
         return True
     fills_it = scene.bulk & (scene.verdicts.diagnosis == Diagnosis.normal)
-    filled = peer_hashes(chosen(scene.flows.senders, fills_it))
-    return bool(np.isin(peer_hashes(hit.ends), filled).mean() > 0.5)
+    return bool(shares_a_peer(hit.ends, chosen(scene.flows.senders, fills_it)).mean() > 0.5)
 
 
 def _spared(tally: Tally, share: float) -> Ends:

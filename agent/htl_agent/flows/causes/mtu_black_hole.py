@@ -12,7 +12,7 @@ from htl_agent.flows.causes import unreachable
 from htl_agent.flows.counts import FULL_SEGMENT_BYTES, Count
 from htl_agent.flows.ledger import RECENT_SECONDS
 from htl_agent.flows.scene import Hit, Scene, typical
-from htl_agent.flows.subjects import peer_hashes
+from htl_agent.flows.subjects import shares_a_peer
 from htl_agent.sources.tcp.sockets import chosen
 
 CAUSE = Cause(
@@ -55,15 +55,14 @@ def find(scene: Scene) -> Iterator[Observation]:
 
 
 def _small_packets_pass(scene: Scene, hit: Hit, stuck: Floats) -> bool:
-    peers = peer_hashes(hit.ends)
     lately = hit.tally(3)
     passing = chosen(lately.ends, lately[Count.full_acked_steps] > 0)
-    if np.isin(peers, peer_hashes(passing)).mean() > 0.5:
+    if shares_a_peer(hit.ends, passing).mean() > 0.5:
         return False
     if (stuck[Stat.bytes_acked] < stuck[Stat.mss]).mean() > 0.5:
         return True  # the handshake passed, and no full segment ever has
     # In a cut, nothing more is heard from the peer once a connection has begun to back off.
     stalled = np.nanmax(stuck[Stat.lastsnd], initial=0) + _LEAST_STALL_US
     since = (scene.stat(Stat.lastack) < stalled) & (scene.stat(Stat.rtt) > 0)
-    is_heard = np.isin(peers, peer_hashes(chosen(scene.flows.sockets.ends, since)))
+    is_heard = shares_a_peer(hit.ends, chosen(scene.flows.sockets.ends, since))
     return bool(is_heard.mean() > 0.5)

@@ -9,7 +9,7 @@ from htl_agent.core.tcp_stats import Stat
 from htl_agent.core.wording import duration, plural
 from htl_agent.flows.counts import DELAYED_ACK_US
 from htl_agent.flows.scene import Scene, typical
-from htl_agent.flows.subjects import peer_hashes
+from htl_agent.flows.subjects import shares_a_peer
 from htl_agent.sources.tcp.sockets import chosen
 
 CAUSE = Cause(
@@ -56,8 +56,8 @@ def find(scene: Scene) -> Iterator[Observation]:
     found = is_call & (is_caught | (is_rare & swings & (last[Stat.rtt, rows] < 30_000)))
     if found.any():  # a queue that a bulk flow keeps on the same path delays each call alike
         senders = scene.flows.senders
-        queued = peer_hashes(chosen(senders, scene.bulk & (excess > _LEAST_EXCESS_US)))
-        found &= ~np.isin(peer_hashes(chosen(senders, rows)), queued)
+        queued = chosen(senders, scene.bulk & (excess > _LEAST_EXCESS_US))
+        found &= ~shares_a_peer(chosen(senders, rows), queued)
     for hit, own in scene.hits(chosen(scene.flows.senders, rows), found):
         seconds = typical(stall[own]) / 1e6
         yield hit.observe(
