@@ -55,7 +55,7 @@ def record(
     With netem or the guest: production, transfers, lookalikes, subtle, heavy, lossy,
                              offloads, in-order, grid
     For scoring, likewise:   offloads-on, new-change
-    On any kernel:           veth, mixed, heavy-veth, slow-link, short-queue
+    On any kernel:           veth, mixed, heavy-veth, slow-link, short-queue, full-link
     """
     suite = SUITES[suite_name]
     if out.suffix.lower() != ".gz":

@@ -18,6 +18,8 @@ class VethConditions:
 
     def __init__(self, path: NetworkPath, scenario: Scenario) -> None:
         self._path, self._scenario = path, scenario
+        if not scenario.offloads:
+            path.sender.disable_offloads("eth0")
         if scenario.mbit:
             path.shape(scenario.mbit, scenario.queue_ms, scenario.burst_kb)
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from htl_trainer.lab.scenario import Scenario
 from htl_trainer.lab.suites import (
+    full_link,
     grid,
     heavy,
     holdout,
@@ -46,4 +47,5 @@ SUITES = {
     "mixed": Suite(mixed.draw, 360, needs_netem=False),
     "slow-link": Suite(slow_link.draw, 600, needs_netem=False),
     "short-queue": Suite(short_queue.draw, 240, needs_netem=False),
+    "full-link": Suite(full_link.draw, 1800, needs_netem=False),
 }

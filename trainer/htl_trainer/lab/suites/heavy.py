@@ -36,7 +36,7 @@ def draw_for_veth(seed: int, index: int) -> Scenario:
     rng = Rng(f"heavy-veth/{seed}/{index}")
     styles = _STYLES | {"burst": 0}
     scenario = _scenario(rng, f"heavy-veth{seed}-{index}", _CCAS | {"htcp": 0}, styles)
-    return replace(scenario, topology="routed")
+    return replace(scenario, topology="routed", offloads=True)
 
 
 def _scenario(rng: Rng, name: str, ccas: dict[str, int], styles: dict[str, int]) -> Scenario:
