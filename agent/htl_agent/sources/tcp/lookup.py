@@ -2,6 +2,7 @@
 
 import errno
 import socket
+from itertools import repeat
 
 import numpy as np
 
@@ -13,6 +14,7 @@ _SOCK_DIAG_BY_FAMILY = 20
 _NLM_F_REQUEST = 1
 _PER_SEND = 50  # their replies must fit the netlink socket's receive buffer
 _REPLY_BYTES = 1024  # a reply takes about half of this
+_DONT_WAIT = int(socket.MSG_DONTWAIT)
 # struct nlmsghdr, then struct inet_diag_req_v2
 _REQUEST = np.dtype(
     [
@@ -41,16 +43,14 @@ def look_up(kernel: socket.socket, ends: Ends, wanted: Wanted | None = None) -> 
     listeners that share a port, one at most is found.
     """
     requests = _requests(ends)
-    replies = memoryview(np.empty((len(ends) + 1) * _REPLY_BYTES, np.uint8).data)
-    filled = 0
+    replies: list[bytes] = []
     for start in range(0, len(requests), _PER_SEND):
         batch = requests[start : start + _PER_SEND]
         kernel.send(batch.tobytes())
         # The kernel answers within `send`: a datagram for each, with the socket or an error.
-        for _ in range(len(batch)):
-            filled += kernel.recv_into(replies[filled:], 0, socket.MSG_DONTWAIT)
+        replies += map(kernel.recv, repeat(_REPLY_BYTES, len(batch)), repeat(_DONT_WAIT))
     try:
-        return decode(replies[:filled], wanted)
+        return decode(b"".join(replies), wanted)
     except ValueError as error:
         raise OSError(errno.EBADMSG, str(error)) from error
 

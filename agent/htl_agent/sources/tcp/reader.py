@@ -25,6 +25,7 @@ _FEW_SOCKETS = 300  # looking so many up costs less than the kernel's walk of an
 _WALK_SOCKETS = 1000  # what that walk costs, in sockets, for each further namespace
 _LOOK_UP_COST = 3  # against that of a socket in a sweep
 _ACTIVE_SECONDS = 8
+_STREAM_SECONDS = 3  # between looks at a socket that only receives, until anything is amiss
 _IS_FOLLOWED = np.isin(np.arange(256), list(FOLLOWED_STATES))
 
 
@@ -115,7 +116,10 @@ class SocketReader:
             return np.flatnonzero(is_open) if is_complete else None
         if waited >= min(math.ceil(size / _SOCKETS_A_SECOND), MAX_SWEEP_SECONDS):
             return None
-        is_active = followed | (table.notes[Note.moved_at] > time - _ACTIVE_SECONDS)
+        is_active = table.notes[Note.moved_at] > time - _ACTIVE_SECONDS
+        if round(waited) % _STREAM_SECONDS:
+            is_active &= table.notes[Note.smooth_steps] < _ACTIVE_SECONDS
+        is_active |= followed
         is_active |= (table.states == State.listen) | (table.states == State.syn_sent)
         asked = np.flatnonzero(is_active & is_open)
         return asked if _LOOK_UP_COST * len(asked) < size else None

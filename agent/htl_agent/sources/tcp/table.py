@@ -7,11 +7,12 @@ from numpy.typing import NDArray
 
 from htl_agent.core.rows import Floats
 from htl_agent.core.tcp_stats import AGES, Stat, State
-from htl_agent.sources.tcp.sockets import ENDS, RAW_ENDS, Ends, Sockets, chosen, joined_ends
+from htl_agent.sources.tcp.sockets import ENDS, RAW_ENDS, Ends, Sockets
 
 Rows = NDArray[np.intp]
 
 _LINGER_SECONDS = 10  # how long a socket that has gone waits for its last statistics
+_SPARE_EVERY = 32
 _QUEUES = np.array([[Stat.recv_q], [Stat.send_q], [Stat.notsent], [Stat.rmem]])
 _NO_COOKIE = np.array([2**64 - 1], np.uint64)
 
@@ -24,26 +25,28 @@ class Note(IntEnum):
     moved_at = 2  # for one that has gone, when it went
     read_at = 3
     baseline = 4  # what it had sent at the snapshot that will open its next window
+    smooth_steps = 5  # in a row, in which it only received, in order, and was read promptly
 
 
 class SocketTable:
-    """In the order of the cookies. One that has gone stays a while, closed and with no queues."""
+    """One that has gone stays a while, closed and with no queues. Spare rows are closed too."""
 
     def __init__(self) -> None:
         self.ends: Ends = np.empty(0, ENDS)
         self.states = np.empty(0, np.uint8)
         self.stats: Floats = np.empty((len(Stat), 0))
         self.notes: Floats = np.empty((len(Note), 0))
-        self._cookies = _NO_COOKIE  # with a spare, which ends every search
+        self._cookies = _NO_COOKIE  # sorted, with a spare that ends every search
+        self._rows: Rows = np.array([-1])  # of each
 
     def __len__(self) -> int:
         return len(self.states)
 
     def find(self, cookies: NDArray[np.uint64]) -> Rows:
         """The row of each, or -1."""
-        rows = self._cookies.searchsorted(cookies)
-        rows[self._cookies[rows] != cookies] = -1
-        return rows
+        places = self._cookies.searchsorted(cookies)
+        places[self._cookies[places] != cookies] = -1
+        return self._rows[places]
 
     def age(self, seconds: float) -> None:
         self.stats[AGES] += seconds * 1e6
@@ -59,24 +62,37 @@ class SocketTable:
         self.notes[Note.moved_at, rows] = time
 
     def add(self, new: Ends, time: float) -> None:
-        """Make rows of zeros for these sockets, and drop those that went long ago."""
-        kept = (self.states != State.closed) | (self.notes[Note.moved_at] > time - _LINGER_SECONDS)
-        # A copy of a large table is worth making only for many.
-        if not len(new) and 8 * np.count_nonzero(~kept) <= len(self):
-            return
-        rows = np.append(np.flatnonzero(kept), len(self) + np.arange(len(new)))
-        cookies = np.append(self._cookies[:-1], new["cookie"])[rows]
-        order = np.argsort(cookies, kind="stable")
-        rows, is_new = rows[order], rows[order] >= len(self)
-        self.ends = chosen(joined_ends([self.ends, new]), rows)
-        self.states = np.ascontiguousarray(self.ends["state"])
-        self._cookies = np.append(cookies[order], _NO_COOKIE)
-        self.stats, self.notes = (_moved(it, rows, is_new) for it in (self.stats, self.notes))
+        """Give these sockets, in the order of their cookies, the rows of those that went long ago.
+
+        The table is copied only when it has too few of those, or mostly those.
+        """
+        is_free = self.states == State.closed
+        is_free &= ~(self.notes[Note.moved_at] > time - _LINGER_SECONDS)
+        is_kept = ~is_free[self._rows[:-1]]
+        cookies, rows = self._cookies[:-1][is_kept], self._rows[:-1][is_kept]
+        size = len(rows) + len(new)
+        if size <= len(self) <= 2 * size:
+            free = np.flatnonzero(is_free)[: len(new)]
+            self.stats[:, free], self.notes[:, free] = 0, 0
+        else:
+            self._resize(rows, size + size // _SPARE_EVERY)
+            rows, free = np.split(np.arange(size), [len(rows)])
+        self.ends.view(RAW_ENDS)[free], self.states[free] = new.view(RAW_ENDS), new["state"]
+        places = cookies.searchsorted(new["cookie"])
+        self._cookies = np.append(np.insert(cookies, places, new["cookie"]), _NO_COOKIE)
+        self._rows = np.append(np.insert(rows, places, free), -1)
+
+    def _resize(self, kept: Rows, size: int) -> None:
+        ends = np.zeros(size, ENDS)
+        ends["state"] = State.closed
+        ends.view(RAW_ENDS)[: len(kept)] = self.ends.view(RAW_ENDS)[kept]
+        self.ends, self.states = ends, np.ascontiguousarray(ends["state"])
+        self.stats, self.notes = (_resized(it, kept, size) for it in (self.stats, self.notes))
+        self.notes[Note.moved_at, len(kept) :] = -np.inf
 
 
-def _moved(columns: Floats, rows: Rows, is_new: NDArray[np.bool_]) -> Floats:
-    if not columns.size:
-        return np.zeros((len(columns), len(rows)))
-    moved = columns.take(rows, axis=1, mode="clip")
-    moved[:, is_new] = 0
-    return moved
+def _resized(columns: Floats, kept: Rows, size: int) -> Floats:
+    resized = np.zeros((len(columns), size))
+    for old, new in zip(columns, resized, strict=True):  # at once would take a third copy
+        new[: len(kept)] = old[kept]
+    return resized

@@ -14,6 +14,8 @@ from htl_agent.sources.tcp.table import Note, Rows, SocketTable
 _SNAPSHOTS = np.arange(WINDOW_SNAPSHOTS)
 _SIGNS = np.array(SIGNS_OF_LIFE)
 _SPANS = np.array([Stat.busy, Stat.lastsnd, Stat.lastrcv])
+_ROUGH = np.array([Stat.data_segs_out, Stat.rcv_ooopack, Stat.drops])
+_PROMPT_BYTES = 16_000
 _SLACK_SECONDS = 8  # a new socket may have waited for a sweep of the idle ones
 
 
@@ -125,12 +127,16 @@ class FlowTracker:
         signs = np.fmax(now[_SIGNS], 0).sum(axis=0)
         moved = (signs != notes[Note.signs, rows]) | seen.is_new
         notes[Note.signs, rows], notes[Note.moved_at, rows[moved]] = signs, time
+        is_smooth = (now[_ROUGH] == before[_ROUGH]).all(axis=0) & (now[Stat.recv_q] < _PROMPT_BYTES)
+        notes[Note.smooth_steps, rows] = (notes[Note.smooth_steps, rows] + moved) * is_smooth
         if len(unread := np.flatnonzero(now[Stat.recv_q] > 0)):
             read = [
                 it[Stat.bytes_received, unread] - it[Stat.recv_q, unread] for it in (before, now)
             ]
-            is_fresh = (read[0] != read[1]) | (before[Stat.recv_q, unread] == 0)
-            age = np.nan_to_num(now[Stat.lastrcv, unread]) / 1e6 * seen.is_new[unread]
+            was_empty = before[Stat.recv_q, unread] == 0
+            is_fresh = (read[0] != read[1]) | was_empty
+            # It may have stopped some polls ago, if it was left to the sweep.
+            age = np.nan_to_num(now[Stat.lastrcv, unread]) / 1e6 * was_empty
             notes[Note.read_at, rows[unread[is_fresh]]] = time - age[is_fresh]
         return seen if moved.all() else seen[moved]
 

@@ -2,6 +2,7 @@
 
 import socket
 from contextlib import ExitStack
+from functools import partial
 
 import numpy as np
 import pytest
@@ -81,6 +82,28 @@ def test_a_large_host_follows_its_active_sockets_and_sweeps_the_rest(host, monke
     assert host.sweeps == 1 + 18 // reader.MAX_SWEEP_SECONDS
     assert sent == [0] * 5 + [18] + [3] * 12  # nothing is lost, and none of it counts twice
     assert np.diff(flows.windows.stats[0, :, Stat.bytes_sent]).tolist() == [3] * 7
+
+
+def test_a_socket_that_only_receives_is_read_less_often_until_its_data_piles_up(host, monkeypatch):
+    monkeypatch.setattr(reader, "_FEW_SOCKETS", 0)
+    monkeypatch.setattr(reader, "_SOCKETS_A_SECOND", 1)
+    (client, server), *_ = [host.connect() for _ in range(20)]
+    host.poll()
+
+    def received(act):
+        act()
+        return host.poll().steps.growth(Stat.bytes_received).sum()
+
+    smooth = [received(lambda: exchange(client, server)) for _ in range(24)]
+    assert smooth[-6:] == [0, 0, 9, 0, 0, 9]
+    assert sum(smooth) == 3 * 24
+
+    def pile_up(total):
+        client.sendall(bytes(6000))
+        server.recv(total, socket.MSG_PEEK | socket.MSG_WAITALL)
+
+    piling = [received(partial(pile_up, 6000 * count)) for count in range(1, 7)]
+    assert piling == [0, 0, 18_000, 6000, 6000, 6000]
 
 
 def test_listeners_that_share_a_port_are_all_kept(host):

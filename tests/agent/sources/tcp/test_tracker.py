@@ -45,6 +45,19 @@ def test_closed_sockets_leave_nothing_behind():
     assert len(pickle.dumps(tracker)) < empty + 500
 
 
+def test_under_churn_new_sockets_take_the_rows_of_old_ones_and_none_of_their_counts():
+    tracker, tables = FlowTracker(), []
+    for second in range(60):
+        flows = tracker.update(
+            sockets_of(dict.fromkeys(range(second + 1, second + 1001), 5)), second
+        )
+        tables.append(tracker.table.stats)
+        assert flows.established == 1000
+        assert flows.steps.ends["cookie"].tolist() == [second + 1000] * (second > 0)
+        assert not flows.steps.before.any()
+    assert all(it is tables[0] for it in tables)
+
+
 def test_a_socket_that_a_dump_lists_twice_counts_once():
     sockets = sockets_of({5: 1, 6: 1})
     assert FlowTracker().update(sockets[np.array([0, 1, 0])], 0).established == 2
