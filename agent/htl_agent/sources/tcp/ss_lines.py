@@ -103,9 +103,16 @@ def parse_sighting(sighting: Sighting, origin: str) -> Floats:
 
 
 def parse_sightings(found: Sequence[Sighting], origin: str) -> Floats:
-    """A row for each. Those that differ only in their digits are parsed together."""
-    if found and all(it.stats is not None for it in found):
-        return np.array([it.stats for it in found])
+    """A row for each, which it keeps in place of its text."""
+    new = [it for it in found if it.stats is None]
+    stats = _parsed(new, origin)
+    for sighting, own in zip(new, stats, strict=True):
+        sighting.stats, sighting.fields = own, ""  # the text would be half of all memory
+    return stats if len(new) == len(found) else np.array([it.stats for it in found])
+
+
+def _parsed(found: Sequence[Sighting], origin: str) -> Floats:
+    """Those that differ only in their digits are parsed together."""
     stats, alike = np.empty((len(found), len(Stat))), defaultdict(list)
     for row, sighting in enumerate(found):
         alike[shape(sighting.fields)].append(row)
@@ -123,8 +130,6 @@ def parse_sightings(found: Sequence[Sighting], origin: str) -> Floats:
     queued = np.array([it.send_q for it in found])
     likely = stats[:, Stat.notsent] + stats[:, Stat.unacked] * stats[:, Stat.mss]
     stats[:, Stat.send_q] = np.where(np.isnan(queued), likely, queued)
-    for sighting, own in zip(found, stats, strict=True):
-        sighting.stats = own
     return stats
 
 

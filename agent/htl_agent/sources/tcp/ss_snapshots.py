@@ -16,6 +16,7 @@ from htl_agent.sources.tcp.ss_lines import NO_ADDRESS, Sighting, parse_sightings
 from htl_agent.sources.tcp.ss_text import MAX_FLOWS, MIN_STEP_SECONDS, too_many
 
 _STAND_IN = bytes([1, 0, 0, 0, 0, 0, 0, 0])  # 100::/64, which no real packet goes to
+_FLAG_SAMPLE = 2000
 
 _Key = tuple[str, str]
 
@@ -90,6 +91,7 @@ class SavedSnapshots:
 
     def _table(self, group: dict[_Key, Sighting]) -> Sockets:
         found = list(group.values())
+        self._note_flags(found)
         stats = parse_sightings(found, self._origin)
         ends, sent = np.zeros(len(group), ENDS), stats[:, Stat.segs_out]
         rows = np.array([self._rows.get(key, -1) for key in group])
@@ -106,7 +108,6 @@ class SavedSnapshots:
                 ends[side][new] = np.frombuffer(b"".join(addresses), np.uint8).reshape(-1, 16)
         ends["state"] = [it.state for it in found]
         self._rows, self._ends, self._sent = dict(zip(group, count())), ends, sent
-        self._note_flags(found)
         return Sockets(ends, stats)
 
     def _end(self, text: str) -> tuple[bytes, int, int]:
@@ -118,7 +119,7 @@ class SavedSnapshots:
         return packed, int(port) & 0xFFFF if is_port else 0, family
 
     def _note_flags(self, found: list[Sighting]) -> None:
-        text = "".join(it.fields for it in found) if len(self._shown) < 4 else ""
+        text = "".join(it.fields for it in found[:_FLAG_SAMPLE]) if len(self._shown) < 4 else ""
         signs = {
             "i": any(it.is_whole for it in found),
             "a": " ino:" in text or any(it.state is not State.established for it in found),
