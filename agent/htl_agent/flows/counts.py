@@ -15,7 +15,9 @@ DELAYED_ACK_US = 45_000
 _FIRST_FLIGHT_SEGMENTS = 3
 _SILENT_US = 2e6
 _OWN_SEGMENTS, _OWN_WAIT_US = 4, 10_000
-_STREAM_SEGMENTS = 20
+_STREAM_SEGMENTS, _BURST_SEGMENTS = 20, 60
+_TIMED_SEGMENTS = 10  # from which a receiver's estimate of the round trip is fresh
+_SMALL_SEGMENT_BYTES = 500
 
 
 class Count(IntEnum):
@@ -42,6 +44,12 @@ class Count(IntEnum):
     out_of_order_steps = auto()
     unqueued_out_of_order_steps = auto()
 
+    # Bytes in full segments, whose ACKs are not delayed, and their products with the round trip.
+    streamed_out = auto()
+    streamed_out_rtt = auto()
+    streamed_in = auto()
+    streamed_in_rtt = auto()
+
     opened = auto()
     syn_retried = auto()
     opening_resent = auto()  # connections whose first request was
@@ -57,7 +65,10 @@ def counts_of(steps: Steps, is_server: NDArray[np.bool_], failures: Failures | N
     """A row for each Count, and a column for each step."""
     counts = np.zeros((len(Count), len(steps)))
     _count_traffic(counts, steps)
+    _count_streams(counts, steps)
     _count_openings(counts, steps, is_server)
+    if may_have_overflowed(steps).any():
+        _count_overflows(counts, steps, failures)
     if steps.growth(Stat.retrans).any():
         _count_retransmissions(counts, steps, is_server)
     if steps.growth(Stat.rcv_ooopack).any():
@@ -76,6 +87,12 @@ def may_have_failed(steps: Steps, is_server: NDArray[np.bool_]) -> NDArray[np.bo
     return failed
 
 
+def may_have_overflowed(steps: Steps) -> NDArray[np.bool_]:
+    has_dropped = steps.now[:, Stat.drops] != steps.before[:, Stat.drops]
+    found: NDArray[np.bool_] = has_dropped & (steps.ends["state"] == State.listen)
+    return found
+
+
 def _count_traffic(counts: Floats, steps: Steps) -> None:
     now, sent = steps.now.T, steps.growth(Stat.data_segs_out)
     acked, received = steps.growth(Stat.bytes_acked), steps.growth(Stat.data_segs_in)
@@ -89,19 +106,43 @@ def _count_traffic(counts: Floats, steps: Steps) -> None:
     counts[Count.rtt, has_acked] = now[Stat.rtt, has_acked]
     delivered = np.maximum(steps.growth(Stat.delivered), 1)
     counts[Count.full_acked_steps] = has_acked & (
-        acked >= np.maximum(FULL_SEGMENT_BYTES, 500 * delivered)
+        acked >= np.maximum(FULL_SEGMENT_BYTES, _SMALL_SEGMENT_BYTES * delivered)
     )
-    counts[Count.sent], counts[Count.light_sent] = sent, sent * is_light
+    # A lasting flow that sends long bursts overflows short queues, and has a verdict of its own.
+    is_burst = (acked > _BURST_SEGMENTS * now[Stat.mss]) & ~(steps.is_new | steps.is_closed)
+    counts[Count.sent], counts[Count.light_sent] = sent, sent * (is_light & ~is_burst)
     counts[Count.request_steps] = is_request
     counts[Count.request_rtt] = counts[Count.rtt] * is_request
     counts[Count.received], counts[Count.stream_steps] = received, received >= _STREAM_SEGMENTS
+
+
+def _count_streams(counts: Floats, steps: Steps) -> None:
+    now, acked = steps.now.T, steps.growth(Stat.bytes_acked)
+    is_out = (acked >= 2 * now[Stat.mss]) & (counts[Count.full_acked_steps] > 0)
+    counts[Count.streamed_out] = acked * is_out
+    counts[Count.streamed_out_rtt] = counts[Count.streamed_out] * counts[Count.rtt]
+    arrived, segments = steps.growth(Stat.bytes_received), counts[Count.received]
+    rtt = np.fmax(now[Stat.rcv_rtt], 0)
+    is_in = (segments >= _TIMED_SEGMENTS) & (arrived > _SMALL_SEGMENT_BYTES * segments) & (rtt > 0)
+    counts[Count.streamed_in] = arrived * is_in
+    counts[Count.streamed_in_rtt] = counts[Count.streamed_in] * rtt
+
+
+def _count_overflows(counts: Floats, steps: Steps, failures: Failures | None) -> None:
+    """A listener's drops also count damaged and repeated packets of its handshakes."""
+    waiting = np.fmax(steps.now[:, Stat.recv_q], steps.before[:, Stat.recv_q])
+    is_proven = 2 * waiting > steps.now[:, Stat.send_q]
+    if failures:
+        is_proven |= np.where(steps.ends["namespace"] == 0, failures.overflows > 0, waiting > 0)
+    else:
+        is_proven |= waiting > 0
+    counts[Count.overflows] = steps.growth(Stat.drops) * (may_have_overflowed(steps) & is_proven)
 
 
 def _count_openings(counts: Floats, steps: Steps, is_server: NDArray[np.bool_]) -> None:
     is_listener = steps.ends["state"] == State.listen
     connected = (steps.before[:, Stat.bytes_acked] == 0) & (steps.now[:, Stat.bytes_acked] > 0)
     counts[Count.opened] = np.where(is_server, steps.is_new & ~is_listener, connected)
-    counts[Count.overflows] = steps.growth(Stat.drops) * is_listener
     counts[Count.closed] = steps.is_closed
 
 
@@ -175,6 +216,6 @@ def _count_failures(
     counts[Count.reset] = cut_short * min(max(failures.resets, 0) / max(cut_short.sum(), 1), 1)
 
 
-def is_queue(delay_us: Floats, best_us: Floats) -> NDArray[np.bool_]:
+def is_queue(delay_us: Floats, best_us: Floats | float) -> NDArray[np.bool_]:
     queued: NDArray[np.bool_] = delay_us > 1000 + 0.15 * best_us
     return queued

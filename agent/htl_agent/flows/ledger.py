@@ -70,7 +70,7 @@ class Ledger:
         self, seconds: float, ends: Ends, keys: Keys, clients: Keys, counts: Floats, rtts: Floats
     ) -> Tally | None:
         """Take one poll's steps. Gives a block of polls whenever one is complete."""
-        pairs = (keys >> _CLIENT_BITS << _CLIENT_BITS) | clients >> np.uint64(64) - _CLIENT_BITS
+        pairs = (keys >> _CLIENT_BITS << _CLIENT_BITS) | client_part(clients)
         poll = _summed(Tally(seconds, pairs, ends, counts, rtts), pairs)
         self._polls.append(_sampled(poll) if len(poll) > _MAX_CLIENTS else poll)
         self._totals.append(counts.sum(axis=1))
@@ -97,6 +97,10 @@ class Ledger:
             self._sums[polls] = _merged(parts if polls >= 0 else [*self._blocks, *parts])
         return self._sums[polls]
 
+    def history(self) -> tuple[Sequence[Tally], Sequence[Tally]]:
+        """The blocks and the recent polls, which overlap. The oldest come first."""
+        return self._blocks, self._polls
+
     def polls_with(self, count: Count, key: np.uint64) -> int:
         """In how many of the recent polls a subject had any."""
         subject = key >> _CLIENT_BITS
@@ -112,6 +116,14 @@ class Ledger:
             if (covered := covered + poll.seconds) >= seconds - 0.25:
                 return polls
         return len(self._polls)
+
+
+def client_part(peer_hashes: Keys) -> Keys:
+    return peer_hashes >> np.uint64(64) - _CLIENT_BITS
+
+
+def client_of(pairs: Keys) -> Keys:
+    return pairs & (np.uint64(1) << _CLIENT_BITS) - np.uint64(1)
 
 
 def _merged(parts: Sequence[Tally]) -> Tally:

@@ -16,6 +16,7 @@ from htl_agent.core.wording import duration, percent
 from htl_agent.flows.baselines import Baselines
 from htl_agent.flows.counts import Count
 from htl_agent.flows.ledger import RECENT_SECONDS, Ledger, Tally
+from htl_agent.flows.paths import Path, Paths
 from htl_agent.flows.subjects import Subjects, peer_hashes
 from htl_agent.flows.verdicts import Verdicts
 from htl_agent.sources.tcp.counters import PortRange
@@ -117,6 +118,10 @@ class Scene:
             yield Hit(self, chosen(own.ends, own[count] > 0), key), own
 
     @cached_property
+    def paths(self) -> Paths:
+        return Paths(self.ledger)
+
+    @cached_property
     def sender_keys(self) -> Keys:
         return self.subjects.keys(self.flows.senders)
 
@@ -149,6 +154,10 @@ class Hit:
     @property
     def _is_crowd(self) -> bool:
         return self.is_server and self.subject.peer is None
+
+    @cached_property
+    def path(self) -> Path:
+        return self.scene.paths.to(peer_hashes(self.ends))
 
     @property
     def peer(self) -> str:

@@ -4,10 +4,11 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from htl_agent.core.tcp_stats import Stat, State
 from htl_agent.flows.classifier import Classifier
-from htl_agent.flows.counts import may_have_failed
+from htl_agent.flows.counts import may_have_failed, may_have_overflowed
 from htl_agent.flows.decision import MIN_SEGMENTS
 from htl_agent.flows.examiner import Examined, Examiner, Surroundings
 from htl_agent.flows.networks import NO_NETWORKS, NetworkJudge
@@ -39,6 +40,14 @@ class Watched(NamedTuple):
     report: FlowReport
 
 
+class _Examination(NamedTuple):
+    """Without the flows, whose windows would stay in memory beside the next poll's."""
+
+    senders: NDArray[np.uint64]
+    examined: Examined
+    report: FlowReport
+
+
 class FlowWatch:
     """`classifier` and the examiner's `peers` may be replaced between polls."""
 
@@ -49,6 +58,7 @@ class FlowWatch:
         self.classifier = classifier
         self.examiner = Examiner(peers or PeerNames())
         self.namespaces = OtherNamespaces()
+        self.is_calm = False  # the last poll's steps wait to be examined with later ones
         self._closed: ClosedSockets | None = None
         self._failures = FailureCounter()
         self._ports = PortUse()
@@ -59,36 +69,41 @@ class FlowWatch:
         self._judge = NetworkJudge()
         self._networks = NO_NETWORKS
         self._polls = 0
-        self._last: Watched | None = None
+        self._last: _Examination | None = None
         self._examined_at = -np.inf
         self._unexamined = NO_STEPS
 
     def poll(self, monotonic: float, damage: DamageSeen | None = None) -> Watched:
         closed = self._drain_closed()
-        others = self.namespaces.channels(self.sockets.settings.namespaces_socket, monotonic)
-        found, gone = self._reader.read(monotonic, others, closed)
-        kept = self.sockets.apply(closed) if closed else None
-        flows = self._tracker.update(self.sockets.apply(found), monotonic, kept, gone)
+        flows = self._track(monotonic, closed)
         last, steps = self._last, self._unexamined + flows.steps
-        has_failures = bool(kept) and (
+        has_failures = bool(closed) and (
             not last
             or may_have_failed(
                 flows.steps, last.examined.subjects.is_server(flows.steps.ends)
             ).any()
         )
+        has_failures |= bool(may_have_overflowed(flows.steps).any())
         is_due = has_failures or damage or monotonic - self._examined_at >= _CALM_SECONDS
-        if last and not is_due and _is_calm(last, flows):
+        self.is_calm = bool(last and not is_due and _is_calm(last, flows))
+        if last and self.is_calm:
             self._unexamined = steps
             report = replace(last.report, established=flows.established)
             return Watched(flows, last.examined, report)
         self._unexamined, self._examined_at = NO_STEPS, monotonic
         failures = self._failures.growth() if has_failures else None
         self._last = self._examine(replace(flows, steps=steps), failures, damage)
-        return self._last._replace(flows=flows)
+        return Watched(flows, self._last.examined, self._last.report)
+
+    def _track(self, monotonic: float, closed: Sockets | None) -> Flows:
+        others = self.namespaces.channels(self.sockets.settings.namespaces_socket, monotonic)
+        found, gone = self._reader.read(monotonic, others, closed)
+        kept = self.sockets.apply(closed) if closed else None
+        return self._tracker.update(self.sockets.apply(found), monotonic, kept, gone)
 
     def _examine(
         self, flows: Flows, failures: Failures | None, damage: DamageSeen | None
-    ) -> Watched:
+    ) -> _Examination:
         monotonic = flows.time
         verdicts = self.classifier.judge(flows.windows)
         self._steady.update(flows.senders["cookie"], verdicts)
@@ -115,7 +130,7 @@ class FlowWatch:
             flows.sockets,
             self.examiner.peers,
         )
-        return Watched(flows, examined, report)
+        return _Examination(flows.senders["cookie"], examined, report)
 
     @property
     def missed_closes(self) -> bool:
@@ -141,7 +156,7 @@ class FlowWatch:
             self._closed = None
 
 
-def _is_calm(last: Watched, flows: Flows) -> bool:
+def _is_calm(last: _Examination, flows: Flows) -> bool:
     """Nothing was wrong, and too little has moved since for a fault or a new cause."""
     if last.examined.observations or (last.report.verdicts.diagnosis > Diagnosis.normal).any():
         return False
@@ -152,4 +167,4 @@ def _is_calm(last: Watched, flows: Flows) -> bool:
         return False
     sent = flows.windows.stats[:, :, Stat.data_segs_out]
     is_thin = not (sent[:, -1] - sent[:, 0] >= MIN_SEGMENTS).any()
-    return is_thin and np.array_equal(flows.senders["cookie"], last.flows.senders["cookie"])
+    return is_thin and np.array_equal(flows.senders["cookie"], last.senders)

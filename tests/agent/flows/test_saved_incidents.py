@@ -25,12 +25,16 @@ EXPECTED = {
     "accept-queue-client": [("connect_timeout", "warning", f"{SERVER}:80")],
     "bufferbloat": [("congested", "warning", f"{SERVER}:6379")],
     "close-wait": [("close_wait_leak", "warning", ":9000")],
+    "crowd-loss": [("loss", "warning", ":6000")],
     "cut": [("unreachable", "critical", f"{SERVER}:{port}") for port in (5201, 6379)],
     "download-loss": [("inbound_loss", "warning", f"{SERVER}:80")],
     "download-loss-slow-link": [("inbound_loss", "warning", "203.0.113.2:6000")],
     "healthy-bulk": [],
     "healthy-bulk-bbr": [],
+    "healthy-crowd": [],
+    "healthy-own-queue": [],
     "healthy-rpc": [],
+    "healthy-uploads-receiver": [("inbound_loss", "info", ":6001")],
     "healthy-wrk": [],
     "loss1": [("loss", "warning", f"{SERVER}:5201")],
     "loss20": [("loss", "warning", f"{SERVER}:24061")],
@@ -41,6 +45,7 @@ EXPECTED = {
     "policer": [("policed", "warning", f"{SERVER}:5201")],
     "policer-bbr": [("policed", "warning", f"{SERVER}:5201")],
     "policer-before-a-queue": [("policed", "warning", "203.0.113.2:6000")],
+    "policer-fast": [("policed", "warning", "203.0.113.2:6000")],
     "ports": [("ports_exhausted", "critical", f"{SERVER}:6379")],
     "rcvbuf": [("receive_buffer_small", "info", f"{SERVER}:5201")],
     "redis-loss": [("loss", "warning", f"{SERVER}:6379")],
@@ -236,3 +241,27 @@ def test_loss_beside_a_healthy_flow_that_overflows_the_queue_to_the_same_peer(pe
 def test_calls_behind_a_bulk_flows_queue_are_not_blamed_on_nagle(peer, is_named):
     causes = {cause for cause, _, _ in found(beside_a_full_link("nagle", peer))}
     assert ("nagle_delay" in causes) == is_named
+
+
+@pytest.mark.parametrize(("waiting", "causes"), [(0, []), (5, ["accept_queue_full"])])
+def test_a_listeners_drops_are_overflows_only_if_connections_wait(waiting, causes):
+    text = "".join(
+        f"Recv-Q Send-Q\nLISTEN {waiting} 8 0.0.0.0:80 0.0.0.0:*\n"
+        f"\t skmem:(r0,rb131072,t0,tb16384,f0,w0,o0,bl0,d{4 * second}) cubic cwnd:10\n"
+        for second in range(8)
+    )
+    assert [cause for cause, _, _ in found(text)] == causes
+
+
+@pytest.mark.parametrize(("resent", "is_black_hole"), [(5, True), (900, False)])
+def test_a_flow_that_heavy_loss_has_stalled_is_no_black_hole(resent, is_black_hole):
+    text = (
+        "ESTAB 0 90000 10.0.0.1:40000 10.0.0.2:5201\n"
+        "\t rto:3264 backoff:4 rtt:1/1 mss:1448 cwnd:1 bytes_sent:7240000 bytes_acked:5000000 "
+        "segs_out:5002 segs_in:2000 data_segs_out:5000 lastsnd:1000 lastack:4200 unacked:9 "
+        f"retrans:1/{resent} notsent:76968 minrtt:0.5\n"
+        "ESTAB 0 0 10.0.0.1:40001 10.0.0.2:6379\n"
+        "\t rto:204 rtt:1/1 mss:1448 cwnd:10 bytes_sent:900 bytes_acked:901 segs_out:12 segs_in:11 "
+        "data_segs_out:10 lastsnd:20 lastack:19 minrtt:0.5\n"
+    )
+    assert (("mtu_black_hole", "critical", "10.0.0.2:5201") in found(text)) == is_black_hole

@@ -1,12 +1,14 @@
 """A queue that stands on the path."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from htl_agent.core.findings import Cause, Observation
 from htl_agent.core.tcp_stats import Stat
 from htl_agent.core.wording import bit_rate, duration, plural
+from htl_agent.flows.causes import unreachable
 from htl_agent.flows.counts import Count
 from htl_agent.flows.scene import Hit, Scene, typical
 from htl_agent.flows.subjects import is_local
@@ -16,7 +18,8 @@ CAUSE = Cause(
     "congested",
     "A queue stands on the path",
     """Round trips are well over the path's best. It is `info` where a bulk flow only fills its
-link, and a `warning` once requests wait 100 ms or more behind the queue.
+link. It is a `warning` once requests wait 100 ms behind other traffic or 500 ms behind the
+subject's own, or once most of its connections get nothing through.
 
 Find what fills the link, and slow it or move it. On the bottleneck, a shorter queue or `fq_codel`
 lets requests pass a bulk flow.""",
@@ -27,14 +30,17 @@ lets requests pass a bulk flow.""",
 _BULK_QUEUE_US = 5_000
 _HARMFUL_US = 100_000
 _SLOWEST_ACK_US = 250_000  # some clients' stacks hold an ACK back for 200 ms
+_OWN_QUEUE_US = 500_000  # a subject that fills its own link is only as fast as that allows
 _SECONDS = 5
+_STARVED_SECONDS = 10
 
 
 def find(scene: Scene) -> Iterator[Observation]:
     rtts, best = scene.window(Stat.rtt), scene.window(Stat.minrtt)[:, -1]
     queues = rtts.mean(axis=1) - best
     filling = scene.bulk & (queues > np.maximum(_BULK_QUEUE_US, best / 2))
-    yield from _delayed_requests(scene, bool((queues[filling] > _HARMFUL_US).any()))
+    yield from _delayed_requests(scene)
+    yield from _starved(scene)
     for hit, rows in scene.hits(scene.flows.senders, filling):
         if (CAUSE.name, hit.subject.name) in scene.samples:
             continue
@@ -53,7 +59,26 @@ def find(scene: Scene) -> Iterator[Observation]:
         )
 
 
-def _delayed_requests(scene: Scene, is_filled_here: bool) -> Iterator[Observation]:
+def _starved(scene: Scene) -> Iterator[Observation]:
+    for hit, rows in scene.hits(scene.flows.sockets.ends, unreachable.silent(scene)):
+        seconds = typical(scene.stat(Stat.lastack)[rows]) / 1e6
+        if hit.path.is_full and seconds >= _STARVED_SECONDS:
+            rate, stops_most = (
+                max(it.rate for it in hit.path),
+                hit.stall_severity(seconds) == "critical",
+            )
+            yield hit.observe(
+                CAUSE,
+                "warning" if stops_most else "info",
+                f"The link is so full, at about {bit_rate(rate)}, that "
+                f"{plural(len(hit), 'connection')} got nothing through for {duration(seconds)}",
+                f"see which flows fill it with `ss -tin {hit.selector}`",
+                sockets=len(hit),
+                silent_seconds=seconds,
+            )
+
+
+def _delayed_requests(scene: Scene) -> Iterator[Observation]:
     if scene.ledger.recent_totals[Count.request_rtt] < _HARMFUL_US:
         return
     tally = scene.ledger.last(_SECONDS)
@@ -62,22 +87,43 @@ def _delayed_requests(scene: Scene, is_filled_here: bool) -> Iterator[Observatio
         # Under a standing queue a socket's own minimum rises, and a new one never saw the best.
         usual = scene.baselines.usual(hit.subject.name) if hit.subject.peer else None
         best = np.fmin(tally.best_rtt[rows], usual.rtt * 1e6 if usual else np.nan)
-        least = _SLOWEST_ACK_US if hit.is_server and not is_filled_here else _HARMFUL_US
+        filler = _filler(hit)
+        least = filler.harmful_us
         delayed = rtts[rows] - best > np.maximum(least, best)
         if tally[Count.request_steps][rows[delayed]].sum() < min(2, scene.least_snapshots):
             continue
         own = hit.tally(_SECONDS)
         hit = Hit(scene, chosen(hit.ends, delayed), hit.key)
         rtt, queue = typical(rtts[rows[delayed]]), typical((rtts[rows] - best)[delayed])
-        sender = "a bulk flow of this host" if is_filled_here else "others' traffic"
         yield hit.observe(
             CAUSE,
             hit.severity(chosen(own.ends, own[Count.acked_steps] > 0)),
             f"{hit.rtt_words(rtt / 1e6)}: requests wait {duration(queue / 1e6)} in a queue, "
-            f"behind {sender}",
-            "find the sender with the largest Send-Q in `ss -tinp`"
-            if is_filled_here
-            else f"find the hop where the delay starts with `mtr -rw {hit.peer}`",
+            f"behind {filler.name}",
+            filler.next_step,
             rtt_seconds=rtt / 1e6,
             queue_seconds=queue / 1e6,
         )
+
+
+class _Filler(NamedTuple):
+    name: str
+    next_step: str
+    harmful_us: float = _HARMFUL_US
+
+
+def _filler(hit: Hit) -> _Filler:
+    scene, tally = hit.scene, hit.tally(_SECONDS)
+    for direction, count in zip(hit.path, (Count.streamed_out, Count.streamed_in), strict=True):
+        if direction.queue and 2 * tally.total(count) > direction.rate * tally.seconds:
+            step = f"give the link more room; `ss -tin {hit.selector}` shows each flow's rate"
+            return _Filler("the subject's own traffic", step, _OWN_QUEUE_US)
+    queues = scene.window(Stat.rtt).mean(axis=1) - scene.window(Stat.minrtt)[:, -1]
+    if (queues[scene.bulk] > _HARMFUL_US).any() or 2 * hit.path.outbound.queue > _HARMFUL_US:
+        step = "find the sender with the largest Send-Q in `ss -tinp`"
+        return _Filler("a bulk flow of this host", step)
+    if 2 * hit.path.inbound.queue > _HARMFUL_US:
+        step = "find the socket whose bytes_received grows fastest in `ss -tinp`"
+        return _Filler("a download to this host", step)
+    step = f"find the hop where the delay starts with `mtr -rw {hit.peer}`"
+    return _Filler("others' traffic", step, _SLOWEST_ACK_US if hit.is_server else _HARMFUL_US)

@@ -10,7 +10,6 @@ from htl_agent.core.wording import duration, plural
 from htl_agent.flows.causes.connect_refused import falls_back
 from htl_agent.flows.causes.loss import openings_look_random
 from htl_agent.flows.counts import Count
-from htl_agent.flows.full_queue import is_behind_a_full_queue
 from htl_agent.flows.ledger import Tally
 from htl_agent.flows.scene import Hit, Scene
 from htl_agent.sources.tcp.sockets import chosen
@@ -25,6 +24,7 @@ overflowing, which the agent on that host reports as `accept_queue_full`.""",
 )
 
 _LEAST_ATTEMPTS = 3
+_ENOUGH_ATTEMPTS = 10
 _LEAST_SHARE = 0.02
 _QUEUE_SHARE = 0.25  # up to so many attempts can be lost in a full queue
 _LEAST_WITHOUT_TIMERS = 10
@@ -60,14 +60,15 @@ def _judge(hit: Hit, waiting: int, has_waited_long: bool) -> Iterator[Observatio
         has_waited_long and not opened
     ):
         return
-    if opened and openings_look_random(tally):
+    is_few = failed < min(_ENOUGH_ATTEMPTS, _QUEUE_SHARE * opened)  # too few to tell from loss
+    if is_few or (opened and openings_look_random(tally)):
         return
     if not waiting and not _trouble(lately) and lately.total(Count.opened) * failed > 6 * opened:
         return  # enough have opened cleanly since
     # Those that got through only on a later try are among the opened.
     promptly = lately.total(Count.opened) - lately.total(Count.syn_retried)
     stops_most = max(waiting, _trouble(lately)) > promptly
-    is_mild = failed < _QUEUE_SHARE * opened and is_behind_a_full_queue(hit)
+    is_mild = failed < _QUEUE_SHARE * opened and hit.path.is_full
     span = f" in {duration(round(tally.seconds))}" if tally.seconds else ""
     yield hit.observe(
         CAUSE,

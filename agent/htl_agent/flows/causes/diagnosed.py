@@ -8,13 +8,14 @@ import numpy as np
 from htl_agent.core.findings import Cause, Observation, Severity
 from htl_agent.core.rows import Floats
 from htl_agent.core.wording import duration, percent, plural
-from htl_agent.flows.full_queue import is_behind_a_full_queue
 from htl_agent.flows.scene import Hit, Scene, typical
 from htl_agent.flows.subjects import is_local, shares_a_peer
 from htl_agent.flows.verdicts import Diagnosis, Measure
 from htl_agent.sources.tcp.sockets import chosen
 
 _SURE = 0.9  # a finding makes a ticket, so it opens on surer verdicts than a flow's need be
+_OTHERS = 0.3  # of the faulty flows' traffic
+_CROWD = 8
 _PROVEN = 0.03  # of the segments, out of order
 
 
@@ -65,5 +66,26 @@ def diagnosed(scene: Scene, diagnosis: Diagnosis, cause: Cause) -> Iterator[Diag
         is_sure = is_proven or verdicts.confidence[rows].mean() >= _SURE
         if (is_sure and len(hit) > beside) or (hit.was_seen(cause) and 3 * len(hit) > beside):
             judged = int((own & (verdicts.diagnosis != Diagnosis.unknown)).sum())
-            severity = "info" if is_behind_a_full_queue(hit) else hit.severity(spared)
+            severity = "info" if _is_others_doing(hit, diagnosis) else hit.severity(spared)
             yield Diagnosed(hit, severity, judged, verdicts.measures[rows])
+
+
+def _is_others_doing(hit: Hit, diagnosis: Diagnosis) -> bool:
+    """Whether a queue that is shared with other flows explains it. The model sees each alone."""
+    if diagnosis not in (Diagnosis.loss, Diagnosis.jitter):
+        return False
+    verdicts, (outbound, inbound) = hit.scene.verdicts, hit.path
+    alongside = shares_a_peer(hit.scene.flows.senders, hit.ends)
+    is_faulty = alongside & (verdicts.diagnosis > Diagnosis.normal)
+    is_fine = alongside & (verdicts.diagnosis == Diagnosis.normal) & (verdicts.confidence >= 0.5)
+    if diagnosis is Diagnosis.loss:  # a flow that loses nothing may take another route
+        is_fine &= verdicts.measures[:, Measure.retransmitted] > 0
+    faulty, fine = (np.nansum(verdicts.measures[it], axis=0) for it in (is_faulty, is_fine))
+    are_others_fine = bool(fine[Measure.bytes] > _OTHERS * faulty[Measure.bytes])
+    if diagnosis is Diagnosis.jitter:
+        return (are_others_fine and outbound.queue > 0) or inbound.is_saturated or inbound.is_full
+    if are_others_fine and outbound.queued_segments >= 1:
+        return True
+    is_shared = (alongside & ~is_faulty).any() or is_faulty.sum() >= _CROWD or inbound.is_full
+    share = faulty[Measure.retransmitted] / max(faulty[Measure.segments], 1)
+    return bool(is_shared and hit.path.explains_loss(share))

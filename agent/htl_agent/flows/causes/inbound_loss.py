@@ -13,7 +13,8 @@ CAUSE = Cause(
     "inbound_loss",
     "Packets are lost on the way here",
     """Second after second, segments arrive behind a gap, and no full queue explains it. A receiver
-cannot tell a lost segment from a late one, so heavy reordering looks the same.
+cannot tell a lost segment from a late one, so heavy reordering looks the same. It is `info` while
+the link stays full.
 
 The sender knows more: run the agent or `ss -tin` there. Then find the hop with `mtr`, from the
 sender's side.""",
@@ -37,11 +38,14 @@ def find(scene: Scene) -> Iterator[Observation]:
             continue
         late, received = (tally[it][is_hit].sum() for it in (Count.out_of_order, Count.received))
         hit = Hit(scene, chosen(tally.ends, is_hit), hit.key)
+        spared = chosen(tally.ends, ~is_hit & (tally[Count.stream_steps] > 0))
+        is_full = hit.path.is_full
+        queue = "on a full link, which may explain it" if is_full else "with no queue building"
         yield hit.observe(
             CAUSE,
-            hit.severity(chosen(tally.ends, ~is_hit & (tally[Count.stream_steps] > 0))),
+            "info" if is_full else hit.severity(spared),
             f"{percent(late / received)} of {received:,.0f} segments arrived behind a gap in "
-            f"{duration(round(tally.seconds))}, with no queue building",
+            f"{duration(round(tally.seconds))}, {queue}",
             f"run `mtr -rw` from {hit.peer} to this host, and `ip -s link` here",
             segments=received,
             out_of_order=late,

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from htl_agent.core.findings import Cause, Observation
+from htl_agent.flows.causes import policed
 from htl_agent.flows.causes.diagnosed import diagnosed
 from htl_agent.flows.counts import Count, is_queue
 from htl_agent.flows.ledger import RECENT_SECONDS, Tally
 from htl_agent.flows.scene import Hit, Scene
-from htl_agent.flows.subjects import shares_a_peer
 from htl_agent.flows.verdicts import Diagnosis, Measure
 from htl_agent.sources.tcp.sockets import Ends, chosen
 
@@ -17,7 +17,8 @@ CAUSE = Cause(
     "loss",
     "Packets are lost on the way",
     """Most flows to the subject are [diagnosed](diagnosis.md) with loss. Or its short and quiet
-flows, pooled over up to two minutes, retransmit 1% of their segments with no queue building.
+flows, pooled over up to two minutes, retransmit 1% of their segments with no queue building. It is
+`info` on a link that other flows keep full.
 
 Find the hop with `mtr`, then read its drop and error counters. A switch drops damaged frames, so
 **`loss` never rules corruption out**: read its ports' CRC counters too.""",
@@ -35,6 +36,8 @@ _MISSED_LOSSES = 6  # so many that should have come, and did not, show that it i
 
 def find(scene: Scene) -> Iterator[Observation]:
     for flows in diagnosed(scene, Diagnosis.loss, CAUSE):
+        if not flows.hit.was_seen(CAUSE) and policed.is_too_early_to_tell(flows.hit):
+            continue
         resent, sent = flows.total(Measure.retransmitted), flows.total(Measure.segments)
         words = flows.hit.resent_words(resent, sent, flows.seconds)
         yield flows.observe(CAUSE, words, _next_step(flows.hit), retransmitted=resent)
@@ -56,7 +59,7 @@ def _pooled(scene: Scene, hit: Hit, tally: Tally) -> Iterator[Observation]:
     least = max(_PUBLIC_SHARE, 3 * usual.resent if usual else 0) if hit.is_public else _LEAST_SHARE
     if steps + openings < _LEAST_STEPS or share < least / (1 + hit.was_seen(CAUSE)):
         return
-    if _is_over(hit, share) or _is_behind_a_queue(scene, hit, tally, share):
+    if _is_over(hit, share) or _is_behind_a_queue(hit, tally, share):
         return
     polls = sum(scene.ledger.polls_with(it, hit.key) for it in (Count.lost, Count.opening_resent))
     if polls < _LEAST_POLLS and not hit.was_seen(CAUSE) and steps > polls * _LEAST_STEPS:
@@ -90,15 +93,14 @@ def _is_over(hit: Hit, share: float) -> bool:
     return not lately.total(Count.light_sent) or (not lost and expected >= _MISSED_LOSSES / 2)
 
 
-def _is_behind_a_queue(scene: Scene, hit: Hit, tally: Tally, share: float) -> bool:
+def _is_behind_a_queue(hit: Hit, tally: Tally, share: float) -> bool:
     steps = tally[Count.loss_steps]
     # A short flow through a standing queue never sees the empty path, but another did.
     least = tally[Count.minrtt_at_loss] / np.maximum(steps, 1)
     unqueued = tally[Count.unqueued_loss_steps] * ~is_queue(least - tally.best_rtt, tally.best_rtt)
     if share < _HEAVY_SHARE and unqueued.sum() < _UNQUEUED_SHARE * steps.sum():
         return True
-    fills_it = scene.bulk & (scene.verdicts.diagnosis == Diagnosis.normal)
-    return bool(shares_a_peer(hit.ends, chosen(scene.flows.senders, fills_it)).mean() > 0.5)
+    return hit.path.explains_loss(share)
 
 
 def _spared(tally: Tally, share: float) -> Ends:

@@ -8,7 +8,7 @@ from htl_agent.core.findings import Cause, Observation
 from htl_agent.core.rows import Floats
 from htl_agent.core.tcp_stats import Stat
 from htl_agent.core.wording import plural
-from htl_agent.flows.causes import unreachable
+from htl_agent.flows.causes import loss, unreachable
 from htl_agent.flows.counts import FULL_SEGMENT_BYTES, Count
 from htl_agent.flows.ledger import RECENT_SECONDS
 from htl_agent.flows.scene import Hit, Scene, typical
@@ -28,6 +28,9 @@ then, `sysctl net.ipv4.tcp_mtu_probing=1` makes connections find the size by the
 
 _LEAST_BACKOFF = 3
 _LEAST_STALL_US = 600_000  # the first two time-outs
+_PASSING_POLLS = 3
+_LOSSY_SEGMENTS, _LOSSY_SHARE = 10, 0.02
+_MANY = 3
 _HEADER_BYTES = 24  # of TCP with timestamps, beyond those of a ping
 
 
@@ -55,9 +58,16 @@ def find(scene: Scene) -> Iterator[Observation]:
 
 
 def _small_packets_pass(scene: Scene, hit: Hit, stuck: Floats) -> bool:
-    lately = hit.tally(3)
+    lately = hit.tally(_PASSING_POLLS)
     passing = chosen(lately.ends, lately[Count.full_acked_steps] > 0)
     if shares_a_peer(hit.ends, passing).mean() > 0.5:
+        return False
+    if not hit.is_server and hit.path.outbound.rates[-_PASSING_POLLS:].any():
+        return False  # they reach another port of the peer
+    # Under heavy loss, a few tries in a row fail by chance.
+    earlier = stuck[Stat.retrans] - stuck[Stat.backoff]
+    was_lossy = earlier > np.maximum(_LOSSY_SEGMENTS, _LOSSY_SHARE * stuck[Stat.data_segs_out])
+    if was_lossy.mean() > 0.5 or (len(hit) < _MANY and hit.was_seen(loss.CAUSE)):
         return False
     if (stuck[Stat.bytes_acked] < stuck[Stat.mss]).mean() > 0.5:
         return True  # the handshake passed, and no full segment ever has

@@ -9,7 +9,6 @@ from htl_agent.core.tcp_stats import Stat
 from htl_agent.core.wording import duration, plural
 from htl_agent.flows.counts import DELAYED_ACK_US
 from htl_agent.flows.scene import Scene, typical
-from htl_agent.flows.subjects import shares_a_peer
 from htl_agent.sources.tcp.sockets import chosen
 
 CAUSE = Cause(
@@ -54,11 +53,9 @@ def find(scene: Scene) -> Iterator[Observation]:
     )
     is_caught = (is_held & (flight > 0)).mean(axis=1) >= 0.25
     found = is_call & (is_caught | (is_rare & swings & (last[Stat.rtt, rows] < 30_000)))
-    if found.any():  # a queue that a bulk flow keeps on the same path delays each call alike
-        senders = scene.flows.senders
-        queued = chosen(senders, scene.bulk & (excess > _LEAST_EXCESS_US))
-        found &= ~shares_a_peer(chosen(senders, rows), queued)
     for hit, own in scene.hits(chosen(scene.flows.senders, rows), found):
+        if max(it.queue for it in hit.path) > _LEAST_EXCESS_US:
+            continue  # a queue that other flows keep on the path delays each call alike
         seconds = typical(stall[own]) / 1e6
         yield hit.observe(
             CAUSE,

@@ -6,10 +6,12 @@ import numpy as np
 
 from htl_agent.core.findings import Cause, Observation
 from htl_agent.core.rows import Floats
-from htl_agent.core.tcp_stats import WRAP, Stat
+from htl_agent.core.tcp_stats import Stat
 from htl_agent.core.wording import bit_rate
 from htl_agent.flows.counts import Count, is_queue
-from htl_agent.flows.scene import Scene, mostly
+from htl_agent.flows.paths import spread
+from htl_agent.flows.scene import Hit, Mask, Scene, mostly
+from htl_agent.flows.subjects import shares_a_peer
 from htl_agent.sources.tcp.sockets import chosen
 
 CAUSE = Cause(
@@ -24,10 +26,15 @@ Look for a policer on the way: a cloud instance's allowance, a provider's contra
 )
 
 _LEAST_SHARE = 0.02
-_FLAT = 0.22  # the spread of the rate from second to second, over its mean
+_LEAST_POLLS = 6
+_CUT = 0.7  # of the earlier rate
+_WAVERING = 0.07
+_FEW_SEGMENTS, _MANY_SEGMENTS = 4, 20
+_FLAT = 0.23  # the spread of the rate from second to second, over its mean
 _RUN_SEGMENTS = 4
 _STALL_US = 30_000
 _STRUGGLING = 0.6  # of the snapshots
+_ALL_STALLED = 0.25  # likewise
 _LEAST_SNAPSHOTS = 6
 
 
@@ -39,16 +46,17 @@ def find(scene: Scene) -> Iterator[Observation]:
     is_dropping = (
         scene.mature & is_waiting & (resent - scene.growth(Stat.dsack_dups) > _LEAST_SHARE * sent)
     )
+    # A slow reader's pace is flat too.
+    is_dropping &= ~(4 * scene.growth(Stat.rwnd_limited) > scene.growth(Stat.busy))
     windows = scene.flows.windows
     for hit, rows in scene.hits(scene.flows.senders, is_dropping):
-        last = slice(-int(windows.snapshots[rows].min()), None)
-        stats, times = windows.stats[rows, last], windows.times[rows[0], last]
-        delivered = np.diff(stats[..., Stat.delivered]) % WRAP * stats[:, 1:, Stat.mss]
-        rates = delivered.sum(axis=0) / np.diff(times)
-        slack = 1.5 if hit.was_seen(CAUSE) else 1
-        is_flat = rates.min() > 0 and rates.std() <= _FLAT * slack * rates.mean()
-        if is_flat and _struggles(stats, slack):
-            words = hit.resent_words(resent[rows].sum(), sent[rows].sum(), times[-1] - times[0])
+        rates, slack = _rates_under_loss(hit), 1.5 if hit.was_seen(CAUSE) else 1
+        last = slice(-min(int(windows.snapshots[rows].min()), len(rates) + 1), None)
+        is_flat = len(rates) >= _LEAST_POLLS and spread(rates) <= _FLAT * slack
+        if is_flat and not _is_links_speed(hit) and _struggles(windows.stats[rows, last], slack):
+            words = hit.resent_words(
+                resent[rows].sum(), sent[rows].sum(), np.ptp(windows.times[rows[0]])
+            )
             own = (scene.sender_keys == hit.key) & ~is_dropping
             yield hit.observe(
                 CAUSE,
@@ -61,6 +69,37 @@ def find(scene: Scene) -> Iterator[Observation]:
             )
 
 
+def is_too_early_to_tell(hit: Hit) -> bool:
+    """Whether loss has just begun, and has cut the rate to one that is flat so far."""
+    rates, before = _rates_under_loss(hit), hit.path.outbound.rates
+    is_young = 0 < len(rates) < _LEAST_POLLS and len(before) > len(rates) + 1
+    return is_young and rates.mean() < _CUT * before.max() and spread(rates) <= _FLAT
+
+
+def _rates_under_loss(hit: Hit) -> Floats:
+    """Of the last polls that all had drops, but for the first, which emptied the bucket."""
+    out = hit.path.outbound
+    polls = int(
+        np.logical_and.accumulate((out.drops > _LEAST_SHARE / 2 * out.segments)[::-1]).sum()
+    )
+    rates = out.rates[len(out.rates) - polls :][1:]
+    # A link that was dropping before the limit came ran faster.
+    while len(rates) and rates[0] > np.median(rates[-_LEAST_POLLS:]) / _CUT:
+        rates = rates[1:]
+    return rates
+
+
+def _is_links_speed(hit: Hit) -> bool:
+    """A policer ahead of a slow link leaves a short queue there too. But its rate wavers, and it
+    stalls every flow at once, while a full link always carries some flow's packets."""
+    stats = hit.scene.flows.windows.stats[shares_a_peer(hit.scene.flows.senders, hit.ends)]
+    if _stalls(stats).all(axis=0).mean() >= _ALL_STALLED:
+        return False
+    out = hit.path.outbound
+    is_steady = spread(out.rates[-_LEAST_POLLS:]) < _WAVERING
+    return out.queued_segments >= (_FEW_SEGMENTS if is_steady else _MANY_SEGMENTS)
+
+
 def _struggles(stats: Floats, slack: float) -> bool:
     """Random loss takes a segment here and there, and a full link keeps a steady queue.
 
@@ -68,9 +107,13 @@ def _struggles(stats: Floats, slack: float) -> bool:
     """
     lost, flight, rtt = stats[..., Stat.lost], stats[..., Stat.unacked], stats[..., Stat.rtt]
     runs = (lost >= _RUN_SEGMENTS) & (5 * lost >= 2 * flight)
-    stalls = stats[..., Stat.lastack] > np.maximum(_STALL_US, 2 * rtt)
     best = stats[..., Stat.minrtt]
     stands = is_queue(rtt - best - 3 * slack * stats[..., Stat.rttvar], best)
     # A slow link after the policer can hold a short queue. No full queue stalls a flow so often.
     least = _STRUGGLING if stands.mean() <= 0.5 else 2 * _STRUGGLING
-    return bool(runs.mean() + stalls.mean() >= least / slack**2)
+    return bool(runs.mean() + _stalls(stats).mean() >= least / slack**2)
+
+
+def _stalls(stats: Floats) -> Mask:
+    stalls: Mask = stats[..., Stat.lastack] > np.maximum(_STALL_US, 2 * stats[..., Stat.rtt])
+    return stalls

@@ -13,12 +13,16 @@ CAUSE = Cause(
     """Most flows to the subject are [diagnosed](diagnosis.md) with reordering, which TCP can take
 for loss. Look for a round-robin bond, or routes that are balanced by packet and not by flow.""",
     explains=("inbound_loss",),
-    opens_after=3,
+    opens_after=8,  # jitter looks like this until it fills a flow's window
 )
+
+_LEAST_SHARE = 0.002
 
 
 def find(scene: Scene) -> Iterator[Observation]:
     for flows in diagnosed(scene, Diagnosis.reorder, CAUSE):
+        if 0 < flows.total(Measure.reordered) < _LEAST_SHARE * flows.total(Measure.segments):
+            continue
         yield flows.observe(
             CAUSE,
             flows.share_words(Measure.reordered, "arrived out of order"),

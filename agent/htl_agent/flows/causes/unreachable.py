@@ -32,7 +32,7 @@ def find(scene: Scene) -> Iterator[Observation]:
     for hit, rows in scene.hits(scene.flows.sockets.ends, silent(scene)):
         stats = scene.flows.sockets.stats[rows].T
         seconds, waiting = typical(stats[Stat.lastack]) / 1e6, stats[Stat.send_q].sum()
-        if seconds < _LOSSY_SECONDS and hit.was_seen(loss.CAUSE):
+        if hit.path.is_full or (seconds < _LOSSY_SECONDS and hit.was_seen(loss.CAUSE)):
             continue
         span = "" if np.isnan(seconds) else f" for {duration(seconds)}"
         tries = np.nanmax(stats[[Stat.backoff, Stat.retries]])

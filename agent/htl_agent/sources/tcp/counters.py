@@ -1,6 +1,7 @@
 """The host's TCP counters that say how connections ended, and its range of local ports."""
 
 import math
+import operator
 import os
 import re
 from contextlib import suppress
@@ -13,6 +14,7 @@ _SOCKETS = re.compile(rb"^TCP: .* tw (\d+) alloc (\d+)", re.MULTILINE)
 class Failures(NamedTuple):
     connects: int  # that were refused or timed out, but not those that their program gave up
     resets: int  # received on open connections
+    overflows: int = 0  # of accept queues
 
 
 class PortRange(NamedTuple):
@@ -33,9 +35,7 @@ class FailureCounter:
         """Since the last call. None where /proc does not tell."""
         before, now = self._last, _failures()
         self._last = now
-        return (
-            before and now and Failures(now.connects - before.connects, now.resets - before.resets)
-        )
+        return before and now and Failures(*map(operator.sub, now, before))
 
 
 class OpenCounter:
@@ -57,7 +57,8 @@ def _failures() -> Failures | None:
         lines = [line.split() for line in text.splitlines() if line.startswith(b"Tcp")]
         counters = dict(zip(lines[0] + lines[2], lines[1] + lines[3], strict=True))
         own = sum(int(counters[b"TCPAbortOn" + it]) for it in (b"Data", b"Close", b"Timeout"))
-        return Failures(int(counters[b"AttemptFails"]), int(counters[b"EstabResets"]) - own)
+        failed, resets = int(counters[b"AttemptFails"]), int(counters[b"EstabResets"]) - own
+        return Failures(failed, resets, int(counters[b"ListenOverflows"]))
     except (OSError, LookupError, ValueError):
         return None
 

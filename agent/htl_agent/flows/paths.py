@@ -1,0 +1,135 @@
+"""All traffic to and from some peers, on any port, which tells a full link from a faulty one.
+
+A full link drops and delays every flow's packets, and no single flow can tell why.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from htl_agent.core.rows import Floats
+from htl_agent.flows.counts import Count, is_queue
+from htl_agent.flows.ledger import Ledger, client_of, client_part
+from htl_agent.sources.tcp.peers import Keys
+
+_POLLS = 7
+_LEAST_POLLS = 3
+_SEGMENT_BYTES = 1448
+_STEADY_QUEUE = 0.4  # its spread from poll to poll, over its mean
+_NEAR_LONGEST = 0.6
+_FLAT_RATE = 0.05
+_LONG_QUEUE_SEGMENTS = 6
+_UNFAIRNESS, _STRAY_SHARE = 5, 0.05
+
+_OUTBOUND = Count.streamed_out, Count.streamed_out_rtt, Count.resent, Count.sent
+_INBOUND = Count.streamed_in, Count.streamed_in_rtt, Count.out_of_order, Count.received
+
+
+@dataclass(frozen=True)
+class Direction:
+    """A value for each recent poll, the oldest first."""
+
+    rates: Floats  # bytes a second
+    queues: Floats  # µs over the best round trip
+    drops: Floats  # segments that were resent, or that arrived behind a gap
+    segments: Floats
+    best_rtt: float
+    longest_queue: float  # of the last minutes
+
+    @property
+    def rate(self) -> float:
+        return float(self.rates[-_POLLS:].mean()) if len(self.rates) else 0
+
+    @property
+    def drop_share(self) -> float:
+        return float(self.drops[-_POLLS:].sum() / max(self.segments[-_POLLS:].sum(), 1))
+
+    @cached_property
+    def queue(self) -> float:
+        """The delay of a queue that stands in poll after poll, or 0."""
+        queues = self.queues[-_POLLS:]
+        if len(queues) < _LEAST_POLLS or not is_queue(queues.min(), self.best_rtt):
+            return 0
+        return float(np.median(queues)) if spread(queues) < _STEADY_QUEUE else 0
+
+    @property
+    def queued_segments(self) -> float:
+        """In a typical poll, steady or not."""
+        queued = (self.rates * self.queues)[-_POLLS:] / 1e6 / _SEGMENT_BYTES
+        return float(np.median(queued)) if len(queued) else 0
+
+    @property
+    def is_saturated(self) -> bool:
+        """The link runs at its one speed, and never lacks packets to send."""
+        is_long = self.queue > 0 and self.queued_segments >= _LONG_QUEUE_SEGMENTS
+        return is_long and spread(self.rates[-_POLLS:]) < _FLAT_RATE
+
+    @property
+    def is_full(self) -> bool:
+        """A queue overflows only at its limit, while a fault makes senders shorten it."""
+        is_at_limit = self.queued_segments >= 1 and self.queue > _NEAR_LONGEST * self.longest_queue
+        return bool(self.drops[-_POLLS:].any()) and (is_at_limit or self.is_saturated)
+
+
+class Path(NamedTuple):
+    outbound: Direction
+    inbound: Direction
+
+    @property
+    def is_full(self) -> bool:
+        """Either way, since a lost reply or ACK is resent as well."""
+        return self.outbound.is_full or self.inbound.is_full
+
+    def explains_loss(self, share: float) -> bool:
+        """A full queue may drop several times more of a thin flow than of the rest, but no more."""
+        return any(it.is_full and share < _UNFAIRNESS * it.drop_share + _STRAY_SHARE for it in self)
+
+
+class Paths:
+    def __init__(self, ledger: Ledger) -> None:
+        blocks, polls = ledger.history()
+        parts = [*blocks, *(it for it in polls if it.seconds > 0)]
+        self._polls = slice(len(blocks), None)
+        self._seconds = np.array([it.seconds for it in parts])
+        self._part = np.repeat(np.arange(len(parts)), [len(it) for it in parts])
+        self._clients = client_of(
+            np.concatenate([np.empty(0, np.uint64), *(it.pairs for it in parts)])
+        )
+        columns = [*_OUTBOUND, *_INBOUND]
+        self._counts = np.concatenate(
+            [np.empty((len(columns), 0)), *(it.counts[columns] for it in parts)], axis=1
+        )
+        # A socket that opened behind a standing queue never saw the empty path, but another did.
+        clients, places = np.unique(self._clients, return_inverse=True)
+        best = np.full(len(clients), np.nan)
+        np.fmin.at(best, places, np.concatenate([np.empty(0), *(it.best_rtt for it in parts)]))
+        self._best_rtts = np.nan_to_num(best)[places]
+
+    def to(self, peer_hashes: Keys) -> Path:
+        rows = np.flatnonzero(np.isin(self._clients, client_part(peer_hashes)))
+        part, best = self._part[rows], self._best_rtts[rows]
+
+        def by_part(values: Floats) -> Floats:
+            return np.bincount(part, values, len(self._seconds)).astype(float)
+
+        def direction(counts: Floats) -> Direction:
+            streamed, rtts, drops, segments = map(by_part, counts)
+            bests = by_part(counts[0] * best)
+            queues = np.maximum(rtts - bests, 0) / np.maximum(streamed, 1)
+            return Direction(
+                rates=(streamed / self._seconds)[self._polls],
+                queues=queues[self._polls],
+                drops=drops[self._polls],
+                segments=segments[self._polls],
+                best_rtt=bests.sum() / max(streamed.sum(), 1),
+                longest_queue=queues.max(initial=0),
+            )
+
+        return Path(*map(direction, np.split(self._counts[:, rows], 2)))
+
+
+def spread(values: Floats) -> float:
+    """The coefficient of variation."""
+    return float(values.std() / values.mean()) if values.any() else np.inf
