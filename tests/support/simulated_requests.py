@@ -58,7 +58,8 @@ class _End:
 
 
 class World:
-    def __init__(self, peers=None, poll_seconds=1):
+    def __init__(self, peers=None, poll_seconds=1, batch=1):
+        self._batch = batch  # of polls, where the pipeline lets them wait
         self.rng = random.Random(0)
         self.now, self.rtt, self.resend_share = 1000.0, 0.0002, 0
         self.pipeline, self.other_findings = ResponsePipeline(), []
@@ -136,7 +137,7 @@ class World:
         flows = self._tracker.update(sockets, self.now, _table(self._closed))
         self._closed = []
         subjects = Subjects(sockets.ends[sockets.ends["state"] == State.listen], self._peers)
-        self.pipeline.poll(flows, subjects, self.now)
+        self.pipeline.poll(flows, subjects, self.now, may_wait=self.now % self._batch >= 1)
         seen = self.pipeline.observations(self.other_findings)
         self._findings.update(seen, self.now, self.now)
         self.findings = self._findings.open()

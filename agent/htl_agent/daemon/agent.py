@@ -65,10 +65,12 @@ class Agent:
         row = self._latency.with_cgroups(self._sampler.sample(started, wall), started)
         records: list[Appendable] = [row] if row else []
         before = self._findings.open()
+        self._flows.is_awaited = bool(self.config.services)
         tcp = self._flows.poll(row, self._sampler.receive_errors, started, wall, before)
         host = self._host.poll(row, started, before) if self.config.host.findings else []
         seen = tcp.observations
-        responses = None if seen is None else responses_of(self._flows, seen, wall)
+        is_wanted = seen is not None and self.config.services
+        responses = responses_of(self._flows, seen or [], wall) if is_wanted else None
         latency = self._latency.poll(row, responses)
         records += [*latency.records, *tcp.records]
         observed = {"flows": tcp.observations, "host": host, "latency": latency.observations}

@@ -2,7 +2,6 @@
 
 from collections import deque
 from collections.abc import Container
-from statistics import median_low
 from typing import NamedTuple
 
 import numpy as np
@@ -33,7 +32,7 @@ class Baselines:
 
     def usual(self, subject: str) -> Path | None:
         paths = self._healthy.get(subject)
-        return Path(*map(median_low, zip(*paths, strict=True))) if paths else None
+        return Path(*np.sort(paths, axis=0)[(len(paths) - 1) // 2].tolist()) if paths else None
 
     def learn(self, block: Tally, subjects: Subjects, troubled: Container[str]) -> None:
         """An incident is not learned, however long it lasts."""

@@ -2,7 +2,6 @@
 
 import logging
 import math
-import statistics
 from collections import deque
 
 log = logging.getLogger(__name__)
@@ -26,7 +25,7 @@ class Budget:
         self._costs.append(cpu_seconds)
         if len(self._costs) < 3:
             return  # the first polls also warm the caches
-        load = statistics.median(self._costs) / allowed
+        load = sorted(self._costs)[len(self._costs) // 2] / allowed
         every = max(math.ceil(load), min(self.every, math.ceil(load / _RELAX_BELOW)), 1)
         if every != self.every:
             cost = f"a poll of the flows takes {1000 * load * allowed:.0f} ms of CPU"

@@ -21,6 +21,7 @@ from htl_agent.flows.subjects import PeerNames
 from htl_agent.flows.two_ends import TwoEnds
 from htl_agent.flows.watch import FlowWatch
 from htl_agent.flows.whereabouts import Whereabouts
+from htl_agent.models.reloader import IDLE_CHECK_SECONDS
 from htl_agent.sinks.journal import Appendable
 from htl_agent.sources.host import ReceiveErrors
 from htl_agent.sources.namespaces.census import other_namespaces
@@ -42,6 +43,7 @@ class FlowPipeline:
         self.two_ends = TwoEnds()
         self.responses = ResponsePipeline()
         self.listening_ports: set[int] = set()
+        self.is_awaited = False  # a service takes each poll's response times as labels
         self._settings = settings
         self._model = ServedClassifier(settings.state_dir, settings.diagnosis.model)
         self._watch = FlowWatch(
@@ -54,7 +56,7 @@ class FlowPipeline:
         self._damage = DamageReports()
         self._report: FlowReport | None = None
         self._namespaces: set[int] | None = None
-        self._census_at = -np.inf
+        self._census_at = self._refreshed_at = -np.inf
 
     def model_for(self, settings: FlowSettings) -> ServedClassifier:
         """The part of a reload that can fail, with InputError."""
@@ -111,15 +113,20 @@ class FlowPipeline:
         return FlowsPoll(records, errors, skipped, observed)
 
     def _poll_flows(self, records: list[Appendable], monotonic: float, wall: float) -> str | None:
-        self._model.refresh()
+        if monotonic - self._refreshed_at >= IDLE_CHECK_SECONDS:
+            self._refreshed_at = monotonic
+            self._model.refresh()
         self._watch.classifier, self._report = self._model.classifier, None
         self.responses.clear_status()
         started = time.thread_time()
         try:
             flows, examined, report = self._watch.poll(monotonic, self._damage.lately())
             self.listening_ports = examined.subjects.listening_ports()
-            missed = self._watch.missed_closes
-            self.responses.poll(flows, examined.subjects, monotonic, missed_closes=missed)
+            self.responses.poll(
+                *(flows, examined.subjects, monotonic),
+                missed_closes=self._watch.missed_closes,
+                may_wait=self._watch.is_calm and not self.is_awaited,
+            )
             records += self.responses.records(monotonic, wall)
             self._observed = self._whereabouts.added_to(
                 examined.observations, examined.samples, report.containers, monotonic

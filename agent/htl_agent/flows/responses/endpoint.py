@@ -62,6 +62,11 @@ class Endpoint:
         return self._slow_polls >= _SLOW_POLLS
 
     @property
+    def is_suspect(self) -> bool:
+        """Whether the next polls may open or end a finding."""
+        return bool(self._slow_polls or self.silence)
+
+    @property
     def outage(self) -> Silence | None:
         return self.silence if self.silence and self.silence.is_outage else None
 

@@ -1,7 +1,8 @@
 """From each poll of the sockets to response times, their findings and their records."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from htl_agent.flows.responses.status import ResponsesStatus, ResponseTimes
 from htl_agent.flows.responses.tally import Sum, tally
 from htl_agent.flows.responses.turns import TICK, turns_of
 from htl_agent.flows.subjects import Subjects
+from htl_agent.sources.tcp.sockets import Ends
 from htl_agent.sources.tcp.steps import NO_STEPS, Steps
 from htl_agent.sources.tcp.tracker import Flows
 
@@ -26,22 +28,53 @@ _GOLDEN_RATIO = 1.618034  # the fractions of its multiples spread evenly
 _MAX_GAP_SECONDS = 120  # between polls; what follows a longer one is no sample of anything
 
 
+class _Poll(NamedTuple):
+    steps: Steps
+    present: Ends
+    now: float
+    seconds: float
+    missed_closes: bool
+
+
 class ResponsePipeline:
     def __init__(self) -> None:
-        self.status = ResponsesStatus()
+        self.status = self._latest = ResponsesStatus()
+        self._waiting: list[_Poll] = []
         self._roster = Roster()
         self._memory = SocketMemory()
         self._times: dict[int, ResponseTimes] = {}
         self._polled_at = self._recorded_at = -np.inf
 
     def poll(
-        self, flows: Flows, subjects: Subjects, now: float, *, missed_closes: bool = False
+        self,
+        flows: Flows,
+        subjects: Subjects,
+        now: float,
+        *,
+        missed_closes: bool = False,
+        may_wait: bool = False,
     ) -> None:
-        """`missed_closes` says that more sockets closed than the kernel could report."""
+        """`missed_closes` says that more sockets closed than the kernel could report.
+
+        Polls that `may_wait` are taken together with a later one, which finds the caches warm.
+        """
         seconds, self._polled_at = now - self._polled_at, now
-        if not 0 < seconds < _MAX_GAP_SECONDS:
-            return
-        sums, times = self._tally(flows.steps, subjects, now, seconds)
+        if 0 < seconds < _MAX_GAP_SECONDS:
+            self._waiting.append(
+                _Poll(flows.steps, flows.sockets.ends, now, seconds, missed_closes)
+            )
+        endpoints = self._roster.endpoints
+        if not may_wait or any(it.is_suspect for it in endpoints.values()):
+            polls, self._waiting = self._waiting, []
+            for slot in {slot for poll in polls for slot in self._take(poll, subjects)}:
+                self._times[slot] = endpoints[slot].times()
+            self._latest = self._status(now)
+        self.status = self._latest
+
+    def _take(self, poll: _Poll, subjects: Subjects) -> Iterator[int]:
+        """Gives the slots of the endpoints that it changed."""
+        steps, present, now, seconds, missed_closes = poll
+        sums, times = self._tally(steps, subjects, now, seconds)
         if not self._roster.endpoints:
             return
         if missed_closes:
@@ -52,7 +85,6 @@ class ResponsePipeline:
         if self._memory:
             prompt_at = np.array([it.prompt_at for it in endpoints.values()])
             long_waits = np.array([it.long_wait for it in endpoints.values()])
-            present = flows.sockets.ends
             sums[:, Sum.overtaken] = self._memory.forget(now, present, prompt_at, long_waits)
             slots, waits, waiting = self._memory.waiting(now, count)
             # Ages come in whole ticks, which would leave the narrow buckets between them empty.
@@ -65,8 +97,7 @@ class ResponsePipeline:
             if has_news[slot] or not endpoint.is_dormant(now):
                 waits_here = Waiting(*waiting[slot].tolist())
                 endpoint.update(now, sums[slot], times[slot], ages[slot], waits_here)
-                self._times[slot] = endpoint.times()
-        self.status = self._status(now)
+                yield slot
 
     def clear_status(self) -> None:
         """Before a poll that may fail, so that old figures are not served as new."""

@@ -46,6 +46,19 @@ def test_mean_p95_and_rate(seconds, options):
     assert world.pipeline.status.port_means[80] == pytest.approx(seconds, rel=0.5)
 
 
+def test_polls_that_wait_for_a_later_one_give_the_same_figures():
+    worlds = World(), World(batch=4)
+    for world in worlds:
+        world.start(Service(world, 0.03), count=12)
+        world.run(62)
+    prompt, batched = (it.pipeline.status for it in worlds)
+    assert prompt == batched
+    for world in worlds:
+        world.run(2)
+    assert worlds[0].pipeline.status != prompt
+    assert worlds[1].pipeline.status == batched
+
+
 def test_answers_within_a_tick_have_a_mean_only_from_enough_samples():
     many, few = World(), World()
     for world, clients in (many, 30), (few, 1):
