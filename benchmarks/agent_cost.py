@@ -1,6 +1,7 @@
 """The agent's CPU and memory beside node_exporter's and `ss -tin`'s, in the same seconds.
 
 Every default is on but the CPU budget's back-off, and the agent is scraped once a second.
+HTL_BENCH_BESIDE names another `htl-agent` program, such as the last release's, to run as well.
 """
 
 import http.client
@@ -12,15 +13,27 @@ import tempfile
 import time
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
 
+import numpy as np
 import psutil
 
 from benchmarks.results import show
+from htl_trainer.lab.namespace import Namespace
 from tests.support.agent import RunningAgent
-from tests.support.programs import free_port, wait_for
+from tests.support.programs import BIN, free_port, wait_for
 
 SECONDS = int(os.environ.get("HTL_BENCH_SECONDS", 40))
 WARM_UP = 10
+PROGRAMS = [BIN / "htl-agent", *filter(None, [os.environ.get("HTL_BENCH_BESIDE")])]
+CONFIG = "tcp.cpu_budget = 1\n[host]"  # an empty table leaves the host's findings on
+LOSS = """table inet bench {
+    chain loss {
+        type filter hook input priority 0
+        meta length 1000-1100 numgen random mod 100 < 5 drop
+    }
+}
+"""
 PER_PROCESS = 5000  # connections, which fit a common limit on descriptors
 
 
@@ -83,42 +96,62 @@ def sockets(count, sending):
         yield
 
 
+class Cost(NamedTuple):
+    milliseconds: float  # of CPU a poll
+    megabytes: float  # at the peak
+    findings: int  # above info, at the end
+
+
 def measure(peer):
-    """The agent's and the peer's CPU a second, in ms, and the agent's peak memory in MB."""
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        RunningAgent(Path(folder), "tcp.cpu_budget = 1\nhost.findings = true") as agent,
-        scraper(agent.address) as scrape,
-        peer() as (poke, peer_cpu),
-    ):
+    """The cost of each of PROGRAMS, and the peer's milliseconds a second."""
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        agents = [
+            stack.enter_context(RunningAgent(folder / str(it), CONFIG, program=program))
+            for it, program in enumerate(PROGRAMS)
+        ]
+        scrapes = [stack.enter_context(scraper(it.address)) for it in agents]
+        poke, peer_cpu = stack.enter_context(peer())
 
         def reading():
-            polls = agent.metric("htl_polls_total", collector="tcp")
-            return cpu_seconds(agent.process.pid), peer_cpu(), polls, time.monotonic()
+            polls = [it.metric("htl_polls_total", collector="tcp") for it in agents]
+            return np.array([polls, [cpu_seconds(it.process.pid) for it in agents]]), peer_cpu()
 
         start = time.monotonic() + 0.3
-        for second in range(WARM_UP + SECONDS + 1):
+        for second in range(WARM_UP + SECONDS):
             time.sleep(max(0, start + second - time.monotonic()))
             if second == WARM_UP:
                 before = reading()
-            if second < WARM_UP + SECONDS:
-                scrape()
-                poke()
-        ours, theirs, polls, elapsed = (b - a for a, b in zip(before, reading(), strict=True))
-        status = Path(f"/proc/{agent.process.pid}/status").read_text()
-        peak = int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
-        print(f"  {polls:.0f} polls in {elapsed:.0f} s; flows: {agent.status()['counts']}")
-        return 1000 * ours / polls, 1000 * theirs / SECONDS, peak
+            for it in *scrapes, poke:
+                it()
+        time.sleep(max(0, start + WARM_UP + SECONDS - time.monotonic()))
+        (polls, ours), theirs = (b - a for a, b in zip(before, reading(), strict=True))
+        costs = map(Cost, 1000 * ours / polls, map(peak, agents), map(warnings, agents))
+        return list(costs), 1000 * theirs / SECONDS
 
 
-def compare(title, peer, peer_name, ratio, megabytes):
+def peak(agent):
+    status = Path(f"/proc/{agent.process.pid}/status").read_text()
+    return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
+
+
+def warnings(agent):
+    return sum(it["severity"] != "info" for it in agent.status().get("findings", []))
+
+
+def compare(title, peer, peer_name, ratio=None, megabytes=None, against_other=None):
     print(title)
-    ours, theirs, peak = measure(peer)
-    show("  the agent's CPU a second", ours, form="{:.1f} ms")
+    (ours, *others), theirs = measure(peer)
+    show("  the agent's CPU a second", ours.milliseconds, form="{:.1f} ms")
     show(f"  {peer_name}'s", theirs, form="{:.1f} ms")
-    show("  ratio", ours / theirs, at_most=ratio, form="{:.2f}")
-    show("  the agent's peak memory", peak, at_most=megabytes, form="{:.0f} MB")
-    return ours
+    show("  ratio", ours.milliseconds / theirs, at_most=ratio, form="{:.2f}")
+    show("  the agent's peak memory", ours.megabytes, at_most=megabytes, form="{:.0f} MB")
+    show("  findings above info", ours.findings, form="{}")
+    for other in others:
+        print(f"  the other agent: {other.milliseconds:.1f} ms, {other.megabytes:.0f} MB")
+        share = ours.milliseconds / other.milliseconds
+        show("  against it", share, at_most=against_other, form="{:.2f}")
+    return ours.milliseconds
 
 
 def main(parts):
@@ -128,12 +161,15 @@ def main(parts):
         compare("A quiet host", node_exporter, "node_exporter", 0.5, 85)
     if "busy" in parts:
         with sockets(20_000, 1000):
-            busy = compare("20,000 sockets, 1,000 sending", ss_tin, "ss -tin", 0.15, 110)
-        if "huge" in parts:
-            with sockets(200_000, 1000):
-                huge = compare("200,000 sockets, 1,000 sending", ss_tin, "ss -tin", None, None)
-            show("  against 20,000", huge / busy, at_most=11, form="{:.1f}")
-            show("  in cores", huge / 1000, at_most=0.1, form="{:.2f}")
+            busy = compare("20,000 sockets, 1,000 sending", ss_tin, "ss -tin", 0.15, 110, 0.5)
+        with Namespace() as own, own.entered(), sockets(20_000, 1000):
+            own.run("nft -f -", LOSS)
+            lossy = compare("The same with 5% loss", ss_tin, "ss -tin")
+        show("  against health", lossy / busy, at_most=2, form="{:.1f}")
+    if "huge" in parts:
+        with sockets(200_000, 1000):
+            huge = compare("200,000 sockets, 1,000 sending", ss_tin, "ss -tin")
+        show("  in cores", huge / 1000, at_most=0.1, form="{:.2f}")
 
 
 if __name__ == "__main__":
