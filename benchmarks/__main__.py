@@ -7,6 +7,7 @@ ALL = [
     "agent_cost",
     "saved_text",
     "big_host",
+    "tenfold",
     "start_stop",
     "reloads",
     "kafka_bytes",

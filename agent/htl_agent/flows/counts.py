@@ -15,9 +15,10 @@ DELAYED_ACK_US = 45_000
 _FIRST_FLIGHT_SEGMENTS = 3
 _SILENT_US = 2e6
 _OWN_SEGMENTS, _OWN_WAIT_US = 4, 10_000
-_STREAM_SEGMENTS, _BURST_SEGMENTS = 20, 60
+_STREAM_SEGMENTS = 20
 _TIMED_SEGMENTS = 10  # from which a receiver's estimate of the round trip is fresh
 _SMALL_SEGMENT_BYTES = 500
+_MESSAGE_SEGMENTS, _FULL_SHARE = 3, 0.7
 
 
 class Count(IntEnum):
@@ -28,6 +29,7 @@ class Count(IntEnum):
     full_acked_steps = auto()  # in which full-sized segments got through
     sent = auto()
     resent = auto()  # data, to a peer that answers and has room for it
+    needless = auto()  # of those, as the peer reported
 
     # Flows that have nothing waiting to be sent: requests, replies and small transfers.
     light_sent = auto()
@@ -44,7 +46,7 @@ class Count(IntEnum):
     out_of_order_steps = auto()
     unqueued_out_of_order_steps = auto()
 
-    # Bytes in full segments, whose ACKs are not delayed, and their products with the round trip.
+    # Bytes in runs of full segments, whose ACKs are not delayed, and those times the round trip.
     streamed_out = auto()
     streamed_out_rtt = auto()
     streamed_in = auto()
@@ -108,9 +110,7 @@ def _count_traffic(counts: Floats, steps: Steps) -> None:
     counts[Count.full_acked_steps] = has_acked & (
         acked >= np.maximum(FULL_SEGMENT_BYTES, _SMALL_SEGMENT_BYTES * delivered)
     )
-    # A lasting flow that sends long bursts overflows short queues, and has a verdict of its own.
-    is_burst = (acked > _BURST_SEGMENTS * now[Stat.mss]) & ~(steps.is_new | steps.is_closed)
-    counts[Count.sent], counts[Count.light_sent] = sent, sent * (is_light & ~is_burst)
+    counts[Count.sent], counts[Count.light_sent] = sent, sent * is_light
     counts[Count.request_steps] = is_request
     counts[Count.request_rtt] = counts[Count.rtt] * is_request
     counts[Count.received], counts[Count.stream_steps] = received, received >= _STREAM_SEGMENTS
@@ -118,7 +118,9 @@ def _count_traffic(counts: Floats, steps: Steps) -> None:
 
 def _count_streams(counts: Floats, steps: Steps) -> None:
     now, acked = steps.now.T, steps.growth(Stat.bytes_acked)
-    is_out = (acked >= 2 * now[Stat.mss]) & (counts[Count.full_acked_steps] > 0)
+    messages = np.maximum(counts[Count.received], 1)  # at most, if each has a request or a reply
+    segments = np.fmax(steps.growth(Stat.delivered), _MESSAGE_SEGMENTS * messages)
+    is_out = (acked >= _FULL_SHARE * now[Stat.mss] * segments) & (counts[Count.acked_steps] > 0)
     counts[Count.streamed_out] = acked * is_out
     counts[Count.streamed_out_rtt] = counts[Count.streamed_out] * counts[Count.rtt]
     arrived, segments = steps.growth(Stat.bytes_received), counts[Count.received]
@@ -165,7 +167,7 @@ def _count_retransmissions(counts: Floats, steps: Steps, is_server: NDArray[np.b
     is_unanswered = (counts[Count.acked_steps] == 0) & (now[Stat.lastack] > _SILENT_US)
     is_unanswered |= (now[Stat.backoff] > 2) | (now[Stat.snd_wnd] < now[Stat.mss])
     resent = np.minimum(resent, sent) * (has_data & ~is_opening & ~is_unanswered)
-    counts[Count.resent] = resent
+    counts[Count.resent], counts[Count.needless] = resent, steps.growth(Stat.dsack_dups)
 
     # With one small message in flight, a retransmission waits 200 ms. So even one that proves
     # needless shows a loss: that of the reply.

@@ -21,7 +21,8 @@ _STEADY_QUEUE = 0.4  # its spread from poll to poll, over its mean
 _NEAR_LONGEST = 0.6
 _FLAT_RATE = 0.05
 _LONG_QUEUE_SEGMENTS = 6
-_UNFAIRNESS, _STRAY_SHARE = 5, 0.05
+_MOSTLY_NEEDLESS = 0.6  # loss in both directions makes half of them needless
+_UNFAIRNESS, _STRAY_SHARE, _BURST_SHARE = 5, 0.05, 0.45
 
 _OUTBOUND = Count.streamed_out, Count.streamed_out_rtt, Count.resent, Count.sent
 _INBOUND = Count.streamed_in, Count.streamed_in_rtt, Count.out_of_order, Count.received
@@ -29,7 +30,11 @@ _INBOUND = Count.streamed_in, Count.streamed_in_rtt, Count.out_of_order, Count.r
 
 @dataclass(frozen=True)
 class Direction:
-    """A value for each recent poll, the oldest first."""
+    """A value for each recent poll, the oldest first.
+
+    A receiver's round trip includes any time for which its sender had nothing to send, so an
+    inbound queue is only a suspicion.
+    """
 
     rates: Floats  # bytes a second
     queues: Floats  # µs over the best round trip
@@ -37,6 +42,7 @@ class Direction:
     segments: Floats
     best_rtt: float
     longest_queue: float  # of the last minutes
+    shortest_queue: float  # with which it carried about its present rate in those minutes
 
     @property
     def rate(self) -> float:
@@ -76,15 +82,22 @@ class Direction:
 class Path(NamedTuple):
     outbound: Direction
     inbound: Direction
+    needless_share: float  # of the retransmissions
 
     @property
     def is_full(self) -> bool:
         """Either way, since a lost reply or ACK is resent as well."""
         return self.outbound.is_full or self.inbound.is_full
 
-    def explains_loss(self, share: float) -> bool:
-        """A full queue may drop several times more of a thin flow than of the rest, but no more."""
-        return any(it.is_full and share < _UNFAIRNESS * it.drop_share + _STRAY_SHARE for it in self)
+    def explains_loss(self, share: float, *, in_bursts: bool = False) -> bool:
+        """Of what this host sends. A queue on the way back drops only the ACKs.
+
+        A queue may drop several times more of a thin flow than of the rest, and the whole tail of
+        a new connection's first burst.
+        """
+        ways = [self.outbound, self.inbound][: 1 + (self.needless_share >= _MOSTLY_NEEDLESS)]
+        stray = _BURST_SHARE if in_bursts else _STRAY_SHARE
+        return any(it.is_full and share < _UNFAIRNESS * it.drop_share + stray for it in ways)
 
 
 class Paths:
@@ -97,7 +110,7 @@ class Paths:
         self._clients = client_of(
             np.concatenate([np.empty(0, np.uint64), *(it.pairs for it in parts)])
         )
-        columns = [*_OUTBOUND, *_INBOUND]
+        columns = [*_OUTBOUND, *_INBOUND, Count.needless]
         self._counts = np.concatenate(
             [np.empty((len(columns), 0)), *(it.counts[columns] for it in parts)], axis=1
         )
@@ -118,16 +131,23 @@ class Paths:
             streamed, rtts, drops, segments = map(by_part, counts)
             bests = by_part(counts[0] * best)
             queues = np.maximum(rtts - bests, 0) / np.maximum(streamed, 1)
+            rates = streamed / self._seconds
+            as_fast = (
+                rates >= (1 - 2 * _FLAT_RATE) * np.median(rates[-_POLLS:]) if len(rates) else []
+            )
             return Direction(
-                rates=(streamed / self._seconds)[self._polls],
+                rates=rates[self._polls],
                 queues=queues[self._polls],
                 drops=drops[self._polls],
                 segments=segments[self._polls],
                 best_rtt=bests.sum() / max(streamed.sum(), 1),
                 longest_queue=queues.max(initial=0),
+                shortest_queue=queues[as_fast].min(initial=np.inf),
             )
 
-        return Path(*map(direction, np.split(self._counts[:, rows], 2)))
+        sent, received, (needless,) = np.split(self._counts[:, rows], [4, 8])
+        outbound, needless = direction(sent), by_part(needless)[self._polls].sum()
+        return Path(outbound, direction(received), needless / max(outbound.drops.sum(), 1))
 
 
 def spread(values: Floats) -> float:

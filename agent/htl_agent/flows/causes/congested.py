@@ -31,6 +31,7 @@ _BULK_QUEUE_US = 5_000
 _HARMFUL_US = 100_000
 _SLOWEST_ACK_US = 250_000  # some clients' stacks hold an ACK back for 200 ms
 _OWN_QUEUE_US = 500_000  # a subject that fills its own link is only as fast as that allows
+_GROWTH = 4
 _SECONDS = 5
 _STARVED_SECONDS = 10
 
@@ -64,7 +65,7 @@ def _starved(scene: Scene) -> Iterator[Observation]:
         seconds = typical(scene.stat(Stat.lastack)[rows]) / 1e6
         if hit.path.is_full and seconds >= _STARVED_SECONDS:
             rate, stops_most = (
-                max(it.rate for it in hit.path),
+                max(hit.path.outbound.rate, hit.path.inbound.rate),
                 hit.stall_severity(seconds) == "critical",
             )
             yield hit.observe(
@@ -114,15 +115,19 @@ class _Filler(NamedTuple):
 
 def _filler(hit: Hit) -> _Filler:
     scene, tally = hit.scene, hit.tally(_SECONDS)
-    for direction, count in zip(hit.path, (Count.streamed_out, Count.streamed_in), strict=True):
-        if direction.queue and 2 * tally.total(count) > direction.rate * tally.seconds:
+    outbound, inbound, _ = hit.path
+    for way, count in (outbound, Count.streamed_out), (inbound, Count.streamed_in):
+        # Traffic that once passed as fast with no queue is not what made this one.
+        is_filling = 0 < way.queue < _GROWTH * way.shortest_queue
+        if is_filling and 2 * tally.total(count) > way.rate * tally.seconds:
             step = f"give the link more room; `ss -tin {hit.selector}` shows each flow's rate"
             return _Filler("the subject's own traffic", step, _OWN_QUEUE_US)
     queues = scene.window(Stat.rtt).mean(axis=1) - scene.window(Stat.minrtt)[:, -1]
-    if (queues[scene.bulk] > _HARMFUL_US).any() or 2 * hit.path.outbound.queue > _HARMFUL_US:
+    if (queues[scene.bulk] > _HARMFUL_US).any():
         step = "find the sender with the largest Send-Q in `ss -tinp`"
         return _Filler("a bulk flow of this host", step)
-    if 2 * hit.path.inbound.queue > _HARMFUL_US:
+    is_other_port = 2 * tally.total(Count.streamed_in) < inbound.rate * tally.seconds
+    if is_other_port and 2 * inbound.queue > _HARMFUL_US:
         step = "find the socket whose bytes_received grows fastest in `ss -tinp`"
         return _Filler("a download to this host", step)
     step = f"find the hop where the delay starts with `mtr -rw {hit.peer}`"

@@ -66,7 +66,8 @@ def diagnosed(scene: Scene, diagnosis: Diagnosis, cause: Cause) -> Iterator[Diag
         is_sure = is_proven or verdicts.confidence[rows].mean() >= _SURE
         if (is_sure and len(hit) > beside) or (hit.was_seen(cause) and 3 * len(hit) > beside):
             judged = int((own & (verdicts.diagnosis != Diagnosis.unknown)).sum())
-            severity = "info" if _is_others_doing(hit, diagnosis) else hit.severity(spared)
+            is_excused = not is_proven and _is_others_doing(hit, diagnosis)
+            severity = "info" if is_excused else hit.severity(spared)
             yield Diagnosed(hit, severity, judged, verdicts.measures[rows])
 
 
@@ -74,7 +75,7 @@ def _is_others_doing(hit: Hit, diagnosis: Diagnosis) -> bool:
     """Whether a queue that is shared with other flows explains it. The model sees each alone."""
     if diagnosis not in (Diagnosis.loss, Diagnosis.jitter):
         return False
-    verdicts, (outbound, inbound) = hit.scene.verdicts, hit.path
+    verdicts, (outbound, inbound, _) = hit.scene.verdicts, hit.path
     alongside = shares_a_peer(hit.scene.flows.senders, hit.ends)
     is_faulty = alongside & (verdicts.diagnosis > Diagnosis.normal)
     is_fine = alongside & (verdicts.diagnosis == Diagnosis.normal) & (verdicts.confidence >= 0.5)

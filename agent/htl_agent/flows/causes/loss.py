@@ -30,6 +30,7 @@ _LEAST_POLLS = 3
 _LEAST_SHARE = 0.01
 _PUBLIC_SHARE = 0.03  # the internet's clients lose less than this on a good day
 _HEAVY_SHARE = 0.25  # more than a full queue drops, unless a flow is seen to fill it
+_BURST_SEGMENTS, _BURST_ALLOWANCE = 60, 1.6
 _UNQUEUED_SHARE = 0.4
 _MISSED_LOSSES = 6  # so many that should have come, and did not, show that it is over
 
@@ -57,6 +58,7 @@ def _pooled(scene: Scene, hit: Hit, tally: Tally) -> Iterator[Observation]:
     share = lost / max(sent, 1)
     usual = scene.baselines.usual(hit.subject.name)
     least = max(_PUBLIC_SHARE, 3 * usual.resent if usual else 0) if hit.is_public else _LEAST_SHARE
+    least *= _BURST_ALLOWANCE if _sends_bursts(tally) else 1
     if steps + openings < _LEAST_STEPS or share < least / (1 + hit.was_seen(CAUSE)):
         return
     if _is_over(hit, share) or _is_behind_a_queue(hit, tally, share):
@@ -98,9 +100,17 @@ def _is_behind_a_queue(hit: Hit, tally: Tally, share: float) -> bool:
     # A short flow through a standing queue never sees the empty path, but another did.
     least = tally[Count.minrtt_at_loss] / np.maximum(steps, 1)
     unqueued = tally[Count.unqueued_loss_steps] * ~is_queue(least - tally.best_rtt, tally.best_rtt)
-    if share < _HEAVY_SHARE and unqueued.sum() < _UNQUEUED_SHARE * steps.sum():
+    if (
+        share < _HEAVY_SHARE or _sends_bursts(tally)
+    ) and unqueued.sum() < _UNQUEUED_SHARE * steps.sum():
         return True
-    return hit.path.explains_loss(share)
+    in_bursts = tally.total(Count.light_sent) > 3 * tally.total(Count.received)
+    return hit.path.explains_loss(share, in_bursts=in_bursts)
+
+
+def _sends_bursts(tally: Tally) -> bool:
+    """Long ones overflow a short queue, and leave no trace of it in the round trip."""
+    return tally.total(Count.light_sent) > _BURST_SEGMENTS * max(tally.total(Count.acked_steps), 1)
 
 
 def _spared(tally: Tally, share: float) -> Ends:

@@ -54,7 +54,7 @@ def find(scene: Scene) -> Iterator[Observation]:
     is_caught = (is_held & (flight > 0)).mean(axis=1) >= 0.25
     found = is_call & (is_caught | (is_rare & swings & (last[Stat.rtt, rows] < 30_000)))
     for hit, own in scene.hits(chosen(scene.flows.senders, rows), found):
-        if max(it.queue for it in hit.path) > _LEAST_EXCESS_US:
+        if hit.path.outbound.queue > _LEAST_EXCESS_US or hit.path.is_full:
             continue  # a queue that other flows keep on the path delays each call alike
         seconds = typical(stall[own]) / 1e6
         yield hit.observe(

@@ -28,6 +28,7 @@ Look for a policer on the way: a cloud instance's allowance, a provider's contra
 _LEAST_SHARE = 0.02
 _LEAST_POLLS = 6
 _CUT = 0.7  # of the earlier rate
+_MOST = 0.6
 _WAVERING = 0.07
 _FEW_SEGMENTS, _MANY_SEGMENTS = 4, 20
 _FLAT = 0.23  # the spread of the rate from second to second, over its mean
@@ -50,9 +51,14 @@ def find(scene: Scene) -> Iterator[Observation]:
     is_dropping &= ~(4 * scene.growth(Stat.rwnd_limited) > scene.growth(Stat.busy))
     windows = scene.flows.windows
     for hit, rows in scene.hits(scene.flows.senders, is_dropping):
+        alongside = shares_a_peer(scene.flows.senders, hit.ends)
+        if sent[alongside & is_dropping].sum() < _MOST * sent[alongside].sum():
+            continue  # flows that send all they have are flat if their load is
         rates, slack = _rates_under_loss(hit), 1.5 if hit.was_seen(CAUSE) else 1
         last = slice(-min(int(windows.snapshots[rows].min()), len(rates) + 1), None)
-        is_flat = len(rates) >= _LEAST_POLLS and spread(rates) <= _FLAT * slack
+        # The sum of many flows is flatter, whatever they lose to.
+        flat = _FLAT * slack / np.sqrt(len(hit)).clip(max=3)
+        is_flat = len(rates) >= _LEAST_POLLS and spread(rates) <= flat
         if is_flat and not _is_links_speed(hit) and _struggles(windows.stats[rows, last], slack):
             words = hit.resent_words(
                 resent[rows].sum(), sent[rows].sum(), np.ptp(windows.times[rows[0]])

@@ -271,9 +271,13 @@ def _last(polls: Floats, seconds: float) -> Floats:
 def _level(sums: Sums, found: Estimate) -> Level:
     exchanges = max(sums[Sum.exchanges], 1)
     network = (sums[Sum.network_seconds] + sums[Sum.resend_seconds]) / exchanges
-    answer_bytes = sums[Sum.answer_bytes] / exchanges
     return Level(
-        found.mean, min(network, found.mean), answer_bytes, found.waiting_share, sums[Sum.overtaken]
+        mean=found.mean,
+        network=min(network, found.mean),
+        answer_bytes=sums[Sum.answer_bytes] / exchanges,
+        waiting_share=found.waiting_share,
+        overtaken=sums[Sum.overtaken],
+        request_bytes=sums[Sum.request_bytes] / exchanges,
     )
 
 

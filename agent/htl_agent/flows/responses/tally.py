@@ -23,6 +23,7 @@ class Sum(IntEnum):
     last_exchanges = auto()  # on sockets that then closed
     abandoned = auto()  # requests whose socket closed with no answer
     overtaken = auto()  # requests that were left waiting for long while others were answered
+    request_bytes = auto()
     answer_bytes = auto()
     # Exchanges that were timed, each weighted by the number that it stands for.
     samples = auto()
@@ -86,6 +87,7 @@ def tally(
     columns: dict[Sum, Floats | Mask] = {
         Sum.exchanges: exchanges,
         Sum.last_exchanges: exchanges * turns.is_closed,
+        Sum.request_bytes: turns.request_bytes,
         Sum.answer_bytes: turns.answer_bytes,
         Sum.samples: weights > 0,
         Sum.weight: weights,

@@ -24,6 +24,7 @@ class Level(NamedTuple):
     answer_bytes: float
     waiting_share: float
     overtaken: float = 0  # requests
+    request_bytes: float = 0
 
     @property
     def in_words(self) -> str:

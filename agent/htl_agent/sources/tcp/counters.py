@@ -5,7 +5,10 @@ import operator
 import os
 import re
 from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple
+
+from htl_agent.sources.host.procfs import ProcFiles
 
 _OPENS = re.compile(rb"^Tcp:(?: -?\d+){4} (\d+) (\d+)", re.MULTILINE)
 _SOCKETS = re.compile(rb"^TCP: .* tw (\d+) alloc (\d+)", re.MULTILINE)
@@ -41,14 +44,18 @@ class FailureCounter:
 class OpenCounter:
     def __init__(self) -> None:
         self._last = math.nan
+        self._proc = ProcFiles(Path("/proc/thread-self"))
 
     def growth(self) -> float:
         """Connections opened by either end since the last call, or NaN if that is not known."""
         before, self._last = self._last, math.nan
         with suppress(OSError):
-            if found := _OPENS.search(_read("thread-self/net/snmp")):
+            if found := _OPENS.search(self._proc.read("net/snmp")):
                 self._last = int(found[1]) + int(found[2])
         return self._last - before
+
+    def close(self) -> None:
+        self._proc.close()
 
 
 def _failures() -> Failures | None:

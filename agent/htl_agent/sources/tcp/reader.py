@@ -83,6 +83,7 @@ class SocketReader:
     def restart(self) -> None:
         """Sweep in the next poll, and let go of the kernel until then."""
         self._swept_at = -math.inf
+        self._opens.close()
         if self._kernel:
             self._kernel.close()
             self._kernel = None

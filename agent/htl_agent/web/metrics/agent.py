@@ -1,9 +1,9 @@
 """Metrics of the agent itself."""
 
+import io
 import resource
 import time
 from collections.abc import Iterator
-from pathlib import Path
 
 from htl_agent import __version__
 from htl_agent.web.metrics.table import Sample, table
@@ -64,6 +64,7 @@ def _sinks(status: Status) -> Iterator[Sample]:
 def _process(status: Status) -> Iterator[Sample]:
     yield "config_last_reload_successful", status.config_error is None
     yield "process_cpu_seconds_total", time.process_time()
-    pages = int(Path("/proc/self/statm").read_bytes().split()[1])
+    with io.FileIO("/proc/self/statm") as sizes:
+        pages = int(sizes.read(256).split()[1])
     yield "process_resident_memory_bytes", pages * resource.getpagesize()
     yield "build_info", 1, __version__, status.tcp.model_id

@@ -293,6 +293,20 @@ def test_slow_responses_says_what_rose_with_it():
     assert severities == {":80": "warning", "db:5432": "info"}
 
 
+@pytest.mark.parametrize(("seconds", "severity"), [(0.07, "info"), (0.2, "warning")])
+def test_a_queue_that_another_flow_keeps_is_not_blamed_on_the_peer(seconds, severity):
+    world = World()
+    world.start(db := Service(world, 0.01), port=5432, count=6, sides=["client"])
+    world.run(40)
+    words = dict.fromkeys(["title", "evidence", "next_step"], "")
+    bulk = {"subject": f"{PEER}:873", "peer": PEER, "measures": {"queue_seconds": seconds - 0.01}}
+    world.other_findings = [Finding(cause="congested", severity="info", **bulk, **words)]
+    db.seconds = seconds
+    world.run(20)
+    assert [it.severity for it in world.findings] == [severity]
+    assert f"Meanwhile {PEER}:873 fills the link to it" in world.findings[0].evidence
+
+
 def learn(usual, mean, minutes):
     for _ in range(6 * minutes):
         usual.learn(Level(mean, 0, 100, 0.1), is_slow=mean > usual.slow_above)

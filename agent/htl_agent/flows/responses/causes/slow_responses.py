@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from htl_agent.core.findings import Cause, Finding, Observation, Severity
-from htl_agent.core.wording import duration
+from htl_agent.core.wording import duration, size
 from htl_agent.flows.responses.causes.dependencies import troubled_dependencies
 from htl_agent.flows.responses.endpoint import Endpoint
 from htl_agent.flows.responses.usual import Level
@@ -23,6 +23,8 @@ its last deployment. Beside a warning about the path to the same subject, this i
 )
 
 _PATH_CAUSES = ("loss", "inbound_loss", "corrupt", "congested", "policed", "mtu_black_hole")
+_HARMLESS_SECONDS = 0.1  # in a queue, as for `congested`
+_LONG_BYTES = 8000  # which a busy link delays by more than a round trip shows
 
 
 def observe(
@@ -46,6 +48,11 @@ def observe(
         if it.subject == subject.name and it.cause in _PATH_CAUSES and it.severity != "info":
             severity = "info"  # that finding has the ticket
             suspects[f"the network shows {it.cause}"] = f"see the {it.cause} finding"
+        elif it.cause == "congested" and subject.peer and it.peer == subject.peer:
+            queue = it.measures.get("queue_seconds", 0)
+            if (mean - usual.mean) / 3 < queue:
+                severity = "info" if mean - usual.mean < _HARMLESS_SECONDS else severity
+                suspects[f"{it.subject} fills the link to it"] = "see the congested finding"
     for name, clause in troubled_dependencies(endpoint, endpoints).items():
         suspects[clause] = f"look at {name} first"
     is_remote = not subject.name.startswith(":")
@@ -58,6 +65,8 @@ def observe(
     if endpoint.side == "client" and not _is_network(recent, usual):
         evidence += f"The network's part is {duration(recent.network)}"
         evidence += ". " if suspects else ", so the time goes in the peer"
+        if not suspects and (carried := recent.request_bytes + recent.answer_bytes) > _LONG_BYTES:
+            evidence += f", or in carrying {size(carried)} a call"
     elif not suspects:
         evidence += "Nothing rose with it on this host, its network or its dependencies"
     if suspects:
