@@ -53,7 +53,7 @@ class Tally:
         return _summed(self, self.pairs >> _CLIENT_BITS << _CLIENT_BITS)
 
 
-_EMPTY = Tally(0, np.empty(0, np.uint64), NO_SOCKETS.ends, np.empty((len(Count), 0)), np.empty(0))
+NO_TALLY = Tally(0, np.empty(0, np.uint64), NO_SOCKETS.ends, np.empty((len(Count), 0)), np.empty(0))
 
 
 class Ledger:
@@ -128,7 +128,7 @@ def client_of(pairs: Keys) -> Keys:
 
 def _merged(parts: Sequence[Tally]) -> Tally:
     seconds = sum(it.seconds for it in parts)
-    parts = [it for it in parts if it] or [_EMPTY]
+    parts = [it for it in parts if it] or [NO_TALLY]
     pairs = np.concatenate([it.pairs for it in parts])
     ends = joined_ends([it.ends for it in parts])
     counts = np.concatenate([it.counts for it in parts], axis=1)

@@ -8,10 +8,11 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from htl_agent.core.rows import Floats
 from htl_agent.flows.counts import Count, is_queue
-from htl_agent.flows.ledger import Ledger, client_of, client_part
+from htl_agent.flows.ledger import NO_TALLY, Ledger, client_of, client_part
 from htl_agent.sources.tcp.peers import Keys
 
 _POLLS = 7
@@ -72,7 +73,7 @@ class Direction:
         is_long = self.queue > 0 and self.queued_segments >= _LONG_QUEUE_SEGMENTS
         return is_long and spread(self.rates[-_POLLS:]) < _FLAT_RATE
 
-    @property
+    @cached_property
     def is_full(self) -> bool:
         """A queue overflows only at its limit, while a fault makes senders shorten it."""
         is_at_limit = self.queued_segments >= 1 and self.queue > _NEAR_LONGEST * self.longest_queue
@@ -100,54 +101,61 @@ class Path(NamedTuple):
         return any(it.is_full and share < _UNFAIRNESS * it.drop_share + stray for it in ways)
 
 
+_NO_STREAM = Direction(np.empty(0), np.empty(0), np.empty(0), np.empty(0), 0, 0, np.inf)
+
+
 class Paths:
+    """Of one poll."""
+
     def __init__(self, ledger: Ledger) -> None:
         blocks, polls = ledger.history()
         parts = [*blocks, *(it for it in polls if it.seconds > 0)]
         self._polls = slice(len(blocks), None)
         self._seconds = np.array([it.seconds for it in parts])
         self._part = np.repeat(np.arange(len(parts)), [len(it) for it in parts])
-        self._clients = client_of(
-            np.concatenate([np.empty(0, np.uint64), *(it.pairs for it in parts)])
-        )
+        parts = parts or [NO_TALLY]
+        self._clients = client_of(np.concatenate([it.pairs for it in parts]))
         columns = [*_OUTBOUND, *_INBOUND, Count.needless]
-        self._counts = np.concatenate(
-            [np.empty((len(columns), 0)), *(it.counts[columns] for it in parts)], axis=1
-        )
+        self._counts = np.concatenate([it.counts[columns] for it in parts], axis=1)
         # A socket that opened behind a standing queue never saw the empty path, but another did.
         clients, places = np.unique(self._clients, return_inverse=True)
         best = np.full(len(clients), np.nan)
-        np.fmin.at(best, places, np.concatenate([np.empty(0), *(it.best_rtt for it in parts)]))
+        np.fmin.at(best, places, np.concatenate([it.best_rtt for it in parts]))
         self._best_rtts = np.nan_to_num(best)[places]
+        has_stream = (self._counts[0] + self._counts[len(_OUTBOUND)] > 0) & (
+            self._part >= len(blocks)
+        )
+        self._streaming = set(self._clients[has_stream].tolist())
+        self._known: dict[frozenset[int], Path] = {frozenset(): Path(_NO_STREAM, _NO_STREAM, 0)}
 
     def to(self, peer_hashes: Keys) -> Path:
-        rows = np.flatnonzero(np.isin(self._clients, client_part(peer_hashes)))
-        part, best = self._part[rows], self._best_rtts[rows]
+        """Only the peers with a stream of late count, since no other can fill a link."""
+        clients = frozenset(self._streaming.intersection(client_part(peer_hashes).tolist()))
+        if clients not in self._known:
+            rows = np.flatnonzero(np.isin(self._clients, np.fromiter(clients, np.uint64)))
+            sent, received, (needless,) = np.split(self._counts[:, rows], [4, 8])
+            outbound, inbound = self._direction(rows, sent), self._direction(rows, received)
+            share = self._by_part(rows, needless)[self._polls].sum() / max(outbound.drops.sum(), 1)
+            self._known[clients] = Path(outbound, inbound, share)
+        return self._known[clients]
 
-        def by_part(values: Floats) -> Floats:
-            return np.bincount(part, values, len(self._seconds)).astype(float)
+    def _direction(self, rows: NDArray[np.intp], counts: Floats) -> Direction:
+        streamed, rtts, drops, segments = (self._by_part(rows, it) for it in counts)
+        bests = self._by_part(rows, counts[0] * self._best_rtts[rows])
+        rates, queues = streamed / self._seconds, (rtts - bests).clip(0) / streamed.clip(1)
+        as_fast = rates >= (1 - 2 * _FLAT_RATE) * np.median(rates[-_POLLS:])
+        return Direction(
+            rates=rates[self._polls],
+            queues=queues[self._polls],
+            drops=drops[self._polls],
+            segments=segments[self._polls],
+            best_rtt=bests.sum() / max(streamed.sum(), 1),
+            longest_queue=queues.max(),
+            shortest_queue=queues[as_fast].min(),
+        )
 
-        def direction(counts: Floats) -> Direction:
-            streamed, rtts, drops, segments = map(by_part, counts)
-            bests = by_part(counts[0] * best)
-            queues = np.maximum(rtts - bests, 0) / np.maximum(streamed, 1)
-            rates = streamed / self._seconds
-            as_fast = (
-                rates >= (1 - 2 * _FLAT_RATE) * np.median(rates[-_POLLS:]) if len(rates) else []
-            )
-            return Direction(
-                rates=rates[self._polls],
-                queues=queues[self._polls],
-                drops=drops[self._polls],
-                segments=segments[self._polls],
-                best_rtt=bests.sum() / max(streamed.sum(), 1),
-                longest_queue=queues.max(initial=0),
-                shortest_queue=queues[as_fast].min(initial=np.inf),
-            )
-
-        sent, received, (needless,) = np.split(self._counts[:, rows], [4, 8])
-        outbound, needless = direction(sent), by_part(needless)[self._polls].sum()
-        return Path(outbound, direction(received), needless / max(outbound.drops.sum(), 1))
+    def _by_part(self, rows: NDArray[np.intp], values: Floats) -> Floats:
+        return np.bincount(self._part[rows], values, len(self._seconds)).astype(float)
 
 
 def spread(values: Floats) -> float:

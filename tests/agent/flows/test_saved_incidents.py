@@ -104,6 +104,11 @@ def test_what_is_stuck_shows_in_one_snapshot_with_fewer_flags(name):
     assert found(re.sub(r" (timer|skmem|ino|sk|cgroup):\S+", "", last)) == EXPECTED[name]
 
 
+def test_a_policer_shows_in_six_snapshots():
+    last = re.split(r"(?m)^(?=\d{10}[.\d]*$)", incident("policer-bbr"))[-6:]
+    assert found("".join(last)) == EXPECTED["policer-bbr"]
+
+
 def test_ipv6_peers_and_named_ones():
     text = incident("cut").replace(SERVER, "[2001:db8::2]").replace("192.0.2.2", "[2001:db8:1::2]")
     assert found(text)[0] == ("unreachable", "critical", "[2001:db8::2]:5201")

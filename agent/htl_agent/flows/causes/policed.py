@@ -58,7 +58,8 @@ def find(scene: Scene) -> Iterator[Observation]:
         last = slice(-min(int(windows.snapshots[rows].min()), len(rates) + 1), None)
         # The sum of many flows is flatter, whatever they lose to.
         flat = _FLAT * slack / np.sqrt(len(hit)).clip(max=3)
-        is_flat = len(rates) >= _LEAST_POLLS and spread(rates) <= flat
+        is_all_known = len(rates) == len(hit.path.outbound.rates) >= _LEAST_POLLS / 2
+        is_flat = (len(rates) >= _LEAST_POLLS or is_all_known) and spread(rates) <= flat
         if is_flat and not _is_links_speed(hit) and _struggles(windows.stats[rows, last], slack):
             words = hit.resent_words(
                 resent[rows].sum(), sent[rows].sum(), np.ptp(windows.times[rows[0]])
@@ -83,12 +84,12 @@ def is_too_early_to_tell(hit: Hit) -> bool:
 
 
 def _rates_under_loss(hit: Hit) -> Floats:
-    """Of the last polls that all had drops, but for the first, which emptied the bucket."""
+    """Of the last polls that all had drops, but for one in which the bucket ran empty."""
     out = hit.path.outbound
     polls = int(
         np.logical_and.accumulate((out.drops > _LEAST_SHARE / 2 * out.segments)[::-1]).sum()
     )
-    rates = out.rates[len(out.rates) - polls :][1:]
+    rates = out.rates[len(out.rates) - polls :][polls < len(out.rates) :]
     # A link that was dropping before the limit came ran faster.
     while len(rates) and rates[0] > np.median(rates[-_LEAST_POLLS:]) / _CUT:
         rates = rates[1:]
