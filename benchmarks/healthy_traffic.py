@@ -94,7 +94,15 @@ def main(minutes=60, seed=9):
                             print(f"  minute {minute}: {key[:2]} {it['evidence']} {scenes}")
                             raised.add(key)
     judged = verdicts.total() - verdicts["unknown"]
-    show(f"Findings above info in {minutes} minutes", len(raised), at_most=0, form="{}")
+    # Requests that land behind a bulk flow's long queue do wait, as in the bufferbloat incident.
+    queued = sum(cause == "congested" for cause, _, _ in raised)
+    show("Warnings of requests behind a queue", queued, form="{}")
+    show(
+        f"Other findings above info in {minutes} minutes",
+        len(raised) - queued,
+        at_most=0,
+        form="{}",
+    )
     show(
         f"Of {judged:,} verdicts on single flows, faults",
         1 - verdicts["normal"] / judged,

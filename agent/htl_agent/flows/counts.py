@@ -18,6 +18,7 @@ _OWN_SEGMENTS, _OWN_WAIT_US = 4, 10_000
 _STREAM_SEGMENTS = 20
 _TIMED_SEGMENTS = 10  # from which a receiver's estimate of the round trip is fresh
 _SMALL_SEGMENT_BYTES = 500
+_BURST_DROPS = 8
 _MESSAGE_SEGMENTS, _FULL_SHARE = 3, 0.7
 
 
@@ -118,10 +119,13 @@ def _count_traffic(counts: Floats, steps: Steps) -> None:
 
 def _count_streams(counts: Floats, steps: Steps) -> None:
     now, acked = steps.now.T, steps.growth(Stat.bytes_acked)
+    size = (steps.growth(Stat.bytes_sent) / counts[Count.sent].clip(1)).clip(max=now[Stat.mss])
+    # What is acknowledged stands still behind a hole, and then jumps. What is delivered does not.
+    delivered = np.where(size > 0, steps.growth(Stat.delivered) * size, acked)
     messages = np.maximum(counts[Count.received], 1)  # at most, if each has a request or a reply
-    segments = np.fmax(steps.growth(Stat.delivered), _MESSAGE_SEGMENTS * messages)
-    is_out = (acked >= _FULL_SHARE * now[Stat.mss] * segments) & (counts[Count.acked_steps] > 0)
-    counts[Count.streamed_out] = acked * is_out
+    is_out = (delivered >= _MESSAGE_SEGMENTS * now[Stat.mss] * messages) & (counts[Count.rtt] > 0)
+    is_out &= ~((size > 0) & (size < _FULL_SHARE * now[Stat.mss]))
+    counts[Count.streamed_out] = np.where(is_out, delivered, 0)
     counts[Count.streamed_out_rtt] = counts[Count.streamed_out] * counts[Count.rtt]
     arrived, segments = steps.growth(Stat.bytes_received), counts[Count.received]
     rtt = np.fmax(now[Stat.rcv_rtt], 0)
@@ -132,13 +136,14 @@ def _count_streams(counts: Floats, steps: Steps) -> None:
 
 def _count_overflows(counts: Floats, steps: Steps, failures: Failures | None) -> None:
     """A listener's drops also count damaged and repeated packets of its handshakes."""
+    drops = steps.growth(Stat.drops)
     waiting = np.fmax(steps.now[:, Stat.recv_q], steps.before[:, Stat.recv_q])
     is_proven = 2 * waiting > steps.now[:, Stat.send_q]
-    if failures:
-        is_proven |= np.where(steps.ends["namespace"] == 0, failures.overflows > 0, waiting > 0)
-    else:
-        is_proven |= waiting > 0
-    counts[Count.overflows] = steps.growth(Stat.drops) * (may_have_overflowed(steps) & is_proven)
+    # Saved text and other namespaces come without the kernel's count of overflows.
+    is_likely = (waiting > 0) | (drops >= _BURST_DROPS)
+    is_counted = (steps.ends["namespace"] == 0) & (failures is not None)
+    is_proven |= np.where(is_counted, bool(failures and failures.overflows), is_likely)
+    counts[Count.overflows] = drops * (may_have_overflowed(steps) & is_proven)
 
 
 def _count_openings(counts: Floats, steps: Steps, is_server: NDArray[np.bool_]) -> None:

@@ -248,21 +248,25 @@ def test_calls_behind_a_bulk_flows_queue_are_not_blamed_on_nagle(peer, is_named)
     assert ("nagle_delay" in causes) == is_named
 
 
-@pytest.mark.parametrize(("waiting", "causes"), [(0, []), (5, ["accept_queue_full"])])
-def test_a_listeners_drops_are_overflows_only_if_connections_wait(waiting, causes):
+@pytest.mark.parametrize(
+    ("waiting", "drops", "is_named"), [(0, 4, False), (5, 4, True), (0, 30, True)]
+)
+def test_a_listeners_few_drops_are_overflows_only_if_connections_wait(waiting, drops, is_named):
     text = "".join(
         f"Recv-Q Send-Q\nLISTEN {waiting} 8 0.0.0.0:80 0.0.0.0:*\n"
-        f"\t skmem:(r0,rb131072,t0,tb16384,f0,w0,o0,bl0,d{4 * second}) cubic cwnd:10\n"
+        f"\t skmem:(r0,rb131072,t0,tb16384,f0,w0,o0,bl0,d{drops * second}) cubic cwnd:10\n"
         for second in range(8)
     )
-    assert [cause for cause, _, _ in found(text)] == causes
+    assert [cause for cause, _, _ in found(text)] == ["accept_queue_full"] * is_named
 
 
-@pytest.mark.parametrize(("resent", "is_black_hole"), [(5, True), (900, False)])
-def test_a_flow_that_heavy_loss_has_stalled_is_no_black_hole(resent, is_black_hole):
+@pytest.mark.parametrize(
+    ("resent", "tries", "is_black_hole"), [(5, 4, True), (900, 4, False), (900, 6, True)]
+)
+def test_a_lossy_flow_takes_more_tries_to_prove_a_black_hole(resent, tries, is_black_hole):
     text = (
         "ESTAB 0 90000 10.0.0.1:40000 10.0.0.2:5201\n"
-        "\t rto:3264 backoff:4 rtt:1/1 mss:1448 cwnd:1 bytes_sent:7240000 bytes_acked:5000000 "
+        f"\t backoff:{tries} rtt:1/1 mss:1448 cwnd:1 bytes_sent:7240000 bytes_acked:5000000 "
         "segs_out:5002 segs_in:2000 data_segs_out:5000 lastsnd:1000 lastack:4200 unacked:9 "
         f"retrans:1/{resent} notsent:76968 minrtt:0.5\n"
         "ESTAB 0 0 10.0.0.1:40001 10.0.0.2:6379\n"
@@ -270,3 +274,9 @@ def test_a_flow_that_heavy_loss_has_stalled_is_no_black_hole(resent, is_black_ho
         "data_segs_out:10 lastsnd:20 lastack:19 minrtt:0.5\n"
     )
     assert (("mtu_black_hole", "critical", "10.0.0.2:5201") in found(text)) == is_black_hole
+
+
+@pytest.mark.parametrize("name", ["cut", "download-loss"])
+def test_an_upload_that_fills_the_link_excuses_neither_a_cut_nor_inbound_loss(name):
+    cause, severity, subject = EXPECTED[name][-1]
+    assert (cause, severity, subject) in found(beside_a_full_link(name, SERVER))

@@ -62,8 +62,9 @@ def find(scene: Scene) -> Iterator[Observation]:
 
 def _starved(scene: Scene) -> Iterator[Observation]:
     for hit, rows in scene.hits(scene.flows.sockets.ends, unreachable.silent(scene)):
-        seconds = typical(scene.stat(Stat.lastack)[rows]) / 1e6 if hit.path.is_full else 0
-        if seconds >= _STARVED_SECONDS:
+        if not unreachable.is_crowded_out(hit):
+            continue
+        if (seconds := typical(scene.stat(Stat.lastack)[rows]) / 1e6) >= _STARVED_SECONDS:
             rate, stops_most = (
                 max(hit.path.outbound.rate, hit.path.inbound.rate),
                 hit.stall_severity(seconds) == "critical",

@@ -39,7 +39,9 @@ def find(scene: Scene) -> Iterator[Observation]:
         late, received = (tally[it][is_hit].sum() for it in (Count.out_of_order, Count.received))
         hit = Hit(scene, chosen(tally.ends, is_hit), hit.key)
         spared = chosen(tally.ends, ~is_hit & (tally[Count.stream_steps] > 0))
-        is_full = hit.path.is_full
+        outbound, inbound, _ = hit.path
+        # A queue on the way out lengthens the same round trip, but makes no gaps.
+        is_full = inbound.is_full and (inbound.is_saturated or not outbound.is_saturated)
         queue = "on a full link, which may explain it" if is_full else "with no queue building"
         yield hit.observe(
             CAUSE,

@@ -30,7 +30,7 @@ _LEAST_BACKOFF = 3
 _LEAST_STALL_US = 600_000  # the first two time-outs
 _PASSING_POLLS = 3
 _LOSSY_SEGMENTS, _LOSSY_SHARE = 10, 0.02
-_MANY = 3
+_MANY, _SURE_BACKOFF = 3, 6
 _HEADER_BYTES = 24  # of TCP with timestamps, beyond those of a ping
 
 
@@ -67,7 +67,8 @@ def _small_packets_pass(scene: Scene, hit: Hit, stuck: Floats) -> bool:
     # Under heavy loss, a few tries in a row fail by chance.
     earlier = stuck[Stat.retrans] - stuck[Stat.backoff]
     was_lossy = earlier > np.maximum(_LOSSY_SEGMENTS, _LOSSY_SHARE * stuck[Stat.data_segs_out])
-    if was_lossy.mean() > 0.5 or (len(hit) < _MANY and hit.was_seen(loss.CAUSE)):
+    may_be_chance = len(hit) < _MANY and (was_lossy & (stuck[Stat.backoff] < _SURE_BACKOFF)).all()
+    if may_be_chance or hit.was_seen(loss.CAUSE):
         return False
     if (stuck[Stat.bytes_acked] < stuck[Stat.mss]).mean() > 0.5:
         return True  # the handshake passed, and no full segment ever has

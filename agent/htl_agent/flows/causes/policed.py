@@ -9,7 +9,7 @@ from htl_agent.core.rows import Floats
 from htl_agent.core.tcp_stats import Stat
 from htl_agent.core.wording import bit_rate
 from htl_agent.flows.counts import Count, is_queue
-from htl_agent.flows.paths import spread
+from htl_agent.flows.paths import FEW_DROPS, spread
 from htl_agent.flows.scene import Hit, Mask, Scene, mostly
 from htl_agent.flows.subjects import shares_a_peer
 from htl_agent.sources.tcp.sockets import chosen
@@ -28,6 +28,7 @@ Look for a policer on the way: a cloud instance's allowance, a provider's contra
 _LEAST_SHARE = 0.02
 _LEAST_POLLS = 6
 _CUT = 0.7  # of the earlier rate
+_AS_FAST = 0.9
 _MOST = 0.6
 _WAVERING = 0.07
 _FEW_SEGMENTS, _MANY_SEGMENTS = 4, 20
@@ -60,7 +61,9 @@ def find(scene: Scene) -> Iterator[Observation]:
         flat = _FLAT * slack / np.sqrt(len(hit)).clip(max=3)
         is_all_known = len(rates) == len(hit.path.outbound.rates) >= _LEAST_POLLS / 2
         is_flat = (len(rates) >= _LEAST_POLLS or is_all_known) and spread(rates) <= flat
-        if is_flat and not _is_links_speed(hit) and _struggles(windows.stats[rows, last], slack):
+        if not is_flat or (not hit.was_seen(CAUSE) and _peaks_as_before(hit, rates)):
+            continue
+        if not _is_links_speed(hit) and _struggles(windows.stats[rows, last], slack):
             words = hit.resent_words(
                 resent[rows].sum(), sent[rows].sum(), np.ptp(windows.times[rows[0]])
             )
@@ -86,14 +89,19 @@ def is_too_early_to_tell(hit: Hit) -> bool:
 def _rates_under_loss(hit: Hit) -> Floats:
     """Of the last polls that all had drops, but for one in which the bucket ran empty."""
     out = hit.path.outbound
-    polls = int(
-        np.logical_and.accumulate((out.drops > _LEAST_SHARE / 2 * out.segments)[::-1]).sum()
-    )
+    if hit.was_seen(CAUSE):  # BBR finds the limit, and then drops nothing for a while
+        return out.rates[-_LEAST_POLLS:]
+    polls = int(np.logical_and.accumulate((out.drops > FEW_DROPS * out.segments)[::-1]).sum())
     rates = out.rates[len(out.rates) - polls :][polls < len(out.rates) :]
     # A link that was dropping before the limit came ran faster.
     while len(rates) and rates[0] > np.median(rates[-_LEAST_POLLS:]) / _CUT:
         rates = rates[1:]
     return rates
+
+
+def _peaks_as_before(hit: Hit, rates: Floats) -> bool:
+    """Between its stalls, a flow under random loss still reaches the rate that it had."""
+    return bool(rates.mean() < hit.path.outbound.lossless_rate < rates.max() / _AS_FAST)
 
 
 def _is_links_speed(hit: Hit) -> bool:

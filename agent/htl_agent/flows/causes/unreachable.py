@@ -8,8 +8,8 @@ from htl_agent.core.findings import Cause, Observation
 from htl_agent.core.tcp_stats import Stat, Timer
 from htl_agent.core.wording import duration, plural, size
 from htl_agent.flows.causes import loss
-from htl_agent.flows.counts import FULL_SEGMENT_BYTES
-from htl_agent.flows.scene import Rows, Scene, typical
+from htl_agent.flows.counts import FULL_SEGMENT_BYTES, Count
+from htl_agent.flows.scene import Hit, Rows, Scene, typical
 
 CAUSE = Cause(
     "unreachable",
@@ -24,6 +24,7 @@ firewall has forgotten them: turn on TCP keepalive.""",
 
 _SILENT_US = 5e6
 _LOSSY_SECONDS = 12  # under heavy loss, several tries in a row fail by chance
+_OVERLOADED = 0.05  # of the segments
 _LEAST_TRIES = 2
 _TRIES_IN_SILENCE = 4  # where the text gives no times, so many take some seconds
 
@@ -32,7 +33,7 @@ def find(scene: Scene) -> Iterator[Observation]:
     for hit, rows in scene.hits(scene.flows.sockets.ends, silent(scene)):
         stats = scene.flows.sockets.stats[rows].T
         seconds, waiting = typical(stats[Stat.lastack]) / 1e6, stats[Stat.send_q].sum()
-        if hit.path.is_full or (seconds < _LOSSY_SECONDS and hit.was_seen(loss.CAUSE)):
+        if is_crowded_out(hit) or (seconds < _LOSSY_SECONDS and hit.was_seen(loss.CAUSE)):
             continue
         span = "" if np.isnan(seconds) else f" for {duration(seconds)}"
         tries = np.nanmax(stats[[Stat.backoff, Stat.retries]])
@@ -48,6 +49,14 @@ def find(scene: Scene) -> Iterator[Observation]:
             sockets=len(hit),
             silent_seconds=seconds,
         )
+
+
+def is_crowded_out(hit: Hit) -> bool:
+    """Whether the subject's other connections get through, on a link that drops a lot."""
+    is_overloaded = any(
+        it.is_full and it.drop_share > _OVERLOADED for it in (hit.path.outbound, hit.path.inbound)
+    )
+    return is_overloaded and hit.tally(3).total(Count.acked_steps) > 0
 
 
 def silent(scene: Scene) -> Rows:

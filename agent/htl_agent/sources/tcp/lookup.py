@@ -2,7 +2,6 @@
 
 import errno
 import socket
-from itertools import repeat
 
 import numpy as np
 
@@ -14,7 +13,7 @@ _SOCK_DIAG_BY_FAMILY = 20
 _NLM_F_REQUEST = 1
 _PER_SEND = 50  # their replies must fit the netlink socket's receive buffer
 _REPLY_BYTES = 1024  # a reply takes about half of this
-_DONT_WAIT = int(socket.MSG_DONTWAIT)
+_SPARE_BYTES = 64 << 10  # for long ones, such as a listener's with its TCP-MD5 keys
 # struct nlmsghdr, then struct inet_diag_req_v2
 _REQUEST = np.dtype(
     [
@@ -43,14 +42,16 @@ def look_up(kernel: socket.socket, ends: Ends, wanted: Wanted | None = None) -> 
     listeners that share a port, one at most is found.
     """
     requests = _requests(ends)
-    replies: list[bytes] = []
+    replies = memoryview(np.empty(len(ends) * _REPLY_BYTES + _SPARE_BYTES, np.uint8).data)
+    filled = 0
     for start in range(0, len(requests), _PER_SEND):
         batch = requests[start : start + _PER_SEND]
         kernel.send(batch.tobytes())
         # The kernel answers within `send`: a datagram for each, with the socket or an error.
-        replies += map(kernel.recv, repeat(_REPLY_BYTES, len(batch)), repeat(_DONT_WAIT))
+        for _ in range(len(batch)):
+            filled += kernel.recv_into(replies[filled:], 0, socket.MSG_DONTWAIT)
     try:
-        return decode(b"".join(replies), wanted)
+        return decode(replies[:filled], wanted)
     except ValueError as error:
         raise OSError(errno.EBADMSG, str(error)) from error
 

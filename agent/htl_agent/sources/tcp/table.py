@@ -68,6 +68,7 @@ class SocketTable:
         """
         is_free = self.states == State.closed
         is_free &= ~(self.notes[Note.moved_at] > time - _LINGER_SECONDS)
+        self.ends["cookie"][is_free] = 0
         is_kept = ~is_free[self._rows[:-1]]
         cookies, rows = self._cookies[:-1][is_kept], self._rows[:-1][is_kept]
         size = len(rows) + len(new)

@@ -5,9 +5,11 @@ from contextlib import ExitStack
 import numpy as np
 import pytest
 
-from htl_agent.core.tcp_stats import Stat
+from htl_agent.core.tcp_stats import Stat, State
 from htl_agent.sources.tcp.lookup import look_up
 from htl_agent.sources.tcp.netlink import SocketDumper, open_sock_diag
+
+TCP_MD5SIG = 14
 
 
 def connect(stack, family, host, count):
@@ -52,3 +54,18 @@ def test_another_socket_on_the_same_ports_is_not_taken_for_it():
         assert len(look_up(kernel, ends)) == 1
         ends["cookie"] += 1
         assert len(look_up(kernel, ends)) == len(look_up(kernel, ends[:0])) == 0
+
+
+@pytest.mark.root
+def test_a_listener_with_many_md5_keys_has_a_reply_of_several_kilobytes():
+    with socket.create_server(("127.0.0.1", 0)) as listener, open_sock_diag() as kernel:
+        for number in range(24):
+            peer = struct.pack("=HH4s", socket.AF_INET, 0, bytes([192, 0, 2, number]))
+            key = peer.ljust(128, b"\0") + struct.pack("=BBHi80s", 0, 0, 4, 0, b"test")
+            try:
+                listener.setsockopt(socket.IPPROTO_TCP, TCP_MD5SIG, key)
+            except OSError as error:
+                pytest.skip(f"no TCP-MD5 here: {error}")
+        ends = SocketDumper([State.listen]).dump().ends
+        own = ends[ends["local_port"] == listener.getsockname()[1]]
+        assert look_up(kernel, own).ends["cookie"].tolist() == own["cookie"].tolist() != []

@@ -56,6 +56,7 @@ def test_under_churn_new_sockets_take_the_rows_of_old_ones_and_none_of_their_cou
         assert flows.steps.ends["cookie"].tolist() == [second + 1000] * (second > 0)
         assert not flows.steps.before.any()
     assert all(it is tables[0] for it in tables)
+    assert not np.isin(range(1, 45), flows.sockets.ends["cookie"]).any()
 
 
 def test_a_socket_that_a_dump_lists_twice_counts_once():
