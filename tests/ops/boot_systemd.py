@@ -33,6 +33,12 @@ labels = { push = true, unit = "ms" }
 first_labels = 45
 settle_seconds = 5
 """
+CONVERTS_AND_FAILS = """
+def run(*_):
+    import sqlite3
+    sqlite3.connect("/var/lib/htl-agent/journal.sqlite").execute("PRAGMA user_version = 99")
+    raise SystemExit("a broken release")
+"""
 TENANT = """
 import socket, time
 server = socket.create_server(("127.0.0.1", 7001))
@@ -174,7 +180,7 @@ def test_an_upgrade_that_refuses_the_config_does_not_touch_the_running_agent(box
 def test_an_upgrade_that_cannot_start_goes_back_to_the_old_release(box):
     before = releases(box)
     with (box.checkout / "agent/htl_agent/daemon/loop.py").open("a") as source:
-        source.write("raise SystemExit('a broken release')\n")
+        source.write(CONVERTS_AND_FAILS)
     failed = box.run(INSTALL, check=False)
     assert failed.returncode == 1
     assert "a broken release" in failed.stderr
@@ -182,6 +188,8 @@ def test_an_upgrade_that_cannot_start_goes_back_to_the_old_release(box):
     assert releases(box) == before
     assert {box.show(unit, "ActiveState") for unit in (AGENT, WATCHER, HELPER)} == {"active"}
     wait_for(lambda: scraped(box, "htl_model_version", model="web"), "the model")
+    assert len(box.run("htl-agent export label").stdout.splitlines()) > 30
+    assert box.run("find /var/lib/htl-agent ! -user htl -o -perm /077").stdout == ""
 
 
 def test_removal_keeps_only_config_and_state(box):
