@@ -33,6 +33,12 @@ class LazyGroup(click.Group):
         command: click.Command = getattr(importlib.import_module(module), attribute)
         return command
 
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:  # which click would turn into 1, the status of a failed check
+            _leave_quietly()
+
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):
             formatter.write_dl([(name, summary) for name, (_, summary) in self._lazy.items()])
@@ -53,8 +59,7 @@ def run(group: click.Group, program: str) -> NoReturn:
     except click.Abort:
         sys.exit(130)
     except BrokenPipeError:
-        _discard_output()  # the reader left, as `head` does
-        sys.exit(141)
+        _leave_quietly()
     except OSError as error:
         try:
             sys.stdout.flush()
@@ -71,6 +76,12 @@ def _open_closed_streams() -> None:
             stream = Path(os.devnull).open(mode)  # noqa: SIM115
             os.set_inheritable(stream.fileno(), True)
             setattr(sys, name, stream)
+
+
+def _leave_quietly() -> NoReturn:
+    """The reader has left, as `head` does."""
+    _discard_output()
+    sys.exit(141)
 
 
 def _discard_output() -> None:

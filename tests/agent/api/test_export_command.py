@@ -1,6 +1,8 @@
 import csv
 import io
 import json
+import os
+import subprocess
 
 import numpy as np
 import pytest
@@ -13,6 +15,7 @@ from htl_agent.sinks.journal.store import Store
 from htl_trainer.datasets.formats import read_features
 from htl_trainer.datasets.table import ReadOptions
 from tests.support.journals import NIGHT, drain, host_rows, opened
+from tests.support.programs import BIN
 
 
 def rows_of(result):
@@ -97,3 +100,17 @@ def test_the_trainer_reads_an_export_without_its_folded_rows(tmp_path, command, 
 def test_an_unknown_kind_is_refused_with_the_choices(night):
     with pytest.raises(api.InputError, match="choose from host, label"):
         next(api.export("rows", night))
+
+
+def test_trouble_with_the_output_is_not_blamed_on_the_journal(night):
+    def export(output):
+        command = [BIN / "htl-agent", "export", "host", "--state-dir", night]
+        result = subprocess.run(command, stdout=output, stderr=subprocess.PIPE, text=True)
+        os.close(output)
+        return result.returncode, result.stderr
+
+    reader, writer = os.pipe()
+    os.close(reader)
+    assert export(writer) == (141, "")
+    status, message = export(os.open("/dev/full", os.O_WRONLY))
+    assert (status, "No space" in message, "journal" in message) == (2, True, False)

@@ -137,6 +137,7 @@ def journal_file(path: AnyPath) -> Path:
 @contextmanager
 def reading(path: AnyPath) -> Iterator[sqlite3.Connection]:
     """The journal, read-only. Its errors become InputError."""
+    is_open = False
     try:
         path = journal_file(path)
         path.stat()
@@ -144,8 +145,11 @@ def reading(path: AnyPath) -> Iterator[sqlite3.Connection]:
             raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
         with closing(connect(path, "ro")) as database:
             check_format(database, path)
+            is_open = True
             yield database
     except STORE_ERRORS as error:
+        if is_open and isinstance(error, OSError):
+            raise  # the caller's own, such as a full disk under its output
         cause = error.strerror if isinstance(error, OSError) else error
         raise InputError(f"{path}: cannot read the journal: {cause}") from None
 
