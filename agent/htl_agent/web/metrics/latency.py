@@ -44,7 +44,7 @@ METRICS = table(
         "Measured over predicted from counters: the median of recent labels.",
     ),
     ("slower_than_hosts_explain{model}", "1 while clients are slower than the hosts explain."),
-    ("labels_total{model}", "Labels recorded, at most one for each second."),
+    ("labels_total{model}", "Labels recorded, at most one for each step."),
     ("label_failures_total{model,reason}", "Measurements that failed or were refused."),
     ("last_label_timestamp_seconds{model}", "The time of the latest label."),
     ("service_hosts{model,state}", "The service's hosts that are reporting, or silent."),
