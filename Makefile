@@ -5,6 +5,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --e
 PARALLEL := $(BIN)/pytest --numprocesses 4 --dist loadfile
 AGENT := .venv/agent-installed
 EVERYTHING := .venv/everything-installed
+FUZZERS := tests/faults/test_fuzz.py tests/faults/test_fuzz_tables.py
 
 # Public data sets for some tests and benchmarks, which are skipped without them: docs/architecture.md
 export HTL_REFERENCE_DATA ?= $(abspath ../shared/data)
@@ -47,10 +48,10 @@ model: $(EVERYTHING)
 		--out agent/htl_agent/flows/bundled.htl
 
 soak: $(EVERYTHING)
-	HTL_FAULTS=full $(BIN)/pytest -s tests/faults --ignore tests/faults/test_fuzz.py $(ARGS)
+	HTL_FAULTS=full $(BIN)/pytest -s tests/faults $(addprefix --ignore ,$(FUZZERS)) $(ARGS)
 
 fuzz: $(EVERYTHING)
-	HTL_FAULTS=full $(BIN)/pytest -s tests/faults/test_fuzz.py $(ARGS)
+	HTL_FAULTS=full $(BIN)/pytest -s $(FUZZERS) $(ARGS)
 
 test-guest: $(EVERYTHING)
 	$(BIN)/htl-trainer lab build

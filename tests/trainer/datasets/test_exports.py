@@ -53,6 +53,12 @@ def test_load_tests_give_their_own_figure(load, file, target):
     assert load(COUNTERS, EXPORTS / file, target, "s").labels == pytest.approx([0.1] * 30)
 
 
+@pytest.mark.parametrize(("target", "value"), [("http_reqs", 1), ("data_received", 5000)])
+def test_each_of_k6_s_counts_can_be_the_target(load, target, value):
+    dataset = load(COUNTERS, EXPORTS / "k6.csv", target)
+    assert (dataset.target, dataset.labels.tolist()) == (target, [value] * 30)
+
+
 def test_k6_s_value_column_is_no_target(load):
     with pytest.raises(InputError, match=r"mixes several metrics.*http_req_duration"):
         load(COUNTERS, EXPORTS / "k6.csv", "metric_value")

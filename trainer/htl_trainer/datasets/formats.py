@@ -59,6 +59,9 @@ def read_features(path: Path, options: ReadOptions) -> dict[str, Table]:
     if isinstance(content, Table):
         return {"": content}
     tables = tool_of(filter_rows(content, options.where), options.where).features()
+    # A table's only numbers may have named its series, or been an export's bookkeeping.
+    if not (tables := {host: table for host, table in tables.items() if table.names}):
+        raise InputError(f"{path}: no column of numbers is left as a feature")
     if "__name__" in content.tags:
         tables = {host: with_rates(table) for host, table in tables.items()}
     return {

@@ -239,7 +239,7 @@ def _require_agreement(one: Table, other: Table) -> None:
     for column, name in enumerate(other.names):
         if (twin := columns.get(feature_key(name))) is not None:
             ours, theirs = one.values[order[rows[shared]], twin], other.values[shared, column]
-            differing = np.abs(ours - theirs) > 0.01 + 1e-3 * np.abs(ours)
+            differing = np.abs(ours.astype(float) - theirs) > 0.01 + 1e-3 * np.abs(ours)
             if differing.mean() > 0.5:
                 raise InputError(
                     f"{one.origin} and {other.origin} hold different values of {name!r} for the "

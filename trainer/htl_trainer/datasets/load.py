@@ -1,7 +1,8 @@
 """From the sources that a user names to one table of features, or to a labelled dataset."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from datetime import tzinfo
 from itertools import pairwise
@@ -43,6 +44,8 @@ from htl_trainer.datasets.table import (
 )
 from htl_trainer.datasets.units import parse_unit
 
+_ERROR_END_CHARS = 480
+
 
 @dataclass(frozen=True)
 class FeatureFile:
@@ -68,6 +71,20 @@ class Inputs:
         return self if self.window is not None else replace(self, window=window)
 
 
+@contextmanager
+def _one_line_errors() -> Iterator[None]:
+    """Errors quote a file's names and cells, which may be of any length and hold line breaks."""
+    try:
+        yield
+    except InputError as error:
+        text = "".join(char if char.isprintable() else " " for char in str(error))
+        if len(text) > 2 * _ERROR_END_CHARS:  # the place comes first, and the advice last
+            text = f"{text[:_ERROR_END_CHARS]} ... {text[-_ERROR_END_CHARS:]}"
+        error.args = (text,)
+        raise
+
+
+@_one_line_errors()
 def load_features(inputs: Inputs) -> Table:
     """Every file's features side by side. Rows keep the first file's order and its duplicates."""
     features = _features(inputs)
@@ -75,6 +92,7 @@ def load_features(inputs: Inputs) -> Table:
     return features
 
 
+@_one_line_errors()
 def load_tables(
     inputs: Inputs, labels: Path | LabelQuery, target: str, unit: str | None
 ) -> tuple[Table, Table, str | None]:
@@ -94,6 +112,7 @@ def load_tables(
     return features, measured, unit
 
 
+@_one_line_errors()
 def load_dataset(
     inputs: Inputs,
     labels: Path | LabelQuery,

@@ -118,7 +118,7 @@ class Table:
 
     def span(self) -> str:
         first, last = self.keys[int(self.times.argmin())], self.keys[int(self.times.argmax())]
-        return f"{self.origin} ({self.key_name} {first} to {last})"
+        return f"{self.origin} ({self.key_name[:60]} {first[:60]} to {last[:60]})"
 
 
 def matching_names(names: Sequence[str], wanted: str) -> list[int]:
@@ -155,10 +155,19 @@ def check_size(origin: str, rows: int, columns: int) -> None:
             raise InputError(f"{origin}: over the limit of {limit:,} {what}; use a part of it")
 
 
-def to_float32(values: NDArray[np.floating[Any]]) -> NDArray[np.float32]:
-    """Infinity is missing. A value too large for float32 stays large."""
+def bound(values: NDArray[np.floating[Any]]) -> None:
+    """In place. Infinity is missing, and a value too large for float32 stays large.
+
+    Sums and products of such values cannot overflow float64.
+    """
     largest = float(np.finfo(np.float32).max)
-    return np.where(np.isinf(values), np.nan, values.clip(-largest, largest)).astype(np.float32)
+    values[np.isinf(values)] = np.nan
+    values.clip(-largest, largest, out=values)
+
+
+def to_float32(values: NDArray[np.floating[Any]]) -> NDArray[np.float32]:
+    bound(values := values.copy())
+    return values.astype(np.float32)
 
 
 def counted(count: int, noun: str) -> str:

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from htl_agent.core.rows import Floats
+from htl_trainer.datasets.table import bound
 
 
 def are_cumulative(times: Floats, values: NDArray[np.floating[Any]]) -> bool:
@@ -26,7 +27,8 @@ def to_rates(times: Floats, values: NDArray[np.floating[Any]], *, always_moving:
     if always_moving:
         order = order[np.r_[True, (np.abs(np.diff(values[order], axis=0)) > 0).any(axis=1)]]
     rates = np.full(values.shape, np.nan)
-    with np.errstate(divide="ignore", invalid="ignore"):
+    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
         rates[order[1:]] = np.diff(values[order], axis=0) / np.diff(times[order])[:, np.newaxis]
-    rates[np.isinf(rates) | (rates < 0)] = np.nan
+    rates[rates < 0] = np.nan
+    bound(rates)
     return rates

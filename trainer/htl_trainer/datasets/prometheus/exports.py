@@ -11,13 +11,13 @@ import numpy as np
 from htl_agent.core.errors import InputError
 from htl_trainer.datasets.prometheus.counters import are_cumulative, to_rates
 from htl_trainer.datasets.prometheus.node_exporter import COUNTERS, GAUGES, Series, agent_features
-from htl_trainer.datasets.table import Table, check_size, counted
+from htl_trainer.datasets.table import Table, bound, check_size, counted
 from htl_trainer.datasets.tables.frame import Frame, Tag
 from htl_trainer.datasets.tables.pivot import host_names
 from htl_trainer.datasets.times import format_time
 
 _SERIES_NAME = re.compile(r"(\w*)(?:\{(.*)\})?")
-_LABEL = re.compile(r'(\w+)="?([^",]*)')
+_LABEL = re.compile(r'\b(\w+)="?([^",]*)')
 _COUNTER_NAME = re.compile(r"\w+_(?:total|count|sum|bucket)(?:\{.*)?")
 _INFINITY = re.compile(rb'"\+Inf"\s*\]')
 _REPLACED = "node_exporter's series, which the agent has under its own names or not at all"
@@ -57,8 +57,8 @@ def results_frame(origin: str, results: Sequence[Result], default_name: str) -> 
     lengths = [len(result.values) for result in results]
     check_size(origin, sum(lengths), 1)
     points = np.array([point for result in results for point in result.values])
-    points[np.isinf(points)] = np.nan
-    if not (np.abs(points[:, 0]) < 1e11).all():
+    bound(points)
+    if not ((points[:, 0] >= 0) & (points[:, 0] < 1e11)).all():
         raise InputError(f"{origin}: its times are not seconds since the epoch")
     codes = np.repeat(np.arange(len(results)), lengths)
     labels = [{"__name__": default_name, **result.metric} for result in results]

@@ -13,6 +13,7 @@ import numpy as np
 from htl_agent.core.errors import InputError
 from htl_agent.core.rows import Floats
 from htl_trainer.datasets.sar.names import Activity, Kind, device_totals
+from htl_trainer.datasets.table import bound, to_float32
 
 _KB = 1 / 1024
 
@@ -152,9 +153,11 @@ class Series(NamedTuple):
 def agent_features(origin: str, series: Iterable[Series]) -> dict[str, Floats]:
     """`series` are of one host, at the same times."""
     host = _Host(origin, series)
-    with np.errstate(divide="ignore", invalid="ignore"):
+    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
         parts = (host.cpus(), host.plain(), host.memory(), host.disks(), host.interfaces())
         found = [pair for part in (*parts, host.softnet()) for pair in part]
+    for _, values in found:
+        bound(values)
     return {name: values for name, values in found if not np.isnan(values).all()}
 
 
@@ -281,7 +284,7 @@ def _with_totals(kind: Kind, devices: Mapping[str, Mapping[str, Floats]]) -> Fea
     columns = {f"{device}_{name}": it for device in kept for name, it in devices[device].items()}
     yield from columns.items()
     if columns:
-        values = np.column_stack(list(columns.values())).astype(np.float32)
+        values = to_float32(np.column_stack(list(columns.values())))
         places = {name: place for place, name in enumerate(columns)}
         for total in device_totals([(activity, device) for device in kept]):
             yield total.name, total.compute(values, places)

@@ -122,9 +122,9 @@ def restate_memory_used(values: NDArray[np.float32], columns: Mapping[str, int])
     if not {"kbmemused", "%memused", "kbavail"} <= columns.keys():
         return
     used, share, available = (values[:, columns[it]] for it in ("kbmemused", "%memused", "kbavail"))
-    with np.errstate(divide="ignore", invalid="ignore"):
+    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
         total = 100 * used / share
         older = np.abs(100 * used / (used + available) - share) > 0.01  # beyond sar's rounding
-    older &= np.isfinite(total) & (total > available)
+    older &= np.isfinite(total) & (total > available) & (available >= 0)
     used[older] = (total - available)[older]
-    share[older] = 100 * used[older] / total[older]
+    share[older] = 100 * (used[older] / total[older])

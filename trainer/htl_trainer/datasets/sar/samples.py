@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from htl_agent.core.errors import InputError
 from htl_trainer.datasets.numbers import is_number, is_quantity, parse_number
 from htl_trainer.datasets.sar.names import Activity, activity_of, device_totals, restate_memory_used
-from htl_trainer.datasets.table import ReadOptions, Table, check_size, some_of
+from htl_trainer.datasets.table import ReadOptions, Table, check_size, some_of, to_float32
 from htl_trainer.datasets.text import TextFile
 from htl_trainer.datasets.times import parse_times
 
@@ -163,7 +163,7 @@ class Samples:
         values[np.isinf(values)] = np.nan
         restate_memory_used(values, columns)
         for place, total in enumerate(totals, start=len(columns)):
-            values[:, place] = total.compute(values, columns)
+            values[:, place] = to_float32(total.compute(values, columns))
         notes = [f"{what}: {count:,}" for what, count in self._counts.items()]
         return Table.of(origin, "timestamp", times, names, values, notes)
 

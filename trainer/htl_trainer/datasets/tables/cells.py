@@ -22,7 +22,7 @@ from pyarrow import csv as arrow_csv
 from htl_agent.core.errors import InputError
 from htl_agent.core.feature_names import feature_key
 from htl_trainer.datasets.numbers import MISSING, NumberReader, find_decimal_mark, is_quantity
-from htl_trainer.datasets.table import DecimalMark, check_size
+from htl_trainer.datasets.table import DecimalMark, bound, check_size
 from htl_trainer.datasets.tables.frame import Tag
 from htl_trainer.datasets.tables.layout import Layout, Row, split_rows
 from htl_trainer.datasets.text import Block, TextFile
@@ -248,7 +248,7 @@ class CellReader:
             column = self._numbers[place]
             with np.errstate(over="ignore"):
                 out[:, place] = self._parse(self._columns[column], arrays[column], lines, start)
-        out[np.isinf(out)] = np.nan
+        bound(out)
 
     def _parse(self, column: Column, array: Any, lines: Any, start: int) -> Any:
         """The numbers in a column of strings. Only those that pyarrow refuses are parsed here."""

@@ -114,7 +114,10 @@ def looks_like_key(key: Key, times: Times, series: int) -> bool:
 
 def _is_even(ordered: Floats) -> bool:
     steps = np.diff(ordered)
-    return not steps.size or _share(np.abs(steps / np.median(steps) - 1) < 0.2) >= 0.8
+    if not steps.size:
+        return True
+    usual = np.median(steps)
+    return _share(np.abs(steps - usual) < 0.2 * usual) >= 0.8
 
 
 def _share(flags: np.ndarray) -> float:

@@ -89,7 +89,8 @@ class K6(Tool):
 
     def labels(self, target: str) -> Table:
         if target in _K6_COUNTS and target in self.frame.tags["metric_name"].levels:
-            return self.features()[""]
+            load = self.features()[""]
+            return load.select([load.names.index(target)])
         timings = list(filter(_K6_TIMING.fullmatch, self.frame.tags["metric_name"].levels))
         endpoint = "name" if "name" in self.frame.tags else "url"
         frame = self._requests(("metric_name", endpoint, "method"), timings)
