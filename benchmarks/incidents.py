@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from benchmarks.results import show
+from htl_agent.core.findings import SEVERITIES
 from tests.support.agent import RunningAgent
 from tests.support.incidents import INCIDENTS
 from tests.support.stage import Stage
@@ -46,7 +47,8 @@ def run(name, variant):
     held = sum(is_named[first:]) / max(FAULT_SECONDS - first, 1)
     others = {it for poll in before + during for it in poll if it[1] != "info"}
     others = sorted({cause for cause, _ in others} - {incident.cause})
-    severity = dict(during[-1]).get(incident.cause)
+    severities = (it for cause, it in during[-1] if cause == incident.cause)
+    severity = min(severities, key=SEVERITIES.index, default=None)
     is_right = first < 15 and held >= 0.95 and not others and severity == incident.severity
     print(
         f"{name:22} {variant['cca']:5} named in {first + 1:2} s as {severity}, "
