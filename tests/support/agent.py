@@ -56,8 +56,9 @@ class RunningAgent:
         with self._inside(), closing(http.client.HTTPConnection(self.address, timeout=30)) as web:
             web.request("GET", path)
             response = web.getresponse()
-            assert response.status == 200
-            return response.read().decode()
+            body = response.read().decode()
+            assert response.status == 200, body
+            return body
 
     def status(self):
         return json.loads(self.get("/status"))

@@ -20,7 +20,7 @@ from htl_agent.web.flow_list import past_flows, present_flows
 from htl_agent.web.flow_search import FlowPage, FlowQuery, page_of
 from htl_agent.web.metrics import CONTENT_TYPE, exposition
 from htl_agent.web.moment import Moment, past_moment, present_moment
-from htl_agent.web.server import Page, Request
+from htl_agent.web.server import Busy, Page, Request
 from htl_agent.web.status import Status
 from htl_agent.web.status_json import status_json
 from htl_agent.web.viewer import Viewer
@@ -127,7 +127,7 @@ class _Answers:
     def _one_at_a_time(self) -> Iterator[None]:
         """However many clients ask, the poll competes with one query, and memory holds one."""
         if not self._query_lock.acquire(timeout=_QUEUE_SECONDS):
-            raise InputError("the agent is busy with other queries")
+            raise Busy("the agent is busy with other queries")
         try:
             yield
         finally:

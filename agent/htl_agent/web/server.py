@@ -30,6 +30,10 @@ _BACKOFF_SECONDS = 0.1
 _OUT_OF_RESOURCES = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
 
 
+class Busy(Exception):
+    """The request is sound, and may work later."""
+
+
 @dataclass(frozen=True)
 class Request:
     viewer: Viewer
@@ -186,6 +190,8 @@ class _Handler(BaseHTTPRequestHandler):
             body = page.render(Request(viewer, dict(parse_qsl(query))))
         except InputError as error:
             self._answer(HTTPStatus.BAD_REQUEST, f"{error}\n".encode(errors="replace"))
+        except Busy as error:
+            self._answer(HTTPStatus.SERVICE_UNAVAILABLE, f"{error}\n".encode())
         else:
             self._answer(HTTPStatus.OK, body, page)
 

@@ -29,6 +29,14 @@ def ask(address, path, method="GET", **headers):
         return connection.getresponse().status
 
 
+def test_a_busy_agent_says_so_and_does_not_blame_the_query(web):
+    def render(_):
+        raise server.Busy("later")
+
+    web.pages = {"/history": Page("text/plain", render)}
+    assert ask(web.address, "/history") == 503
+
+
 def test_only_reading_is_possible(web):
     assert ask(web.address, "/metrics?x=1") == ask(web.address, "/metrics", "HEAD") == 200
     assert ask(web.address, "/nothing") == 404
