@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from math import nan
 from typing import Generic, TypeVar
 
-from htl_agent.sources.host.procfs import ProcFiles
+from htl_agent.sources.procfs import ProcFiles
 
 Reading = TypeVar("Reading")
 Numbers = Sequence[float]  # the kernel's counters stay exact integers; NaN is a missing one

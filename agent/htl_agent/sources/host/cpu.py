@@ -13,7 +13,7 @@ from htl_agent.sources.host.collector import (
     integers,
     rates,
 )
-from htl_agent.sources.host.procfs import ProcFiles
+from htl_agent.sources.procfs import ProcFiles
 
 _HOST_COLUMNS = ("proc/s", "cswch/s", "blocked")
 _COLUMNS = (

@@ -16,8 +16,8 @@ from htl_agent.sources.host.collector import (
     integers,
     rates,
 )
-from htl_agent.sources.host.procfs import ProcFiles
 from htl_agent.sources.host.settings import DeviceFilter
+from htl_agent.sources.procfs import ProcFiles
 
 _HOST_COLUMNS = ("tps", "rtps", "wtps", "dtps", "bread/s", "bwrtn/s", "bdscd/s")
 _COLUMNS = ("tps", "rkB/s", "wkB/s", "dkB/s", "areq-sz", "aqu-sz", "await", "%util")

@@ -15,8 +15,8 @@ from htl_agent.sources.host.collector import (
     rates,
 )
 from htl_agent.sources.host.links import Link, Links
-from htl_agent.sources.host.procfs import ProcFiles
 from htl_agent.sources.host.settings import DeviceFilter
+from htl_agent.sources.procfs import ProcFiles
 
 # The counters of net/dev, in its order.
 _COUNTERS = (

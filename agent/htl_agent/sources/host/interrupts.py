@@ -5,7 +5,7 @@ import re
 from math import nan
 
 from htl_agent.sources.host.collector import Collector, FormatError, Numbers, rates
-from htl_agent.sources.host.procfs import ProcFiles
+from htl_agent.sources.procfs import ProcFiles
 
 _CPU_HEADING = re.compile(rb"CPU(\d+)")
 

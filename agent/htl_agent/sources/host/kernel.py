@@ -11,7 +11,7 @@ from htl_agent.sources.host.collector import (
     integers,
     rates,
 )
-from htl_agent.sources.host.procfs import ProcFiles
+from htl_agent.sources.procfs import ProcFiles
 
 _LOADAVG = re.compile(rb"\s*([\d.]+) ([\d.]+) ([\d.]+) (\d+)/(\d+)")
 _PRESSURE_LINE = re.compile(rb"avg10=([\d.]+) avg60=([\d.]+) avg300=([\d.]+) total=(\d+)")

@@ -5,7 +5,7 @@ from functools import lru_cache
 from math import nan
 
 from htl_agent.sources.host.collector import Gauges, KeyedFile, Numbers, Rates, pick
-from htl_agent.sources.host.procfs import ProcFiles
+from htl_agent.sources.procfs import ProcFiles
 
 _AS_PRINTED = {
     "kbmemfree": b"MemFree:",

@@ -13,7 +13,7 @@ from htl_agent.sources.host.collector import (
     pick,
     rates,
 )
-from htl_agent.sources.host.procfs import ProcFiles
+from htl_agent.sources.procfs import ProcFiles
 
 _SOCKETS = {
     "totsck": b"sockets",

@@ -19,10 +19,10 @@ from htl_agent.sources.host.interrupts import Interrupts
 from htl_agent.sources.host.kernel import Load, Pressure, Tables
 from htl_agent.sources.host.links import Links
 from htl_agent.sources.host.memory import Memory, Paging
-from htl_agent.sources.host.procfs import ProcFiles
 from htl_agent.sources.host.protocols import Ipv6, Protocols, Sockets
 from htl_agent.sources.host.settings import HostSettings
 from htl_agent.sources.host.softnet import Softnet
+from htl_agent.sources.procfs import ProcFiles
 
 # A facility was left out of the kernel's build, switched off at boot, or hidden by a container.
 _NO_FACILITY = (errno.ENOENT, errno.EOPNOTSUPP)

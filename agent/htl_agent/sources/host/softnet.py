@@ -11,7 +11,7 @@ from htl_agent.sources.host.collector import (
     rates,
 )
 from htl_agent.sources.host.cpu import parse_stat
-from htl_agent.sources.host.procfs import ProcFiles
+from htl_agent.sources.procfs import ProcFiles
 
 _COLUMNS = ("total/s", "dropd/s", "squeezd/s", "rx_rps/s", "flw_lim/s", "blg_len")
 _BACKLOG = 5  # the one gauge

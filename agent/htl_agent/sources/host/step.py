@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from htl_agent.core.errors import InputError
 from htl_agent.core.rows import HostRow
-from htl_agent.sources.host.procfs import ProcFiles
 from htl_agent.sources.host.sampler import HostSampler
 from htl_agent.sources.host.settings import HostSettings
+from htl_agent.sources.procfs import ProcFiles
 
 _UPTIME = re.compile(rb"\s*(\d{1,12}(?:\.\d+)?)(?:\s|$)")
 

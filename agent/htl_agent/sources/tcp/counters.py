@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from htl_agent.sources.host.procfs import ProcFiles
+from htl_agent.sources.procfs import ProcFiles
 
 _OPENS = re.compile(rb"^Tcp:(?: -?\d+){4} (\d+) (\d+)", re.MULTILINE)
 _SOCKETS = re.compile(rb"^TCP: .* tw (\d+) alloc (\d+)", re.MULTILINE)

@@ -10,8 +10,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from htl_agent.sources.host import HostSampler, HostSettings
-from htl_agent.sources.host.procfs import ProcFiles
 from htl_agent.sources.host.settings import COLLECTORS
+from htl_agent.sources.procfs import ProcFiles
 
 READERS = {
     "stat": "cpu",
