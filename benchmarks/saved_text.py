@@ -14,7 +14,7 @@ from tests.support.programs import BIN
 def record(path):
     with sockets(20_000, 1000), path.open("w") as saved:
         for _ in range(10):
-            subprocess.run("date +%s.%N; ss -tanioem", shell=True, stdout=saved, check=True)
+            subprocess.run("date +%s.%N; ss -tin", shell=True, stdout=saved, check=True)
             time.sleep(1)
 
 
