@@ -15,7 +15,6 @@ from htl_agent.flows.counts import Count, is_queue
 from htl_agent.flows.ledger import NO_TALLY, Ledger, client_of, client_part
 from htl_agent.sources.tcp.peers import Keys
 
-FEW_DROPS = 0.01  # of the segments
 _POLLS = 7
 _LEAST_POLLS = 3
 _SEGMENT_BYTES = 1448
@@ -45,7 +44,6 @@ class Direction:
     best_rtt: float
     longest_queue: float  # of the last minutes
     shortest_queue: float  # with which it carried about its present rate in those minutes
-    lossless_rate: float  # the highest in them with next to no drops
 
     @property
     def rate(self) -> float:
@@ -103,7 +101,7 @@ class Path(NamedTuple):
         return any(it.is_full and share < _UNFAIRNESS * it.drop_share + stray for it in ways)
 
 
-_NO_STREAM = Direction(np.empty(0), np.empty(0), np.empty(0), np.empty(0), 0, 0, np.inf, 0)
+_NO_STREAM = Direction(np.empty(0), np.empty(0), np.empty(0), np.empty(0), 0, 0, np.inf)
 
 
 class Paths:
@@ -154,7 +152,6 @@ class Paths:
             best_rtt=bests.sum() / max(streamed.sum(), 1),
             longest_queue=queues.max(),
             shortest_queue=queues[as_fast].min(),
-            lossless_rate=rates[drops <= FEW_DROPS * segments].max(initial=0),
         )
 
     def _by_part(self, rows: NDArray[np.intp], values: Floats) -> Floats:

@@ -44,6 +44,7 @@ EXPECTED = {
     "pmtu": [("mtu_black_hole", "critical", ":80")],
     "policer": [("policed", "warning", f"{SERVER}:5201")],
     "policer-bbr": [("policed", "warning", f"{SERVER}:5201")],
+    "policer-bbr-pausing": [("policed", "warning", "203.0.113.2:6000")],
     "policer-before-a-queue": [("policed", "warning", "203.0.113.2:6000")],
     "policer-fast": [("policed", "warning", "203.0.113.2:6000")],
     "ports": [("ports_exhausted", "critical", f"{SERVER}:6379")],
@@ -104,9 +105,10 @@ def test_what_is_stuck_shows_in_one_snapshot_with_fewer_flags(name):
     assert found(re.sub(r" (timer|skmem|ino|sk|cgroup):\S+", "", last)) == EXPECTED[name]
 
 
-def test_a_policer_shows_in_six_snapshots():
-    last = re.split(r"(?m)^(?=\d{10}[.\d]*$)", incident("policer-bbr"))[-6:]
-    assert found("".join(last)) == EXPECTED["policer-bbr"]
+@pytest.mark.parametrize("name", ["policer-bbr", "policer-bbr-pausing"])
+def test_a_policer_shows_in_six_snapshots(name):
+    last = re.split(r"(?m)^(?=\d{10}[.\d]*$)", incident(name))[-6:]
+    assert found("".join(last)) == EXPECTED[name]
 
 
 def test_ipv6_peers_and_named_ones():

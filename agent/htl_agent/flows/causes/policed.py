@@ -9,7 +9,7 @@ from htl_agent.core.rows import Floats
 from htl_agent.core.tcp_stats import Stat
 from htl_agent.core.wording import bit_rate
 from htl_agent.flows.counts import Count, is_queue
-from htl_agent.flows.paths import FEW_DROPS, spread
+from htl_agent.flows.paths import spread
 from htl_agent.flows.scene import Hit, Mask, Scene, mostly
 from htl_agent.flows.subjects import shares_a_peer
 from htl_agent.sources.tcp.sockets import chosen
@@ -87,11 +87,13 @@ def is_too_early_to_tell(hit: Hit) -> bool:
 
 
 def _rates_under_loss(hit: Hit) -> Floats:
-    """Of the last polls that all had drops, but for one in which the bucket ran empty."""
+    """Of the polls since drops began, but for one in which the bucket ran empty."""
     out = hit.path.outbound
-    if hit.was_seen(CAUSE):  # BBR finds the limit, and then drops nothing for a while
+    if hit.was_seen(CAUSE) or not len(out.rates):
         return out.rates[-_LEAST_POLLS:]
-    polls = int(np.logical_and.accumulate((out.drops > FEW_DROPS * out.segments)[::-1]).sum())
+    # BBR finds the limit, and then drops nothing for a poll or two.
+    lately = np.convolve(out.drops > _LEAST_SHARE / 2 * out.segments, np.ones(3))[: len(out.rates)]
+    polls = int(np.logical_and.accumulate(lately[::-1] > 0).sum())
     rates = out.rates[len(out.rates) - polls :][polls < len(out.rates) :]
     # A link that was dropping before the limit came ran faster.
     while len(rates) and rates[0] > np.median(rates[-_LEAST_POLLS:]) / _CUT:
@@ -101,7 +103,8 @@ def _rates_under_loss(hit: Hit) -> Floats:
 
 def _peaks_as_before(hit: Hit, rates: Floats) -> bool:
     """Between its stalls, a flow under random loss still reaches the rate that it had."""
-    return bool(rates.mean() < hit.path.outbound.lossless_rate < rates.max() / _AS_FAST)
+    before = hit.path.outbound.rates[: -len(rates)].max(initial=0)
+    return bool(rates.mean() < before < rates.max() / _AS_FAST)
 
 
 def _is_links_speed(hit: Hit) -> bool:
