@@ -21,13 +21,13 @@ from htl_agent.flows.subjects import PeerNames
 from htl_agent.flows.two_ends import TwoEnds
 from htl_agent.flows.watch import FlowWatch
 from htl_agent.flows.whereabouts import Whereabouts
-from htl_agent.models.reloader import IDLE_CHECK_SECONDS
 from htl_agent.sinks.journal import Appendable
 from htl_agent.sources.host import ReceiveErrors
 from htl_agent.sources.namespaces.census import other_namespaces
 from htl_agent.sources.tcp.filter import SocketFilter
 
 _CENSUS_SECONDS = 60
+_MODEL_CHECK_SECONDS = 3
 _UNWATCHED = "the agent stopped watching, and the fault may go on"
 
 
@@ -113,7 +113,7 @@ class FlowPipeline:
         return FlowsPoll(records, errors, skipped, observed)
 
     def _poll_flows(self, records: list[Appendable], monotonic: float, wall: float) -> str | None:
-        if monotonic - self._refreshed_at >= IDLE_CHECK_SECONDS:
+        if monotonic - self._refreshed_at >= _MODEL_CHECK_SECONDS:
             self._refreshed_at = monotonic
             self._model.refresh()
         self._watch.classifier, self._report = self._model.classifier, None

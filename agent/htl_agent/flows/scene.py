@@ -61,6 +61,10 @@ class Scene:
         return self.flows.sockets.stats[:, stat]
 
     @property
+    def is_live(self) -> bool:
+        return self.port_range is not None
+
+    @property
     def states(self) -> NDArray[np.uint8]:
         return self.flows.states
 

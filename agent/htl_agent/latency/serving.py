@@ -8,21 +8,25 @@ from htl_agent.core.errors import InputError
 from htl_agent.latency.model import LatencyModel
 from htl_agent.latency.registry import LatencyRegistry
 from htl_agent.models.registry import DIAGNOSIS
-from htl_agent.models.reloader import IDLE_CHECK_SECONDS, ModelStatus, Reloader, Served
+from htl_agent.models.reloader import ModelStatus, Reloader, Served
 
 log = logging.getLogger(__name__)
+
+_WHILE_EMPTY = 3  # times as long between checks, since most hosts never have a model
 
 
 class LatencyModels:
     """The models that are serving at the start are loaded before the constructor returns."""
 
-    def __init__(self, state_dir: Path) -> None:
+    def __init__(self, state_dir: Path, *, check_seconds: float = 1.0) -> None:
         self._registry = LatencyRegistry(state_dir)
         self._reloaders: dict[str, Reloader[LatencyModel]] = {}  # replaced whole, so no lock
         self._listing_error: str | None = None
         self._closing = threading.Event()
         self._refresh()
-        self._thread = threading.Thread(target=self._watch, name="models", daemon=True)
+        self._thread = threading.Thread(
+            target=self._watch, args=(check_seconds,), name="models", daemon=True
+        )
         self._thread.start()
 
     def served(self) -> dict[str, Served[LatencyModel]]:
@@ -39,8 +43,8 @@ class LatencyModels:
         self._closing.set()
         self._thread.join(timeout=2)
 
-    def _watch(self) -> None:
-        while not self._closing.wait(1 if self._reloaders else IDLE_CHECK_SECONDS):
+    def _watch(self, check_seconds: float) -> None:
+        while not self._closing.wait(check_seconds * (1 if self._reloaders else _WHILE_EMPTY)):
             self._refresh()
 
     def _refresh(self) -> None:

@@ -13,7 +13,6 @@ from htl_agent.models.registry import Registry
 
 log = logging.getLogger(__name__)
 
-IDLE_CHECK_SECONDS = 3.0  # between looks at a registry that seldom changes
 RETRY_SECONDS = 30.0  # a load can fail for a passing cause, such as no free descriptor
 
 Model = TypeVar("Model")

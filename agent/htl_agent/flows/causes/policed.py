@@ -81,6 +81,8 @@ def find(scene: Scene) -> Iterator[Observation]:
 
 def is_too_early_to_tell(hit: Hit) -> bool:
     """Whether loss has just begun, and has cut the rate to one that is flat so far."""
+    if not hit.scene.is_live or hit.path.outbound.drop_share < _LEAST_SHARE / 2:
+        return False  # no later poll will tell, or it is too little for a policer
     rates, before = _rates_under_loss(hit), hit.path.outbound.rates
     is_young = 0 < len(rates) < _LEAST_POLLS and len(before) > len(rates) + 1
     return is_young and rates.mean() < _CUT * before.max() and spread(rates) <= _FLAT
