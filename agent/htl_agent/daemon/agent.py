@@ -68,9 +68,9 @@ class Agent:
         self._flows.is_awaited = bool(self.config.services)
         tcp = self._flows.poll(row, self._sampler.receive_errors, started, wall, before)
         host = self._host.poll(row, started, before) if self.config.host.findings else []
-        seen = tcp.observations
-        is_wanted = seen is not None and self.config.services
-        responses = responses_of(self._flows, seen or [], wall) if is_wanted else None
+        responses = None
+        if self.config.services and tcp.observations is not None:
+            responses = responses_of(self._flows, tcp.observations, wall)
         latency = self._latency.poll(row, responses)
         records += [*latency.records, *tcp.records]
         observed = {"flows": tcp.observations, "host": host, "latency": latency.observations}

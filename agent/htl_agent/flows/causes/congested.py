@@ -40,7 +40,7 @@ def find(scene: Scene) -> Iterator[Observation]:
     rtts, best = scene.window(Stat.rtt), scene.window(Stat.minrtt)[:, -1]
     queues = rtts.mean(axis=1) - best
     filling = scene.bulk & (queues > np.maximum(_BULK_QUEUE_US, best / 2))
-    yield from _delayed_requests(scene)
+    yield from _delayed_requests(scene, bool((queues[scene.bulk] > _HARMFUL_US).any()))
     yield from _starved(scene)
     for hit, rows in scene.hits(scene.flows.senders, filling):
         if (CAUSE.name, hit.subject.name) in scene.samples:
@@ -65,10 +65,8 @@ def _starved(scene: Scene) -> Iterator[Observation]:
         if not unreachable.is_crowded_out(hit):
             continue
         if (seconds := typical(scene.stat(Stat.lastack)[rows]) / 1e6) >= _STARVED_SECONDS:
-            rate, stops_most = (
-                max(hit.path.outbound.rate, hit.path.inbound.rate),
-                hit.stall_severity(seconds) == "critical",
-            )
+            rate = max(hit.path.outbound.rate, hit.path.inbound.rate)
+            stops_most = hit.stall_severity(seconds) == "critical"
             yield hit.observe(
                 CAUSE,
                 "warning" if stops_most else "info",
@@ -80,7 +78,7 @@ def _starved(scene: Scene) -> Iterator[Observation]:
             )
 
 
-def _delayed_requests(scene: Scene) -> Iterator[Observation]:
+def _delayed_requests(scene: Scene, is_filled_here: bool) -> Iterator[Observation]:
     if scene.ledger.recent_totals[Count.request_rtt] < _HARMFUL_US:
         return
     tally = scene.ledger.last(_SECONDS)
@@ -89,9 +87,8 @@ def _delayed_requests(scene: Scene) -> Iterator[Observation]:
         # Under a standing queue a socket's own minimum rises, and a new one never saw the best.
         usual = scene.baselines.usual(hit.subject.name) if hit.subject.peer else None
         best = np.fmin(tally.best_rtt[rows], usual.rtt * 1e6 if usual else np.nan)
-        filler = _filler(hit)
-        least = filler.harmful_us
-        delayed = rtts[rows] - best > np.maximum(least, best)
+        filler = _filler(hit, is_filled_here)
+        delayed = rtts[rows] - best > np.maximum(filler.harmful_us, best)
         if tally[Count.request_steps][rows[delayed]].sum() < min(2, scene.least_snapshots):
             continue
         own = hit.tally(_SECONDS)
@@ -114,8 +111,8 @@ class _Filler(NamedTuple):
     harmful_us: float = _HARMFUL_US
 
 
-def _filler(hit: Hit) -> _Filler:
-    scene, tally = hit.scene, hit.tally(_SECONDS)
+def _filler(hit: Hit, is_filled_here: bool) -> _Filler:
+    tally = hit.tally(_SECONDS)
     outbound, inbound, _ = hit.path
     for way, count in (outbound, Count.streamed_out), (inbound, Count.streamed_in):
         # Traffic that once passed as fast with no queue is not what made this one.
@@ -123,8 +120,7 @@ def _filler(hit: Hit) -> _Filler:
         if is_filling and 2 * tally.total(count) > way.rate * tally.seconds:
             step = f"give the link more room; `ss -tin {hit.selector}` shows each flow's rate"
             return _Filler("the subject's own traffic", step, _OWN_QUEUE_US)
-    queues = scene.window(Stat.rtt).mean(axis=1) - scene.window(Stat.minrtt)[:, -1]
-    if (queues[scene.bulk] > _HARMFUL_US).any():
+    if is_filled_here:
         step = "find the sender with the largest Send-Q in `ss -tinp`"
         return _Filler("a bulk flow of this host", step)
     is_other_port = 2 * tally.total(Count.streamed_in) < inbound.rate * tally.seconds
