@@ -207,7 +207,6 @@ class Agent:
         self, calls: CallsRecord | None, findings: list[Finding], wall: float
     ) -> list[Appendable]:
         reception = self._fleet.reception.hosts(wall) if self._fleet else None
-        self._incidents.watches_its_host = self.config.tcp.enabled or self.config.host.findings
         poll = self._incidents.poll
         records = self._guard.run(
             "incidents", poll, calls, findings, reception, self._services, wall

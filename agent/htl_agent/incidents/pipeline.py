@@ -20,13 +20,13 @@ if TYPE_CHECKING:
 
 _CALM_SECONDS, _TROUBLED_SECONDS = 10, 3  # between looks, while no finding opens or ends
 _CALM_MAP_SECONDS, _TROUBLED_MAP_SECONDS = 30, 10  # between the maps that are kept
+_NOTHING = IncidentsStatus()
 
 
 class IncidentPipeline:
     def __init__(self, hostname: str) -> None:
         self.fleet = FleetReports()
-        self.status = IncidentsStatus()
-        self.watches_its_host = True  # not so the chart's fleet pod, which is no host to list
+        self.status = _NOTHING
         self._hostname = hostname
         self._tracker = IncidentTracker(hostname)
         self._calls: CallsRecord | None = None
@@ -43,7 +43,11 @@ class IncidentPipeline:
     ) -> list[IncidentRecord | MapRecord]:
         """`calls` is this host's record, if it has a new one. Only a fleet has `reception`."""
         self._calls = calls or self._calls
-        reports = [Report(self._hostname, self._calls, above_info(findings))]
+        own = Report(self._hostname, self._calls, above_info(findings))
+        if reception is None and not (own.findings or self._tracker.open):
+            self.status, self._state = _NOTHING, None
+            return []
+        reports = [own] if _has_content(own) else []
         reports += self.fleet.reports(reception, wall) if reception is not None else ()
         state = len(reports), [_news(it) for it in reports if it.findings or it.silent_since]
         period = _TROUBLED_SECONDS if self._tracker.open else _CALM_SECONDS
@@ -56,9 +60,10 @@ class IncidentPipeline:
             roots = {it.root for it in self._tracker.open if it.stands_out}
             records += self._tracker.update(*find_groups(graph, services, roots), wall)
         incidents = self._tracker.open
+        if reception is None and not incidents:  # a lone host's map shows only with an incident
+            self.status = _NOTHING
+            return records
         picture = draw(graph, incidents, wall)
-        if reception is not None and not (self.watches_its_host or reports[0].findings):
-            picture.hosts = [it for it in picture.hosts if it.host != self._hostname]
         self.status = IncidentsStatus(
             [it.record for it in incidents],
             {it.record.incident: it.members for it in incidents},
@@ -66,9 +71,8 @@ class IncidentPipeline:
             is_fleet=reception is not None,
         )
         period = _TROUBLED_MAP_SECONDS if incidents else _CALM_MAP_SECONDS
-        is_due = not 0 <= wall - self._mapped_at < period - 1
         has_turned = any(it.event != "ongoing" for it in records if isinstance(it, IncidentRecord))
-        if has_turned or (is_due and (incidents or reception is not None)):
+        if has_turned or not 0 <= wall - self._mapped_at < period - 1:
             self._mapped_at = wall
             records.append(picture)
         return records
@@ -89,6 +93,11 @@ class IncidentPipeline:
                 evidence = f"{seen.evidence}. The root: {record.summary.partition(' because ')[2]}"
                 return replace(seen, evidence=evidence, next_step=record.root.next_step)
         return seen
+
+
+def _has_content(report: Report) -> bool:
+    calls = report.calls
+    return bool(report.findings or (calls and (calls.addresses or calls.listening or calls.calls)))
 
 
 def _news(report: Report) -> object:

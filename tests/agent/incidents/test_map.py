@@ -1,10 +1,13 @@
+import socket
 from contextlib import closing
 
 import pytest
 
+from htl_agent.core.records import CallsRecord
 from htl_agent.daemon.agent import Agent
 from htl_agent.daemon.config import load_config
-from tests.support.simulated_fleet import shop, slow_down_apps, stall_database
+from htl_agent.incidents.pipeline import IncidentPipeline
+from tests.support.simulated_fleet import SimulatedFleet, shop, slow_down_apps, stall_database
 
 
 def named(fleet):
@@ -65,5 +68,21 @@ def test_a_fleets_agent_is_among_the_hosts_only_if_it_watches_its_own(tmp_path, 
         f'hostname = "fleet"\nfleet.agent_files = ["agents.json"]\n'
         f"host.findings = false\ntcp.enabled = {watches}"
     )
-    with closing(Agent(load_config(path, listen="127.0.0.1:0", state_dir=tmp_path))) as agent:
+    config = load_config(path, listen="127.0.0.1:0", state_dir=tmp_path)
+    with socket.create_server(("127.0.0.1", 0)), closing(Agent(config)) as agent:
         assert [it.host for it in agent.status.incidents.map.hosts] == hosts
+
+
+def test_a_lone_host_draws_its_map_only_while_it_has_an_incident():
+    host, pipeline = SimulatedFleet()["db"].serve(5432), IncidentPipeline("db")
+
+    def poll(now):
+        calls = CallsRecord(now, [host.address], [*host.ports.values()], [])
+        records = pipeline.poll(calls, [*host.findings.values()], None, {}, now)
+        return [type(it).__name__ for it in records], pipeline.status.map is not None
+
+    assert poll(10) == ([], False)
+    host.harm_port(5432)
+    assert poll(20) == (["IncidentRecord", "MapRecord"], True)
+    host.recover()
+    assert poll(30) == (["IncidentRecord"], False)
