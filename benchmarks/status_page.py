@@ -12,6 +12,7 @@ from benchmarks.agent_cost import cpu_seconds, sockets
 from benchmarks.history import DAY, HOUR, fill
 from benchmarks.results import show
 from tests.support.agent import RunningAgent
+from tests.support.programs import page_link
 
 FLOWS = 20_000
 SECONDS = {"form": "{:.2f} s"}
@@ -34,6 +35,8 @@ def measure_page(agent, page, now):
     def until_drawn(action):
         with page.expect_request("**/flows*"):  # which the page sends once it has drawn its charts
             action()
+
+    page.goto(page_link(agent.address))
 
     def first_view():
         until_drawn(lambda: page.goto(f"http://{agent.address}/"))

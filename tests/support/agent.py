@@ -8,6 +8,7 @@ from contextlib import closing, nullcontext
 
 from prometheus_client.parser import text_string_to_metric_families
 
+from htl_agent.web.tokens import new_token, vouching
 from tests.support.programs import BIN, wait_for
 
 
@@ -54,8 +55,10 @@ class RunningAgent:
 
     def get(self, path):
         with self._inside(), closing(http.client.HTTPConnection(self.address, timeout=30)) as web:
-            web.request("GET", path)
-            response = web.getresponse()
+            web.connect()
+            with vouching(new_token(), web.sock.getpeername()) as headers:
+                web.request("GET", path, headers=headers)
+                response = web.getresponse()
             body = response.read().decode()
             assert response.status == 200, body
             return body

@@ -17,6 +17,10 @@ def run(program, *args, stdin=None, timeout=240, **options):
     )
 
 
+def page_link(address):
+    return run("htl-agent", "link", "--listen", address).stdout.strip()
+
+
 def assert_refused(result, *words):
     """Exit 2 with one line on standard error that holds every word."""
     assert result.returncode == 2, result.stderr

@@ -15,6 +15,7 @@ COMMANDS = {
     "sample": ("htl_agent.cli.sample:sample", "Print one row of host counters."),
     "diagnose": ("htl_agent.cli.diagnose:diagnose", "Judge live flows, or saved `ss -ti` text."),
     "top": ("htl_agent.cli.top:top", "Watch a running agent."),
+    "link": ("htl_agent.cli.link:link", "Print a link to the page that shows everything."),
     "history": ("htl_agent.cli.history:history", "Show what was wrong at a past time."),
     "export": ("htl_agent.cli.export:export", "Print the journal's records as CSV or JSON."),
     "namespaces": ("htl_agent.cli.namespaces:namespaces", "Open containers' sockets to the agent."),

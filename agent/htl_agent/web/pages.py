@@ -41,7 +41,7 @@ _DEFAULT_SPAN_SECONDS = 900
 _PRESENT_SECONDS = 1.5  # a moment this close to the last poll is the present
 _QUEUE_SECONDS = 5
 _MAX_PAST_FLOWS = 2000
-_TRUSTED = "root, the agent's group and clients that log in"
+_LINK = "open the link that `sudo htl-agent link` prints on the agent's host"
 
 _Time = Annotated[float, msgspec.Meta(ge=-1e10, le=1e11)]
 _Query = TypeVar("_Query")
@@ -129,7 +129,7 @@ class _Answers:
         status, query, viewer = self._status(), _parsed(request, FlowQuery), request.viewer
         if (at := _past_time(request, status)) is not None:
             if viewer is not Viewer.TRUSTED:
-                return FlowPage(note=f"Past flows are shown only to {_TRUSTED}.")
+                return FlowPage(note=f"To see past flows, {_LINK}.")
             peers = (status.tcp.flows or FlowReport.empty()).peers
             with self._one_at_a_time(), open_history(self._state_dir) as history:
                 flows = past_flows(history.flows_at(at, _MAX_PAST_FLOWS), peers)
@@ -139,8 +139,8 @@ class _Answers:
         if status.tcp.flows is None:
             return FlowPage(note="Flows are not being collected.")
         note = {
-            Viewer.LOOPBACK: f"Flows are shown only to {_TRUSTED}.",
-            Viewer.LOCAL_USER: f"Processes and containers are shown only to {_TRUSTED}.",
+            Viewer.LOOPBACK: f"To see flows and processes, {_LINK}.",
+            Viewer.LOCAL_USER: f"To see processes and containers, {_LINK}.",
         }.get(viewer)
         with self._one_at_a_time():
             flows = present_flows(status.tcp.flows, self.owners, viewer, status.findings)

@@ -13,6 +13,7 @@ from urllib.parse import urlsplit
 
 from htl_agent.sources.tcp.netlink import open_sock_diag
 from htl_agent.sources.tcp.sockets import Address
+from htl_agent.web import tokens
 
 _PROXY_HEADERS = ("Forwarded", "X-Forwarded-For", "X-Forwarded-Host", "X-Real-IP", "Via")
 _SOCK_DIAG_BY_FAMILY, _NLM_F_REQUEST = 20, 1
@@ -20,6 +21,9 @@ _ANY_STATE, _NO_COOKIE = 0xFFFFFFFF, b"\xff" * 8
 _REQUEST = struct.Struct("=IHH8x BB2xI 36s4x8s")  # nlmsghdr, inet_diag_req_v2
 _REPLY = struct.Struct("=4xH10x 4x 4s44x 12xII")  # nlmsghdr, inet_diag_msg
 _ALL_UIDS = "4294967295"
+_FIRST_PERSON, _RESERVED_UIDS = 1000, range(60001, 65536)  # such as nobody, and systemd's dynamic
+_NO_SHELLS = ("nologin", "false")
+_kept_tokens = tokens.KeptTokens()
 
 Network = ipaddress.IPv4Network | ipaddress.IPv6Network
 
@@ -39,9 +43,25 @@ def viewer_of(connection: socket.socket, headers: Message) -> Viewer:
     is_proxied = any(header in headers for header in _PROXY_HEADERS)
     if is_proxied or not _names_this_server(headers.get("Host", ""), _address(server[0])):
         return Viewer.REMOTE
-    if (uid := _owner(client, server)) is None:
-        return Viewer.LOOPBACK if _address(client[0]).is_loopback else Viewer.REMOTE
+    if (uid := _owner(client, server)) is None and not _address(client[0]).is_loopback:
+        return Viewer.REMOTE
+    if (token := headers.get(tokens.HEADER, "")) in _kept_tokens:
+        return Viewer.TRUSTED
+    if token and (voucher := tokens.voucher(token, server)) is not None:
+        if not _is_trusted(voucher):
+            return Viewer.LOCAL_USER
+        _kept_tokens.offer(token)
+        return Viewer.TRUSTED
+    # A connection of root or of a service's account may be a proxy's, which asks for anyone.
+    if uid is None or not _is_a_person(uid):
+        return Viewer.LOOPBACK
     return Viewer.TRUSTED if _is_trusted(uid) else Viewer.LOCAL_USER
+
+
+def own_fragment() -> str:
+    """Makes the page's URL a link like that of `htl-agent link`, for whoever started the agent."""
+    _kept_tokens.offer(token := tokens.new_token(is_kept=True))
+    return f"#token={token}"
 
 
 def is_listed(connection: socket.socket, headers: Message, networks: Sequence[Network]) -> bool:
@@ -91,6 +111,15 @@ def _owner(client: tuple[str, int], server: tuple[str, int]) -> int | None:
     # Failing an exact match, the kernel answers with a listener on the client's port. And it
     # gives uid 0 for a socket that its process has closed, which has no inode.
     return int(uid) if kind == _SOCK_DIAG_BY_FAMILY and ports == ends[:4] and inode else None
+
+
+def _is_a_person(uid: int) -> bool:
+    if uid < _FIRST_PERSON or uid in _RESERVED_UIDS:
+        return False
+    try:
+        return Path(pwd.getpwuid(uid).pw_shell).name not in _NO_SHELLS
+    except KeyError:  # as a container's user is
+        return False
 
 
 def _is_trusted(uid: int) -> bool:

@@ -8,7 +8,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from tests.support.agent import RunningAgent
-from tests.support.programs import wait_for
+from tests.support.programs import page_link, wait_for
 from tests.support.request_load import Lines, Load, SleepyServer
 from tests.support.tun_wire import TunWire
 
@@ -35,7 +35,7 @@ def test_each_reads_as_what_it_is_now_and_after_the_agent_has_stopped(tmp_path):
         stack.enter_context(wire.near.entered())
         playwright = stack.enter_context(sync_playwright())
         page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
-        page.goto(f"http://{agent.address}/")
+        page.goto(page_link(agent.address))
         rows = page.locator("#responses tbody tr")
         expect(rows.filter(has_text="far:2")).to_contain_text("no answer for")
         expect(rows.filter(has_text="far:1")).to_contain_text(re.compile(r"as slow.*network \d"))

@@ -9,7 +9,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from htl_trainer.lab.namespace import Namespace
-from tests.support.programs import wait_for
+from tests.support.programs import page_link, wait_for
 
 pytestmark = [pytest.mark.slow, pytest.mark.root, pytest.mark.needs("chromium", "ip")]
 expect.set_options(timeout=150_000)
@@ -29,7 +29,7 @@ def test_each_incident_shows_with_its_flows(tmp_path):
         try:
             page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
             wait_for(lambda: "accept_queue_full (critical)" in log.read_text(), "the last", 200)
-            page.goto(re.search(r"page at (\S+)", log.read_text())[1])
+            page.goto(page_link(re.search(r"page at http://(\S+)/", log.read_text())[1]))
             for cause in CAUSES:
                 expect(page.locator(".finding", has_text=cause).first).to_be_visible()
             expect(page.locator(".finding", has_text=":8080").first).to_contain_text("db:5432")

@@ -1,5 +1,6 @@
 """The status page, in Chromium."""
 
+import os
 import re
 import time
 from contextlib import closing
@@ -17,6 +18,7 @@ from htl_agent.latency.status import CapacityStatus, HostsNeeded, LabelStatus, S
 from htl_agent.web.status import CollectorHealth
 from tests.support.eventful_agent import GAP, INCIDENT, MARKUP, eventful_agent
 from tests.support.journals import finding, host_rows, opened
+from tests.support.programs import page_link
 
 pytestmark = [pytest.mark.slow, pytest.mark.needs("chromium")]
 expect.set_options(timeout=120_000)
@@ -26,12 +28,14 @@ expect.set_options(timeout=120_000)
 def shared_agent(tmp_path_factory):
     with eventful_agent(tmp_path_factory.mktemp("state")) as running:
         running.url = f"http://{running.web.address}/"
+        running.link = page_link(running.web.address)
         yield running, running.status
 
 
 @pytest.fixture
-def agent(shared_agent):
+def agent(shared_agent, page):
     running, status = shared_agent
+    page.set_extra_http_headers({"Htl-Token": running.link.partition("=")[2]})
     running.status = replace(status, findings=[], collectors={}, next_poll_at=inf)
     return running
 
@@ -231,3 +235,16 @@ def test_a_live_service_shows_its_objective_and_room_left(page, agent):
     kv.locator("summary").click()
     expect(kv.get_by_text("likely 50 ms to 80 ms")).to_be_visible()
     expect(web).to_contain_text("weblatencyno data")
+
+
+def test_a_link_shows_past_flows_in_every_tab_and_its_token_leaves_the_url(page, agent):
+    page.set_extra_http_headers({})
+    past = f"{agent.url}?at={agent.began - 600}"
+    page.goto(past)
+    if os.geteuid() == 0:
+        expect(page.locator("#flows-pages code")).to_have_text("sudo htl-agent link")
+    page.goto(agent.link.replace(agent.url, past))
+    expect(page.locator("#flows-pages")).to_contain_text("only those with a path fault")
+    assert page.url == past
+    page.reload()
+    expect(page.locator("#flows-pages")).to_contain_text("only those with a path fault")

@@ -5,8 +5,10 @@ import json
 import os
 import pwd
 import socket
-from contextlib import closing
+import time
+from contextlib import ExitStack, closing
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -17,11 +19,14 @@ from htl_agent.daemon.agent import Agent
 from htl_agent.daemon.config import Config
 from htl_agent.sources.tcp.owners import Owners
 from htl_agent.sources.tcp.sockets import Sockets
-from htl_agent.web import viewer
+from htl_agent.web import tokens, viewer
+from htl_agent.web.client import AgentClient
+from htl_agent.web.tokens import HEADER, new_token, vouching
 from tests.support.flows import report_of
 from tests.support.journals import finding, flow, host_rows, opened
+from tests.support.programs import page_link
 
-STRANGER = 54321
+STRANGER, SERVICE = 54321, 54322
 FINDING = Finding(
     cause="not_reading",
     severity="warning",
@@ -53,16 +58,32 @@ def agent(tmp_path, monkeypatch):
         yield running
 
 
-def get(agent, path, uid):
+@pytest.fixture(autouse=True)
+def accounts(monkeypatch):
+    real = pwd.getpwuid
+    added = {STRANGER: "/bin/bash", SERVICE: "/usr/sbin/nologin"}
+
+    def getpwuid(uid):
+        if uid not in added:
+            return real(uid)
+        return pwd.struct_passwd((f"u{uid}", "x", uid, uid, "", "/", added[uid]))
+
+    monkeypatch.setattr(pwd, "getpwuid", getpwuid)
+
+
+def get(agent, path, uid=None, **headers):
+    """Over a connection of that user, or else as `top` asks."""
+    if uid is None:
+        return AgentClient(agent.web.address, None).get(path)[1].decode()
     with closing(http.client.HTTPConnection(*agent.web.address)) as connection:
         connection.connect()
         os.fchown(connection.sock.fileno(), uid, -1)  # the kernel now reports it as that user's
-        connection.request("GET", path)
+        connection.request("GET", path, headers=headers)
         return connection.getresponse().read().decode()
 
 
 def test_the_agents_own_user_sees_containers_and_processes(agent):
-    status = json.loads(get(agent, "/status", os.geteuid()))
+    status = json.loads(get(agent, "/status"))
     assert [it["container"] for it in status["flows"]] == [None, "tenant.service"]
     assert f"({os.getpid()})" in status["flows"][0]["owner"]["process"]
     assert status["findings"][0]["process"] == "payroll (77)"
@@ -84,23 +105,58 @@ def test_another_user_sees_no_more_than_ss_shows_it(agent):
         ("/moment", ":8080", ["payroll", "0123456789ab"]),
         ("/moment?at=1005", "(container)", ["payroll", "tenant", "db:5432"]),
         ("/flows", "10.0.0.1", ["10.0.0.2", "tenant", f"({os.getpid()})"]),
-        ("/flows?at=1005", "only to root", ["2001:db8::7"]),
+        ("/flows?at=1005", "htl-agent link", ["2001:db8::7"]),
         ("/flows?search=tenant", '"matches":0', ['"matches":1']),
         pytest.param(f"/flows?search=({os.getpid()})", '"matches":0', ['"matches":2'], id="by pid"),
     ],
 )
 def test_the_page_keeps_the_same_from_another_user_in_past_and_present(agent, path, shown, secrets):
-    ours, theirs = get(agent, path, os.geteuid()), get(agent, path, STRANGER)
+    ours, theirs = get(agent, path), get(agent, path, STRANGER)
     assert shown in theirs
     assert [it for it in secrets if it not in ours or it in theirs] == []
 
 
 @pytest.mark.root
 def test_a_member_of_the_agents_group_is_trusted(agent, monkeypatch):
-    member = pwd.getpwnam("daemon")
-    assert "tenant" not in get(agent, "/status", member.pw_uid)
-    monkeypatch.setattr(os, "getegid", lambda: member.pw_gid)
-    assert "tenant" in get(agent, "/status", member.pw_uid)
+    assert "tenant" not in get(agent, "/status", STRANGER)
+    monkeypatch.setattr(os, "getegid", lambda: STRANGER)
+    assert "tenant" in get(agent, "/status", STRANGER)
+
+
+@pytest.mark.root
+@pytest.mark.parametrize("uid", [0, 33, SERVICE, 61200, 65534, 100_999])
+def test_a_connection_that_may_be_a_proxys_gets_no_connection_and_no_process(agent, uid):
+    for headers in {}, {HEADER: new_token(is_kept=True)}:
+        status = json.loads(get(agent, "/status", uid, **headers))
+        assert (status["flows"], status["findings"][0]["process"]) == ([], None)
+
+
+@pytest.mark.root
+def test_a_link_works_through_roots_tunnel_until_it_expires(agent, monkeypatch):
+    url, _, token = page_link(agent.web.address).partition("#token=")
+    assert url == f"http://{agent.web.address}/"
+    assert "payroll" in get(agent, "/status", 0, **{HEADER: token})
+    assert "payroll" not in get(agent, "/status", 0, **{HEADER: token, "Via": "1.1 proxy"})
+    monkeypatch.setattr(tokens, "time", SimpleNamespace(monotonic=lambda: time.monotonic() + 43201))
+    assert "payroll" not in get(agent, "/status", 0, **{HEADER: token})
+
+
+@pytest.mark.root
+def test_a_token_has_the_rights_of_whoever_vouches_for_it_and_only_at_that_server(agent):
+    token, address = new_token(), agent.web.address
+    with vouching(token, (address.host, address.port + 1)) as headers:
+        assert "10.0.0.1" not in get(agent, "/status", 0, **headers)
+    with vouching(token, address) as headers:
+        assert "payroll" in get(agent, "/status", 0, **headers)
+    assert "10.0.0.1" not in get(agent, "/status", 0, **headers)
+    with ExitStack() as stack:
+        stack.callback(os.seteuid, 0)
+        os.seteuid(SERVICE)
+        headers = stack.enter_context(vouching(new_token(is_kept=True), address))
+        os.seteuid(0)
+        text = get(agent, "/status", 0, **headers)
+    assert ("10.0.0.1" in text, "payroll" in text) == (True, False)
+    assert "10.0.0.1" not in get(agent, "/status", 0, **headers)
 
 
 def test_a_client_whose_socket_cannot_be_found_gets_findings_but_no_connection(agent, monkeypatch):

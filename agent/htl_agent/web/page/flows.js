@@ -27,7 +27,7 @@ function showFlows(listing) {
   // Both buttons stay, so that the focus stays on the one that was pressed.
   const button = (name, to, isPossible) => matches > page_size && link({ skip: to }, { class: "button", "aria-disabled": isPossible ? null : true }, name);
   fill("flows-pages",
-    quiet(listing.flows.length ? `${count(skip + 1)} to ${count(last)} of ${count(matches)}.` : listing.note ? "" : none, ` ${listing.note ?? ""}`),
+    quiet(listing.flows.length ? `${count(skip + 1)} to ${count(last)} of ${count(matches)}.` : listing.note ? "" : none, ...withCode(` ${listing.note ?? ""}`)),
     button("Previous", Math.max(skip - page_size, 0), skip > 0),
     button("Next", last, last < matches));
 }

@@ -9,10 +9,28 @@ let shown = null;
 // Built from the origin, since a URL that holds a password cannot be fetched.
 const urlAt = (path) => new URL(path, location.origin + location.pathname);
 
+// The token of `htl-agent link` leaves the URL at once, so that a copied URL does not hold it.
+function takeToken() {
+  const [, token] = location.hash.match(/^#token=([\w-]+)$/) ?? [];
+  if (!token) return;
+  localStorage.setItem("token", token);
+  history.replaceState(null, "", location.pathname + location.search);
+  past.key = null;
+}
+
+function storedToken() {
+  try {
+    return localStorage.getItem("token") ?? "";
+  } catch {
+    return ""; // the browser blocks site data
+  }
+}
+
 async function ask(path, query, signal) {
   const url = urlAt(path);
   url.search = new URLSearchParams(Object.entries(query).filter(([, value]) => value !== null));
-  const answer = await fetch(url, { signal: AbortSignal.any([signal, AbortSignal.timeout(8000)]) });
+  const headers = { "Htl-Token": storedToken() };
+  const answer = await fetch(url, { headers, signal: AbortSignal.any([signal, AbortSignal.timeout(8000)]) });
   if (!answer.ok) throw new Error(sentence((await answer.text()).trim()) || `The answer was ${answer.status}.`);
   return answer.json();
 }
@@ -105,6 +123,7 @@ async function refresh() {
 }
 
 function followUrl() {
+  takeToken();
   view = readView();
   for (const [id, name] of [["search", "search"], ["host-search", "host"]]) {
     if (document.activeElement !== byId(id)) byId(id).value = view[name];
