@@ -42,6 +42,9 @@ class RecordedKernel:
         closed, self._closed, sockets = joined(self._closed), [], self._poll.sockets
         return Changes(sockets[is_whole(sockets)], None, closed or None, {})
 
+    def snapshot(self, time):
+        return None
+
     def counters(self, *names):
         return [self._poll.counters.get(name, np.nan) for name in names]
 

@@ -25,6 +25,7 @@ from htl_agent.flows.diagnosis.steady import MIN_SNAPSHOTS, least_snapshots
 from htl_agent.flows.diagnosis.verdicts import Diagnosis
 from htl_agent.flows.engine import Engine
 from htl_agent.flows.measure.subjects import PeerNames, PeerSettings
+from htl_agent.flows.status import FlowReport
 from htl_agent.flows.watch import FlowWatch
 from htl_agent.sources.tcp.collector import Sample, SocketCollector
 from htl_agent.sources.tcp.filter import SocketFilter, TcpSettings
@@ -198,20 +199,19 @@ def examine_live(
         for second in range(seconds + 1):
             time.sleep(max(0, started + second - time.monotonic()))
             try:
-                sample = watch.poll(now := time.monotonic())
+                watch.poll(now := time.monotonic())
             except OSError as error:
                 raise InputError(f"cannot list sockets: sock_diag: {error.strerror}") from error
-            seen = sample.flows
-            flows = tracker.update(seen.sockets[seen.states == State.established], now)
+            seen = watch.report or FlowReport.empty()
+            is_open = seen.sockets.ends["state"] == State.established
+            flows = tracker.update(seen.sockets[is_open], now)
             watch.observations(now)  # which starts the search for their processes
             if kernel.search:
                 kernel.search.join()
             polls.append(watch.observations(now))
     verdicts = classifier.judge(flows.windows)
     explained = (
-        explain(
-            verdicts, index, *endpoints(ends), sample.names.containers.get(int(ends["namespace"]))
-        )
+        explain(verdicts, index, *endpoints(ends), seen.containers.get(int(ends["namespace"])))
         for index, ends in enumerate(flows.senders)
     )
     return Examination(_lasting(polls, mutes), explained)

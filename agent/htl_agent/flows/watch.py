@@ -1,9 +1,8 @@
 """The live path from the kernel's sockets to steady verdicts and what the engine observes."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
-
-import numpy as np
 
 from htl_agent.core.findings import Finding, Observation
 from htl_agent.core.findings.guard import Guard
@@ -24,7 +23,8 @@ from htl_agent.sources.tcp.collector import Sample, SocketCollector
 from htl_agent.sources.tcp.sockets import chosen
 
 _CALM_SECONDS = 3.5  # for which the samples of a calm host wait, to be examined together
-_CALM_SEGMENTS = 100
+_STILL_SECONDS = 7.5  # the same, while no segment moves and no request waits
+_CALM_SEGMENTS = 100  # in a poll
 _SIGNS_OF_FAULTS = Stat.retrans, Stat.dsack_dups, Stat.reord_seen
 
 
@@ -44,7 +44,8 @@ class FlowWatch:
         self.report: FlowReport | None = None
         self._guard = guard
         self._steady = SteadyVerdicts()
-        self._senders = np.empty(0, np.uint64)
+        self._is_calm = False
+        self._sampled_at = self._examined_at = -math.inf
         self._unexamined: list[Sample] = []
 
     def poll(
@@ -54,17 +55,38 @@ class FlowWatch:
         findings: Sequence[Finding] = (),
         *,
         may_wait: bool = False,
-    ) -> Sample:
+    ) -> None:
         """Work that `may_wait` is done with a later poll's, which finds the caches warm."""
-        self._unexamined.append(sample := self.collector.sample(monotonic))
-        flows = sample.flows
-        if self.report and may_wait and not damage and self._is_calm(sample, self.report):
-            self.report = replace(self.report, established=flows.established)
-            return sample
-        samples, self._unexamined, self._senders = self._unexamined, [], flows.senders["cookie"]
+        may_wait = bool(may_wait and self.report and not damage and self._is_calm)
+        if may_wait and self._puts_off(monotonic):
+            return
+        self._unexamined.extend(self.collector.samples(monotonic))
+        sample, self._sampled_at = self._unexamined[-1], monotonic
+        is_thin = _is_thin(sample)
+        if self.report and may_wait and is_thin and monotonic - self._examined_at < _CALM_SECONDS:
+            self.report = replace(self.report, established=sample.flows.established)
+            return
+        self._examine(damage, findings)
+        is_well = self.report and not (self.report.verdicts.diagnosis > Diagnosis.normal).any()
+        self._is_calm = bool(is_thin and is_well and not self.engine.has_doubts)
+        self._examined_at = monotonic
+
+    def observations(self, monotonic: float) -> list[Observation]:
+        return self.whereabouts.added_to(self.examined, monotonic)
+
+    def _puts_off(self, now: float) -> bool:
+        waited = now - self._examined_at
+        if waited < _CALM_SECONDS:
+            return self.collector.put_off(now, _CALM_SEGMENTS * (now - self._sampled_at))
+        is_still = not (self._unexamined or len(self.meter.waiting.slots))
+        return waited < _STILL_SECONDS and is_still and self.collector.put_off(now, 0)
+
+    def _examine(self, damage: DamageSeen | None, findings: Sequence[Finding]) -> None:
+        samples, self._unexamined = self._unexamined, []
+        sample, flows = samples[-1], samples[-1].flows
         verdicts = self._guard.run("diagnosis", self.classifier.judge, flows.windows)
         verdicts = Verdicts.unknown(len(flows.senders)) if verdicts is None else verdicts
-        self._steady.update(self._senders, verdicts, flows.seconds)
+        self._steady.update(flows.senders["cookie"], verdicts, flows.seconds)
         self.examined = self.engine.examine(
             samples, verdicts, least_snapshots(flows.seconds), damage, findings
         )
@@ -80,26 +102,19 @@ class FlowWatch:
             sockets=flows.sockets,
             peers=self.engine.subjects.peers,
         )
-        return sample
 
-    def observations(self, monotonic: float) -> list[Observation]:
-        return self.whereabouts.added_to(self.examined, monotonic)
 
-    def _is_calm(self, sample: Sample, last: FlowReport) -> bool:
-        """Nothing was wrong, and too little has moved since for a fault or a new cause."""
-        flows, waited = sample.flows, sum(it.flows.seconds for it in self._unexamined)
-        if waited >= _CALM_SECONDS or sample.failures or self.engine.has_doubts:
-            return False
-        if not (flows.steps or len(flows.senders) or len(self._senders)):
-            return True
-        moved = (flows.steps.now - flows.steps.before).sum(axis=0).tolist()
-        if (
-            any(moved[it] > 0 for it in _SIGNS_OF_FAULTS)
-            or (last.verdicts.diagnosis > Diagnosis.normal).any()
-        ):
-            return False
-        if not abs(moved[Stat.segs_in] + moved[Stat.segs_out]) < _CALM_SEGMENTS:
-            return False
-        sent = flows.windows.stats[:, :, Stat.data_segs_out]
-        is_thin = not (sent[:, -1] - sent[:, 0] >= MIN_SEGMENTS).any()
-        return is_thin and np.array_equal(flows.senders["cookie"], self._senders)
+def _is_thin(sample: Sample) -> bool:
+    """Too little has moved for a fault or a new cause to show."""
+    flows = sample.flows
+    if sample.failures:
+        return False
+    if not (flows.steps or len(flows.senders)):
+        return True
+    moved = (flows.steps.now - flows.steps.before).sum(axis=0).tolist()
+    if any(moved[it] > 0 for it in _SIGNS_OF_FAULTS):
+        return False
+    if not abs(moved[Stat.segs_in] + moved[Stat.segs_out]) < _CALM_SEGMENTS:
+        return False
+    sent = flows.windows.stats[:, :, Stat.data_segs_out]
+    return not (sent[:, -1] - sent[:, 0] >= MIN_SEGMENTS).any()

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -13,7 +13,8 @@ from htl_agent.core.tcp_stats import Stat
 from htl_agent.sources.namespaces.names import Names
 from htl_agent.sources.tcp.counters import OWN_RESETS, Failures, PortRange
 from htl_agent.sources.tcp.filter import SocketFilter
-from htl_agent.sources.tcp.kernel import Kernel
+from htl_agent.sources.tcp.kernel import Changes, Kernel
+from htl_agent.sources.tcp.reader import Snapshot
 from htl_agent.sources.tcp.sockets import NO_SOCKETS, Ends, Sockets, chosen
 from htl_agent.sources.tcp.steps import Steps
 from htl_agent.sources.tcp.tracker import Flows
@@ -75,15 +76,35 @@ class SocketCollector:
         self._time_wait = NO_SOCKETS.ends
         self._half_open = NO_SOCKETS
         self._own: frozenset[int] = frozenset()
+        self._put_off: list[Snapshot] = []
         self._checked_at = self._udp_at = self._udp_followed_until = -math.inf
 
-    def sample(self, time: float) -> Sample:
+    def put_off(self, time: float, most_segments: float) -> bool:
+        """Keep the sockets' statistics undecoded, if no more segments have moved since the last
+        sample and nothing else has happened. Decoding several polls at once costs far less."""
+        if self._half_open or time < self._udp_followed_until:
+            return False
+        snapshot = self.kernel.snapshot(time)
+        if not (snapshot and snapshot.segments <= most_segments):
+            return False
+        self._put_off.append(snapshot)
+        return True
+
+    def samples(self, time: float) -> Iterator[Sample]:
+        """Those that were put off, and then this poll's."""
+        while self._put_off:
+            snapshot = self._put_off.pop(0)
+            yield self._sample(snapshot.time, self.kernel.changes_in(snapshot), is_due=False)
+        changes = self.kernel.changes(time, self.filter.settings.namespaces_socket)
+        yield self._sample(time, changes, is_due=time - self._checked_at >= _CHECK_SECONDS)
+
+    def _sample(self, time: float, changes: Changes, *, is_due: bool) -> Sample:
         kernel, keep = self.kernel, self.filter.apply
-        found, gone, closed, missed = kernel.changes(time, self.filter.settings.namespaces_socket)
+        found, gone, closed, missed = changes
         flows = kernel.tracker.update(keep(found), time, keep(closed) if closed else None, gone)
         self.missed_closes += sum(missed.values())
         self.names.update(kernel.namespaces, time)
-        if is_due := time - self._checked_at >= _CHECK_SECONDS:
+        if is_due:
             self._checked_at = time
             self._check_ports_and_handshakes()
         if has_news := bool(flows.steps or not flows.seconds):

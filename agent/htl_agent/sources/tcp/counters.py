@@ -12,7 +12,9 @@ from typing import NamedTuple
 from htl_agent.sources.procfs import ProcFiles
 
 _OPENS = re.compile(rb"^Tcp:(?: -?\d+){4} (\d+) (\d+)", re.MULTILINE)
-_ACTIVITY = re.compile(rb"\nTcp: \d.*")
+_ACTIVITY = re.compile(
+    rb"\nTcp:(?: -?\d+){4} (\d+) (\d+)((?: \d+){3}) (\d+) (\d+)(.*)(?:\nUdp:.*\n(.*))?"
+)
 _FAILURES = re.compile(rb"^Tcp:(?: -?\d+){6} (\d+) (\d+)", re.MULTILINE)
 _SOCKETS = re.compile(rb"^TCP: .* tw (\d+) alloc (\d+)", re.MULTILINE)
 # The rest are in `snmp`.
@@ -26,6 +28,14 @@ class Failures(NamedTuple):
     connects: float  # that were refused or timed out, but not those that their program gave up
     resets: float  # at most, that open connections received
     overflows: float  # of accept queues; not read for other namespaces
+
+
+class Activity(NamedTuple):
+    """Running totals, which are NaN if /proc does not tell them."""
+
+    opens: float  # by either end
+    segments: float  # in and out
+    events: tuple[bytes, ...]  # change with each close, reset, error, resent segment and datagram
 
 
 class PortRange(NamedTuple):
@@ -69,7 +79,8 @@ class GuestCounters(Counters):
     def opens(self) -> float:
         """A poll reads this of each of a hundred pods, so `failures` takes the same text."""
         self._snmp = self._text("snmp")
-        return _opens(self._snmp)
+        found = _OPENS.search(self._snmp)
+        return int(found[1]) + int(found[2]) if found else math.nan
 
     def failures(self) -> Failures:
         """Since the last call, and up to the last of `opens`."""
@@ -99,35 +110,26 @@ class StackCounters(Counters):
     def __init__(self) -> None:
         self._proc = ProcFiles(Path("/proc/thread-self"))
 
-    def opens(self) -> float:
-        return _opens(self._text("snmp"))
-
     def sockets(self) -> tuple[int, int]:
         """How many are in TIME-WAIT, and how many are open in all namespaces together."""
         found = _SOCKETS.search(self._text("sockstat"))
         return (int(found[1]), int(found[2])) if found else (0, 0)
 
-    def activity(self) -> bytes | None:
-        """Something that changes with every segment, in or out."""
-        found = _ACTIVITY.search(self._text("snmp"))
-        return found[0] if found else None
+    def activity(self) -> Activity:
+        if not (found := _ACTIVITY.search(self._text("snmp"))):
+            return Activity(math.nan, math.nan, ())
+        active, passive, closes, received, sent, errors, udp = found.groups(b"")
+        opens, segments = int(active) + int(passive), int(received) + int(sent)
+        return Activity(opens, segments, (closes, errors, udp))
 
     def close(self) -> None:
         self._proc.close()
 
     def _text(self, file: str) -> bytes:
         try:
-            if file != "snmp":  # the others are read too seldom to be worth a descriptor
-                return Path("/proc/thread-self/net", file).read_bytes()
             return self._proc.read(f"net/{file}")
         except OSError:
             return b""
-
-
-def _opens(snmp: bytes) -> float:
-    """Connections that either end has opened. Every poll reads it, so it has a shortcut."""
-    found = _OPENS.search(snmp)
-    return int(found[1]) + int(found[2]) if found else math.nan
 
 
 @cache

@@ -12,7 +12,7 @@ from htl_agent.sources.tcp.closed import TCP_GROUPS, UDP_GROUPS, ClosedSockets, 
 from htl_agent.sources.tcp.counters import USUAL_PORTS, PortRange, StackCounters, port_range
 from htl_agent.sources.tcp.netlink import SocketDumper, UdpDumper
 from htl_agent.sources.tcp.owners import Owners, own_inodes
-from htl_agent.sources.tcp.reader import SocketReader
+from htl_agent.sources.tcp.reader import Snapshot, SocketReader
 from htl_agent.sources.tcp.routes import route_to
 from htl_agent.sources.tcp.sockets import NO_SOCKETS, Address, Ends, Sockets
 from htl_agent.sources.tcp.table import Rows
@@ -47,6 +47,13 @@ class Kernel:
         missed = {number: it.missed for number, it in queues.items() if it.missed}
         found, gone = self._reader.read(time, self.namespaces.channels, closed, missed)
         return Changes(found, gone, closed, missed)
+
+    def snapshot(self, time: float) -> Snapshot | None:
+        """In place of `changes`, where that can wait."""
+        return None if self.namespaces.channels else self._reader.snapshot(time)
+
+    def changes_in(self, snapshot: Snapshot) -> Changes:
+        return Changes(*self._reader.decode(snapshot), None, {})
 
     def counters(self, *names: str) -> list[float]:
         return self._counters.read(*names)

@@ -66,8 +66,25 @@ def look_up(
                 filled += _ask(theirs, own, replies[filled:])
             except OSError:  # one namespace must not hide the others
                 discard_replies(theirs)
+    return decoded(replies[:filled], wanted, is_numbered=bool(others))
+
+
+def requests_for(ends: Ends) -> bytes:
+    return _requests(ends).tobytes()
+
+
+def replies_to(kernel: socket.socket, requests: bytes) -> bytes:
+    """Not yet decoded, for a few sockets of this namespace."""
+    room = len(requests) // _REQUEST.itemsize * _REPLY_BYTES + _SPARE_BYTES
+    replies = memoryview(np.empty(room, np.uint8).data)
+    return replies[: _ask(kernel, memoryview(requests), replies)].tobytes()
+
+
+def decoded(
+    replies: bytes | memoryview, wanted: Wanted | None, *, is_numbered: bool = False
+) -> Sockets:
     try:
-        return decode(replies[:filled], wanted, is_numbered=bool(others))
+        return decode(replies, wanted, is_numbered=is_numbered)
     except ValueError as error:
         raise OSError(errno.EBADMSG, str(error)) from error
 

@@ -3,7 +3,8 @@
 import math
 import socket
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
@@ -12,9 +13,9 @@ from numpy.typing import NDArray
 from htl_agent.core.rows import Floats, Mask
 from htl_agent.core.tcp_stats import Stat, State, Timer
 from htl_agent.sources.namespaces.client import Channel
-from htl_agent.sources.tcp.counters import StackCounters
+from htl_agent.sources.tcp.counters import Activity, StackCounters
 from htl_agent.sources.tcp.decode import Wanted
-from htl_agent.sources.tcp.lookup import look_up
+from htl_agent.sources.tcp.lookup import decoded, look_up, replies_to, requests_for
 from htl_agent.sources.tcp.netlink import FOLLOWED_STATES, SocketDumper, open_sock_diag
 from htl_agent.sources.tcp.sockets import NO_SOCKETS, Ends, Sockets, chosen, joined
 from htl_agent.sources.tcp.table import Note, Rows
@@ -36,6 +37,14 @@ class Reading(NamedTuple):
     gone: Rows  # of the tracker's table
 
 
+class Snapshot(NamedTuple):
+    """The kernel's replies, to be decoded later."""
+
+    time: float
+    segments: float  # that have moved since the last reading
+    replies: bytes
+
+
 _NO_NEWS = Reading(NO_SOCKETS, np.empty(0, np.intp))
 
 
@@ -46,7 +55,9 @@ class SocketReader:
         self._counters, self._opens = counters, math.nan
         self._kernel: socket.socket | None = None
         self._swept_at, self._allocated = -math.inf, 0
-        self._activity: bytes | None = None
+        self._activity = Activity(math.nan, math.nan, ())
+        self._requests: bytes | None = None  # for all sockets, as they were after the last reading
+        self._is_still = False  # likewise
         self._walks, self._read_at = Walks(), 0.0
         self._unseen = 0.0  # connections opened since the last sweep, and not known to have closed
 
@@ -60,23 +71,14 @@ class SocketReader:
         """`others` are the further namespaces, and `missed` the closes that were not reported."""
         table = self._tracker.table
         before, self._activity = self._activity, self._counters.activity()
-        is_silent = before and before == self._activity and not (others or closed)
-        if is_silent and self._is_at_rest(time):
+        self._requests = None
+        is_silent = before.segments == self._activity.segments and before == self._activity
+        is_at_rest = is_silent and not (others or closed) and self._changes_only_by_segments()
+        if is_at_rest and not self._may_lack_listeners(time - self._swept_at + 0.25):
             return _NO_NEWS
-        followed, unknown = self._followed(time), self._unknown_closes(closed)
+        followed, unknown = self._followed(), self._unknown_closes(closed)
         is_open, is_own = table.states != State.closed.value, table.ends["namespace"] == 0
-        # The spare last rows take the new ones.
-        seen = np.zeros(len(table) + 1, np.bool_)
-        always = np.append(followed | (table.states == State.closed.value), True)
-
-        def wanted(cookies: NDArray[np.uint64], signs: Floats) -> NDArray[np.bool_]:
-            rows = table.find(cookies)
-            seen[rows] = True
-            if not len(table):
-                return rows < 0
-            is_wanted: NDArray[np.bool_] = (table.notes[Note.signs, rows] != signs) | always[rows]
-            return is_wanted
-
+        wanted, seen = self._news_filter(followed)
         theirs, gone = NO_SOCKETS, np.empty(0, np.intp)
         if others or (is_open & ~is_own).any():
             opens = {number: it.counters.opens() for number, it in others.items()}
@@ -99,14 +101,50 @@ class SocketReader:
         gone = np.append(gone, np.flatnonzero(~seen[:-1] & is_open))
         return self._without_remnants(joined([found, theirs]), gone)
 
-    def _is_at_rest(self, time: float) -> bool:
-        """Whether a small host's sockets can change only by a segment."""
+    def snapshot(self, time: float) -> Snapshot | None:
+        """Of a small host, if it has done nothing since the last reading but move segments."""
+        table, before, now = self._tracker.table, self._activity, self._counters.activity()
+        if now.opens != before.opens or now.events != before.events or self._unseen != 0:
+            return None
+        if self._requests is None:
+            if len(table) > _FEW_SOCKETS or table.ends["namespace"].any():
+                return None
+            self._requests = requests_for(chosen(table.ends, table.states != State.closed.value))
+            self._is_still = self._changes_only_by_segments()
+        if not (segments := now.segments - before.segments) and self._is_still:
+            return Snapshot(time, 0, b"")
+        with self._asking() as kernel:
+            return Snapshot(time, segments, replies_to(kernel, self._requests))
+
+    def decode(self, snapshot: Snapshot) -> Reading:
+        """The next `read` finds those that have gone."""
+        if not snapshot.replies:
+            return _NO_NEWS
+        wanted, _ = self._news_filter(self._followed())
+        return self._without_remnants(decoded(snapshot.replies, wanted), _NO_NEWS.gone)
+
+    def _news_filter(self, followed: Mask) -> tuple[Wanted, Mask]:
+        """With the rows that it has been shown. A spare last one stands for new sockets."""
+        table = self._tracker.table
+        seen = np.zeros(len(table) + 1, np.bool_)
+        always = np.append(followed | (table.states == State.closed.value), True)
+
+        def wanted(cookies: NDArray[np.uint64], signs: Floats) -> NDArray[np.bool_]:
+            rows = table.find(cookies)
+            seen[rows] = True
+            if not len(table):
+                return rows < 0
+            is_wanted: NDArray[np.bool_] = (table.notes[Note.signs, rows] != signs) | always[rows]
+            return is_wanted
+
+        return wanted, seen
+
+    def _changes_only_by_segments(self) -> bool:
         table = self._tracker.table
         return (
             len(table) <= _FEW_SOCKETS
             and not (table.stats[Stat.recv_q].any() or table.ends["namespace"].any())
-            and not self._followed(time).any()
-            and not self._may_lack_listeners(time - self._swept_at + 0.25)
+            and not self._followed().any()
         )
 
     def _read_others(
@@ -141,7 +179,7 @@ class SocketReader:
 
     def restart(self) -> None:
         """Sweep in the next poll, and let go of the kernel until then."""
-        self._swept_at, self._walks = -math.inf, Walks()
+        self._swept_at, self._walks, self._unseen = -math.inf, Walks(), math.nan
         if self._kernel:
             self._kernel.close()
             self._kernel = None
@@ -156,7 +194,7 @@ class SocketReader:
             found[is_open], np.append(gone, rows[table.states[rows] != State.closed.value])
         )
 
-    def _followed(self, time: float) -> NDArray[np.bool_]:
+    def _followed(self) -> NDArray[np.bool_]:
         """The sockets whose statistics change even while no packet moves."""
         table = self._tracker.table
         followed: NDArray[np.bool_] = table.stats[Stat.send_q] > 1
@@ -174,7 +212,7 @@ class SocketReader:
         is_due = waited >= min(math.ceil(everyone / _SOCKETS_A_SECOND), MAX_SWEEP_SECONDS)
         if size <= _FEW_SOCKETS:
             # With no connection opened that may still be there, looking all up misses nothing.
-            before, self._opens = self._opens, self._counters.opens()
+            before, self._opens = self._opens, self._activity.opens
             self._unseen += self._opens - before - unknown_closes
             is_complete = self._unseen == 0 and not self._may_lack_listeners(waited)
             is_costly = everyone > _SOCKETS_A_SECOND and not is_due
@@ -202,9 +240,14 @@ class SocketReader:
         return is_active
 
     def _look_up(self, ends: Ends, others: dict[int, socket.socket], wanted: Wanted) -> Sockets:
+        with self._asking() as kernel:
+            return look_up(kernel, ends, wanted, others)
+
+    @contextmanager
+    def _asking(self) -> Iterator[socket.socket]:
         self._kernel = self._kernel or open_sock_diag()
         try:
-            return look_up(self._kernel, ends, wanted, others)
+            yield self._kernel
         except OSError:
             self.restart()
             raise

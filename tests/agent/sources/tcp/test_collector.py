@@ -49,7 +49,7 @@ def collector(keep):
 def poll(collector):
     """So far apart that each reads everything."""
     times = itertools.count(0, 10)
-    return lambda: collector.sample(next(times))
+    return lambda: next(collector.samples(next(times)))
 
 
 def states(sample):
