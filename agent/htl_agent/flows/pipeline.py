@@ -179,7 +179,7 @@ class FlowPipeline:
     def _poll_flows(
         self, records: list[Appendable], monotonic: float, wall: float, findings: Sequence[Finding]
     ) -> str | None:
-        watch, self._report, self._polled_at = self._watch, None, wall
+        watch, report, self._report, self._polled_at = self._watch, self._report, None, wall
         if not self._usual:
             self._usual = UsualStore(self._settings.state_dir)
             self._usual.load(watch.meter, monotonic, wall)
@@ -189,9 +189,14 @@ class FlowPipeline:
         watch.classifier = self._model.classifier
         started = time.thread_time()
         try:
-            watch.poll(monotonic, self._damage.lately(), findings, may_wait=not self.is_awaited)
+            may_wait = bool(report) and not self.is_awaited
+            has_news = watch.poll(monotonic, self._damage.lately(), findings, may_wait=may_wait)
             records += watch.responses.records(monotonic, wall)
-            records += self._events(monotonic, wall, findings)
+            has_faults = self._affected or self._networks.faults
+            if has_news or has_faults or self._settings.diagnosis.record_every_verdict:
+                records += self._events(monotonic, wall, findings)
+            else:
+                self._report = report
         except OSError as error:
             return f"sock_diag: {error.strerror}"
         except Exception as error:  # even a fault of our own must not stop the other collectors

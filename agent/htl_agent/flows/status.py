@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,7 +24,7 @@ class PeerNetwork:
     retransmit_ratio: float
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class FlowReport:
     established: int
     ends: Ends  # of the flows that sent within their window or wait to; the rest are `unknown`
@@ -39,10 +40,19 @@ class FlowReport:
     def empty(cls) -> "FlowReport":
         return cls(0, np.empty(0, ENDS), Verdicts.unknown(0))
 
+    @cached_property
     def counts(self) -> dict[str, int]:
-        counts = np.bincount(self.verdicts.diagnosis, minlength=len(Diagnosis))
+        """By diagnosis."""
+        counts = np.bincount(self.verdicts.diagnosis, minlength=len(Diagnosis)).tolist()
         counts[Diagnosis.unknown] += self.established - len(self.verdicts)
-        return {diagnosis.name: int(counts[diagnosis]) for diagnosis in Diagnosis}
+        return dict(zip(Diagnosis.__members__, counts, strict=True))
+
+    @cached_property
+    def limits(self) -> dict[str, int]:
+        """The flows with a verdict, by what holds them back."""
+        judged = self.verdicts.limit[self.verdicts.diagnosis != Diagnosis.unknown]
+        counts = np.bincount(judged, minlength=len(Limit)).tolist()
+        return dict(zip(Limit.__members__, counts, strict=True))
 
     def explained(self, flows: Iterable[int]) -> list[Explained]:
         return [
@@ -64,7 +74,7 @@ class FlowReport:
 
     def worst_networks(self, limit: int) -> list[PeerNetwork]:
         """The peer networks with the most faulty flows."""
-        if self.verdicts.diagnosis.max(initial=0) <= Diagnosis.normal:
+        if self.counts["unknown"] + self.counts["normal"] == self.established:
             return []
         judged = self.verdicts.diagnosis != Diagnosis.unknown
         verdicts = self.verdicts[judged]

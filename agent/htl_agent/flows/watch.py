@@ -55,21 +55,23 @@ class FlowWatch:
         findings: Sequence[Finding] = (),
         *,
         may_wait: bool = False,
-    ) -> None:
-        """Work that `may_wait` is done with a later poll's, which finds the caches warm."""
+    ) -> bool:
+        """Returns whether it has news. Work that `may_wait` is done with a later poll's, which
+        finds the caches warm."""
         may_wait = bool(may_wait and self.report and not damage and self._is_calm)
         if may_wait and self._puts_off(monotonic):
-            return
+            return False
         self._unexamined.extend(self.collector.samples(monotonic))
         sample, self._sampled_at = self._unexamined[-1], monotonic
         is_thin = _is_thin(sample)
         if self.report and may_wait and is_thin and monotonic - self._examined_at < _CALM_SECONDS:
             self.report = replace(self.report, established=sample.flows.established)
-            return
+            return True
         self._examine(damage, findings)
         is_well = self.report and not (self.report.verdicts.diagnosis > Diagnosis.normal).any()
         self._is_calm = bool(is_thin and is_well and not self.engine.has_doubts)
         self._examined_at = monotonic
+        return True
 
     def observations(self, monotonic: float) -> list[Observation]:
         return self.whereabouts.added_to(self.examined, monotonic)

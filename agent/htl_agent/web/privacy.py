@@ -61,6 +61,10 @@ def public_findings(findings: Sequence[_Finding], endpoints: Iterable[_Endpoint]
 
 def public_status(status: Status) -> Status:
     endpoints, tcp = status.responses.endpoints, status.tcp
+    has_words = status.findings or status.latency.services or status.incidents.open
+    has_guests = status.has_containers or any(it.in_container or it.workload for it in endpoints)
+    if not (has_words or has_guests or status.incidents.map):  # as in most scrapes
+        return status
     names = _private_names(status.findings, endpoints)
     services = tuple(_public_service(it, names) for it in status.latency.services)
     shown = tuple(

@@ -80,7 +80,6 @@ class WebServer(socketserver.ThreadingTCPServer):
             cause = getattr(error, "strerror", error)
             raise InputError(f"cannot listen on {address}: {cause}") from error
         self.address = Address(address.host, self.socket.getsockname()[1])
-        self.timeout = CLIENT_SECONDS / 4
         threading.Thread(target=self._serve, name="http", daemon=True).start()
 
     def server_bind(self) -> None:
@@ -99,6 +98,8 @@ class WebServer(socketserver.ThreadingTCPServer):
         while self._open:
             with self._lock:
                 has_room = self._lock.wait_for(self._has_room, _BACKOFF_SECONDS)
+                due = next(iter(self._deadlines.values()), None)
+                self.timeout = CLIENT_SECONDS if due is None else max(due - time.monotonic(), 0)
             if has_room:
                 self.handle_request()
             self._evict()

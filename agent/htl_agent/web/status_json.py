@@ -34,7 +34,7 @@ def status_json(status: Status, owners: Owners, viewer: Viewer) -> dict[str, Any
             {name: getattr(it, name) for name in it.__match_args__ if name != "histogram"}
             for it in status.responses.endpoints
         ],
-        "counts": flows.counts() if flows else None,
+        "counts": flows.counts if flows else None,
         "flows": _flows(flows, status.findings, owners, viewer) if flows else [],
         "network_faults": flows.networks.faults[:most] if flows else [],
         "predictions": status.latency.predictions,

@@ -80,6 +80,8 @@ class FindingTracker:
         for pipeline, observed in by_pipeline.items():
             if observed is not None:
                 self._hold(pipeline, observed, monotonic, wall)
+        if not (self._held or self._open):
+            return []
         # What was hidden is not brought out when it no longer shows itself.
         candidates = {
             key: it.seen

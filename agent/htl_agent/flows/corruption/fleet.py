@@ -74,6 +74,8 @@ class CorruptFlows:
         )
 
     def records(self, monotonic: float, wall: float) -> list[FlowRecord]:
+        if not (self._arrived or self._waiting or self._damage or self._corrupt):
+            return []
         self._take_in(monotonic, wall)
         due = []
         while self._waiting and self._waiting[0][0] <= monotonic:

@@ -20,6 +20,7 @@ _SOCKETS = re.compile(rb"^TCP: .* tw (\d+) alloc (\d+)", re.MULTILINE)
 # The rest are in `snmp`.
 _FILES = {"TcpExt": "netstat", "IpExt": "netstat", "Udp6": "snmp6", "Icmp6": "snmp6"}
 _GROUP = re.compile(r"TcpExt|IpExt|[A-Z][a-z]+6?")
+_PORT_SETTINGS = ("ip_local_port_range", "tcp_tw_reuse")
 _FILE_BYTES = 16 << 10
 OWN_RESETS = ("TcpExtTCPAbortOnClose", "TcpExtTCPAbortOnTimeout")  # count in TcpEstabResets too
 
@@ -108,7 +109,7 @@ class StackCounters(Counters):
     """Of the network namespace of the thread that reads them."""
 
     def __init__(self) -> None:
-        self._proc = ProcFiles(Path("/proc/thread-self"))
+        self._proc = ProcFiles(Path("/proc"))
 
     def sockets(self) -> tuple[int, int]:
         """How many are in TIME-WAIT, and how many are open in all namespaces together."""
@@ -122,12 +123,19 @@ class StackCounters(Counters):
         opens, segments = int(active) + int(passive), int(received) + int(sent)
         return Activity(opens, segments, (closes, errors, udp))
 
+    def port_range(self) -> PortRange:
+        try:
+            texts = [self._proc.read(f"sys/net/ipv4/{it}") for it in _PORT_SETTINGS]
+            return PortRange(*map(int, b" ".join(texts).split()))
+        except (OSError, TypeError, ValueError):
+            return USUAL_PORTS
+
     def close(self) -> None:
         self._proc.close()
 
     def _text(self, file: str) -> bytes:
         try:
-            return self._proc.read(f"net/{file}")
+            return self._proc.read(f"thread-self/net/{file}")
         except OSError:
             return b""
 
@@ -144,12 +152,3 @@ def _value(text: bytes, group: str, name: str) -> float:
         _, names, values = (b"\n" + text).split(f"\n{group}:".encode(), 2)
         return int(values.split()[names.split().index(name.removeprefix(group).encode())])
     return math.nan
-
-
-def port_range() -> PortRange | None:
-    folder = Path("/proc/sys/net/ipv4")
-    try:
-        texts = [(folder / it).read_bytes() for it in ("ip_local_port_range", "tcp_tw_reuse")]
-        return PortRange(*map(int, b" ".join(texts).split()))
-    except (OSError, TypeError, ValueError):
-        return None

@@ -2,9 +2,6 @@
 
 from collections.abc import Iterator
 
-import numpy as np
-
-from htl_agent.flows.diagnosis.verdicts import Diagnosis, Limit
 from htl_agent.models.registry import DIAGNOSIS
 from htl_agent.web.metrics.table import Sample, table
 from htl_agent.web.status import Status
@@ -46,11 +43,10 @@ def _flows(status: Status) -> Iterator[Sample]:
         yield "corrupt_flows", count, sender, receiver
     if (flows := tcp.flows) is None:
         return  # zeros would claim that there are no flows
-    for diagnosis, count in flows.counts().items():
+    for diagnosis, count in flows.counts.items():
         yield "tcp_flows", count, diagnosis
-    judged = flows.verdicts.limit[flows.verdicts.diagnosis != Diagnosis.unknown]
-    for limit, count in zip(Limit, np.bincount(judged, minlength=len(Limit)).tolist(), strict=True):
-        yield "tcp_flows_limited", count, limit.name
+    for limit, count in flows.limits.items():
+        yield "tcp_flows_limited", count, limit
     yield "tcp_poll_interval_seconds", tcp.interval_seconds
     yield "tcp_over_budget", tcp.over_budget
     yield "tcp_missed_closes_total", tcp.missed_closes
