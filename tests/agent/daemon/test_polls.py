@@ -139,9 +139,12 @@ def test_open_faults_end_when_the_agent_stops_watching(agent, monkeypatch, is_sw
     networks = NetworkReview(NO_NETWORKS.counts, [fault])
     monkeypatch.setattr("htl_agent.flows.pipeline.review", lambda *_: networks)
     monkeypatch.setattr(agent._flows, "_reviewed_at", -math.inf)
-    monkeypatch.setattr(
-        FlowWatch, "poll", lambda it, *_, **__: vars(it).update(report=report_of({1: "loss"}))
-    )
+
+    def find_loss(watch, *_, **__):
+        watch.report = report_of({1: "loss"})
+        return True
+
+    monkeypatch.setattr(FlowWatch, "poll", find_loss)
     agent.poll()
     if is_switched_off:
         agent.reconfigure(msgspec.structs.replace(agent.config, tcp=TcpSettings(enabled=False)))
