@@ -2,15 +2,17 @@
 
 import heapq
 import itertools
-from collections import defaultdict
+from collections import Counter, defaultdict
 from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
+from htl_agent.core.calls import Call, ServedPort
 from htl_agent.core.findings.guard import Unguarded
 from htl_agent.core.findings.tracker import FindingTracker
 from htl_agent.core.records import (
+    CallsRecord,
     FindingRecord,
     GoodbyeRecord,
     LabelRecord,
@@ -19,7 +21,9 @@ from htl_agent.core.records import (
     RequestsRecord,
 )
 from htl_agent.core.rows import HostRow
+from htl_agent.core.sharing import AgentStatus
 from htl_agent.latency.causes import observe
+from htl_agent.latency.hosts.fleet_view import FleetView, Listing
 from htl_agent.latency.prediction.model import LatencyModel
 from htl_agent.latency.service import Service
 from htl_agent.latency.settings import ServiceSettings
@@ -104,7 +108,12 @@ class ScaledService:
         self.settings = ServiceSettings(
             "web", ("web*",), LabelSettings(port=PORT), objective=objective
         )
-        self.service = Service(self.settings, "fleet", state_dir, self.now)
+        self.restart(state_dir)
+        self.listed = None  # by discovery, besides the hosts that report. None is through Kafka
+        self.balancer_has_agent = False
+        self.other_packets = 0  # a second, on each host
+        self.other_counters = {}
+        self._addresses = {}
         self.queues, self.machine, self.one_kernel = Queues(seed), machine, one_kernel
         self.reporting = {}  # each agent's host's machine
         self.served, self.counts_requests = None, True
@@ -113,6 +122,11 @@ class ScaledService:
         self._tracker = FindingTracker()
         self._slow_seconds = 0
         self.scale(hosts)
+
+    def restart(self, state_dir):
+        """Of the fleet's agent."""
+        self._fleet = FleetView()
+        self.service = Service(self.settings, "fleet", state_dir, self.now, self._fleet)
 
     def add(self, machine=None, *, serves=True):
         host = f"web{next(self._numbers)}"
@@ -162,6 +176,7 @@ class ScaledService:
         self.rows[self.now] = {}
         for host in self.reporting:
             self._report(host, [it[1] for it in answers if it[0] == host], len(answers))
+        self._report_fleet(answers)
         for record in self.service.advance(self.now + 0.2, self.served):
             if isinstance(record, LabelRecord) and not record.incident:
                 self.labels[record.time] = record.value
@@ -184,14 +199,15 @@ class ScaledService:
         kernels = all_requests if self.one_kernel else own
         age = 1 if self.one_kernel else 1 + int(host[3:]) / 10
         counters = {
-            "eth0_rxpck/s": 2 * own + random.poisson(3),
-            "iseg/s": 2 * own + random.poisson(3),
+            "eth0_rxpck/s": 2 * own + self.other_packets + random.poisson(3),
+            "iseg/s": 2 * own + self.other_packets + random.poisson(3),
             "all_total/s": 6 * kernels + random.poisson(10),
             "cswch/s": (500 + 8 * kernels) * random.lognormal(0, 0.05),
             **{
                 f"cpu{core}_%usr": (3 + kernels / 10) * random.lognormal(0, 0.15)
                 for core in range(self.reporting[host].cores)
             },
+            **self.other_counters,
             **{name: age * it * random.lognormal(0, 0.001) for name, it in _GAUGES.items()},
         }
         names = self._names.setdefault(tuple(counters), tuple(counters))
@@ -205,6 +221,27 @@ class ScaledService:
             f"{host}:{name}": value for name, value in zip(row.names, row.values, strict=True)
         }
 
+    def _report_fleet(self, answers):
+        self._addresses |= {host: [address_of(host)] for host in self.reporting}
+        agents = None
+        if self.listed is not None:
+            urls = {it: f"http://{address_of(it)}:19847" for it in (*self.listed, *self.reporting)}
+            agents = [
+                AgentStatus(url, *((it, "up") if it in self.reporting else (None, "down")), None)
+                for it, url in urls.items()
+            ]
+        self._fleet.listing = Listing(agents, True, self._addresses)
+        if self.balancer_has_agent:
+            rates = Counter(it[0] for it in answers)
+            calls = [
+                Call(subject=it, address=address_of(it), port=PORT, rate=rates[it] + 0.5)  # checks
+                for it in self._addresses.keys() | self.queues.serving
+            ]
+            self._fleet.take_calls("balancer", CallsRecord(self.now, [], [], calls))
+            for host in self.reporting:
+                port = ServedPort(subject=f":{PORT}", port=PORT, rate=rates[host])
+                self._fleet.take_calls(host, CallsRecord(self.now, [], [port], []))
+
     def _report_dependency(self):
         """As a host's finding does, it opens after 20 s."""
         was, extra = self._slow_seconds, self.queues.extra_seconds
@@ -215,6 +252,10 @@ class ScaledService:
             event = "ongoing" if extra else "end"
             record = FindingRecord(self.now, event, *words, 0, port=5432, measures=measures)
             self.service.take_record("web0", record)
+
+
+def address_of(host):
+    return f"10.0.0.{host[3:]}"
 
 
 def waves(seconds, low, high, period=90):

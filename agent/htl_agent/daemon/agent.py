@@ -27,6 +27,7 @@ from htl_agent.daemon.health import HealthRecords, after_poll
 from htl_agent.flows.pipeline import FlowPipeline
 from htl_agent.host.pipeline import HostPipeline, HostStatus
 from htl_agent.incidents.pipeline import IncidentPipeline
+from htl_agent.latency.hosts.fleet_view import Listing
 from htl_agent.latency.pipeline import LatencyPipeline
 from htl_agent.sinks.journal import Appendable, Journal
 from htl_agent.sinks.kafka import KafkaSink
@@ -128,6 +129,10 @@ class Agent:
             records += self._guard.run("pods", self._pods.after_poll, started, wall) or ()
         if row and self._fleet:
             self._fleet.own_row(row)
+        fleet = self._fleet.status() if self._fleet else None
+        if self._fleet and fleet:
+            listing = Listing(fleet.agents, fleet.finds_agents, self._fleet.addresses)
+            self._latency.follow_fleet(listing, tcp.calls)
         latency = self._latency.poll(row, responses)
         records += [*latency.records, *tcp.records]
         of_services = self._incidents.with_roots(latency.observations)
@@ -166,7 +171,7 @@ class Agent:
             latency=self._latency.status(),
             journal=self._journal.health(),
             kafka=self._kafka.health() if self._kafka else None,
-            fleet=self._fleet.status() if self._fleet else None,
+            fleet=fleet,
             incidents=self._incidents.status,
             pages_for_fleet=self.config.fleet is not None,
             left_out=self._findings.left_out,

@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from htl_agent.core.findings import Observation
 from htl_agent.core.findings.guard import Guard
-from htl_agent.core.records import PredictionRecord, Record
+from htl_agent.core.records import CallsRecord, PredictionRecord, Record
 from htl_agent.core.rows import HostRow
+from htl_agent.latency.hosts.fleet_view import Listing
 from htl_agent.latency.hosts.responses import Responses
 from htl_agent.latency.prediction.serving import LatencyModels
 from htl_agent.latency.prediction.standalone import StandaloneModels
@@ -78,6 +79,10 @@ class LatencyPipeline:
             return LatencyPoll(self._predictions, [], {})
         services.take(row, responses)
         return LatencyPoll(self._predictions, services.observations(), services.cgroups.errors())
+
+    def follow_fleet(self, listing: Listing, own_calls: CallsRecord | None) -> None:
+        if services := self._services:
+            services.follow_fleet(listing, own_calls)
 
     def host_row(self, host: str, row: HostRow) -> None:
         if services := self._services:

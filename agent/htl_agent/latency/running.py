@@ -8,9 +8,10 @@ from pathlib import Path
 
 from htl_agent.core.findings import Observation
 from htl_agent.core.findings.guard import Guard
-from htl_agent.core.records import Record
+from htl_agent.core.records import CallsRecord, Record
 from htl_agent.core.rows import HostRow
 from htl_agent.latency.causes import observe
+from htl_agent.latency.hosts.fleet_view import FleetView, Listing
 from htl_agent.latency.hosts.responses import Responses
 from htl_agent.latency.prediction.serving import LatencyModels
 from htl_agent.latency.service import Service
@@ -34,6 +35,7 @@ class RunningServices:
         guard: Guard,
     ) -> None:
         self.cgroups = Cgroups()
+        self._fleet = FleetView()
         self._state_dir = state_dir
         self._hostname = hostname
         self._journal = journal
@@ -54,7 +56,9 @@ class RunningServices:
                 if settings.name in running and running[settings.name].settings == settings:
                     service = running.pop(settings.name)
                 else:
-                    service = Service(settings, self._hostname, self._state_dir, time.time())
+                    service = Service(
+                        settings, self._hostname, self._state_dir, time.time(), self._fleet
+                    )
                     undo.callback(service.stop)
                 services.append(service)
             undo.pop_all()
@@ -73,6 +77,11 @@ class RunningServices:
             if row and not service.settings.hosts:
                 service.lineup.add(self._hostname, row)
 
+    def follow_fleet(self, listing: Listing, own_calls: CallsRecord | None) -> None:
+        self._fleet.listing = listing
+        if own_calls:
+            self._fleet.take_calls(self._hostname, own_calls)
+
     def statuses(self) -> tuple[ServiceStatus, ...]:
         return self._statuses
 
@@ -85,6 +94,8 @@ class RunningServices:
                 service.lineup.add(host, row)
 
     def other_record(self, host: str, record: Record) -> None:
+        if isinstance(record, CallsRecord):
+            self._fleet.take_calls(host, record)
         for service in self._services:
             if service.has(host):
                 service.take_record(host, record)

@@ -9,6 +9,7 @@ import msgspec
 
 from htl_agent.core.errors import InputError
 from htl_agent.core.records import (
+    CallsRecord,
     FindingRecord,
     GoodbyeRecord,
     LabelIncident,
@@ -19,9 +20,12 @@ from htl_agent.core.records import (
 from htl_agent.core.rows import HostRow
 from htl_agent.core.units import to_seconds
 from htl_agent.latency.history import ServiceHistory
+from htl_agent.latency.hosts.cpu import are_out_of_cpu
 from htl_agent.latency.hosts.dependencies import SlowDependencies
+from htl_agent.latency.hosts.fleet_view import FleetView, UnreadHosts
 from htl_agent.latency.hosts.lineup import LineUp
 from htl_agent.latency.hosts.membership import Membership
+from htl_agent.latency.hosts.memory import HostsMemory
 from htl_agent.latency.hosts.outages import PortWatch, probe_outage
 from htl_agent.latency.hosts.requests import HostRequests
 from htl_agent.latency.hosts.responses import Responses, SlowDependency
@@ -50,7 +54,12 @@ class Service:
     """
 
     def __init__(
-        self, settings: ServiceSettings, hostname: str, state_dir: Path, now: float
+        self,
+        settings: ServiceSettings,
+        hostname: str,
+        state_dir: Path,
+        now: float,
+        fleet: FleetView | None = None,
     ) -> None:
         self.settings = settings
         self.has = host_matcher(settings.hosts)
@@ -58,8 +67,13 @@ class Service:
         self.lineup = LineUp(settings.grid, now)
         self.responses: deque[Responses] = deque(maxlen=_QUEUED_POLLS)
         self.requests = HostRequests(settings)
-        self._members = Membership()
+        self._members = Membership(has_pods=bool(settings.workload))
+        self._goodbyes: deque[tuple[str, float]] = deque()
+        self._unread = UnreadHosts(settings, fleet if fleet and settings.hosts else FleetView())
         objective = settings.objective_seconds
+        self._memory = HostsMemory(state_dir, settings) if objective and settings.hosts else None
+        if self._memory:
+            self._memory.recall(self._members, now)
         self._sizing = Sizing(objective, settings.step_seconds) if objective else None
         self._predictor = Predictor(settings, hostname)
         self._watcher = WatchStateReader(state_dir, settings.name)
@@ -92,7 +106,10 @@ class Service:
         """Of one of the service's hosts."""
         if isinstance(record, FindingRecord):
             self.dependencies.take_finding(host, record)
+        elif isinstance(record, CallsRecord):
+            self.dependencies.take_calls(host, record)
         elif isinstance(record, GoodbyeRecord):
+            self._goodbyes.append((host, record.time))
             self.lineup.retire(host, record.time)
         else:
             self.requests.take(host, record)
@@ -114,11 +131,12 @@ class Service:
         record = self._prediction
         predicted = self._breach(self._predicted, record.unit, now) if record else None
         watched = self._watcher.read()
+        unread = self._members.missing if self._sizing and self._sizing.needed else ()
         return ServiceStatus(
             name=self.settings.name,
             prediction=record,
             hosts_reporting=self._reporting,
-            hosts_silent=self.lineup.silent(),
+            hosts_silent=sorted({*self.lineup.silent(), *unread}),
             labels=self._label_status(now),
             unexplained_ratio=unexplained.ratio if unexplained else None,
             slower_than_hosts_explain=unexplained.slower if unexplained else None,
@@ -147,7 +165,7 @@ class Service:
     def _follow_incidents(self, now: float) -> None:
         while self.responses:
             self._take_responses(self.responses.popleft(), now)
-        self._slow_dependency = self.dependencies.slowest(now)
+        self._slow_dependency = self.dependencies.slowest(now, self.requests.port)
         outages = [
             self._port.outage if self._port else None,
             probe_outage(self._feed.attempts(), now) if self._feed else None,
@@ -209,14 +227,20 @@ class Service:
             self._pool_labels(time, rows, now)
             response_times = self.requests.response_times(rows)
             record = self._predictor.predict(time, rows, served, reason, response_times)
-            self._members.update(
-                time, rows, self._predictor.answer.hosts.idle, self.lineup.silent()
-            )
-            self._prediction = record = self._with_outlook(record, served, now)
+            self._count_hosts(time, rows)
+            self._prediction = record = self._with_outlook(record, rows, served, now)
             records.append(record)
             if record.from_counters is not None and not record.degraded:
                 self._predicted.add(Value(time, record.from_counters))
         return records
+
+    def _count_hosts(self, time: float, rows: Mapping[str, HostRow]) -> None:
+        goodbyes = [self._goodbyes.popleft() for _ in range(len(self._goodbyes))]
+        if self._sizing:
+            unread = self._unread.find(time, rows, self.requests.port)
+            self._members.update(time, rows, self._predictor.answer.hosts.idle, goodbyes, unread)
+        if self._memory:
+            self._memory.keep(self._members, time)
 
     def _pool_labels(self, time: float, rows: Mapping[str, HostRow], now: float) -> None:
         """A port that this agent does not have is that of the service's hosts."""
@@ -226,12 +250,20 @@ class Service:
             self._feed.add(label, now)
 
     def _with_outlook(
-        self, record: PredictionRecord, served: Served[LatencyModel] | None, now: float
+        self,
+        record: PredictionRecord,
+        rows: Mapping[str, HostRow],
+        served: Served[LatencyModel] | None,
+        now: float,
     ) -> PredictionRecord:
         capacity, needed, ceiling = None, None, math.inf
         if sizing := self._sizing:
-            sizing.update(record.time, now, self._members, self._evidence(record, served))
+            seen = self._evidence(record, served)
+            if self.settings.hosts and sizing.is_over:
+                seen = seen._replace(is_out_of_cpu=are_out_of_cpu(rows.values()))
+            sizing.update(record.time, now, self._members, seen)
             capacity, needed, ceiling = sizing.capacity, sizing.needed, sizing.ceiling
+            self._members.asked = needed.count if needed else self._members.asked
             self._predictor.is_overloaded = bool(needed and needed.reason == "overload")
         forecasts = self._predictor.forecasts(record, ceiling)
         return msgspec.structs.replace(

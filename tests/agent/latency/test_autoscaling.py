@@ -113,6 +113,98 @@ def test_while_data_is_missing_no_host_is_given_up(web, silent):
     assert needed(web.run(20, 60)[-5:]) == {2}
 
 
+def fall_silent(web, hosts, rate, *, goodbye=False):
+    """Some of four hosts go on serving, unread, for an hour."""
+    web.scale(4)
+    web.run(10, rate)
+    silent = list(web.reporting)[:hosts]
+    for host in silent:
+        web.stop_agent(host, goodbye=goodbye)
+    web.run(6, rate)
+    web.now += 3600
+    return silent
+
+
+@pytest.mark.parametrize("known_by", ["discovery", "callers", "nothing"])
+@pytest.mark.parametrize("restarts", [False, True])
+def test_a_host_that_serves_unread_is_counted_with_its_load(web, tmp_path, known_by, restarts):
+    web.balancer_has_agent = known_by == "callers"
+    silent = fall_silent(web, 3, 60)
+    web.listed = silent if known_by == "discovery" else None
+    if restarts:
+        web.run(1, 60)
+        web.restart(tmp_path)
+    status = web.run(35, 150)[-1].status
+    assert (status.hosts_needed.present, status.hosts_silent) == (4, silent)
+    assert status.capacity.load == pytest.approx(150, rel=0.1)
+    assert min(needed(web.run(35, 20))) >= 4
+
+
+@pytest.mark.parametrize("known_by", ["discovery", "callers"])
+def test_a_silent_host_that_is_not_listed_or_not_called_is_gone(web, known_by):
+    web.balancer_has_agent = known_by == "callers"
+    web.listed = [] if known_by == "discovery" else None
+    del web.queues.serving[fall_silent(web, 1, 60)[0]]
+    status = web.run(20, 60)[-1].status
+    assert (status.hosts_needed.count, status.hosts_needed.present) == (2, 3)
+
+
+@pytest.mark.parametrize(("is_called", "count"), [(True, 4), (False, 2)])
+def test_a_host_that_said_goodbye_counts_only_while_it_is_called(web, tmp_path, is_called, count):
+    web.balancer_has_agent = True
+    web.listed = fall_silent(web, 1, 60, goodbye=True)
+    if not is_called:
+        del web.queues.serving[web.listed[0]]
+    web.run(12, 60)
+    web.restart(tmp_path)
+    assert needed(web.run(35, 60)[-1:]) == {count}
+
+
+def test_with_an_agent_that_was_never_read_there_is_no_number_unless_it_is_more(tmp_path):
+    web = ScaledService(tmp_path, 4)
+    web.serve(first_model())
+    web.listed = ["web1", "web2"]
+    for host in web.listed:
+        del web.reporting[host]
+    assert not any(it.status.hosts_needed for it in web.run(40, 40))
+    assert web.run(15, 185)[-1].status.hosts_needed.count > 4
+
+
+def test_a_new_host_whose_agent_never_answers_is_not_given_up_again(web):
+    web.listed = []
+    assert needed(web.run(20, 93)[-1:]) == {3}
+    web.listed = [web.add()]
+    del web.reporting[web.listed[0]]
+    assert needed(web.run(45, 93)) == {3}
+
+
+def test_a_host_that_is_added_beside_an_unread_one_is_one_more(web):
+    web.listed = fall_silent(web, 1, 150)
+    web.scale(web.run(20, 185)[-1].status.hosts_needed.count)
+    status = web.run(20, 185)[-1].status
+    assert status.hosts_needed.present == len(web.queues.serving) > 4
+
+
+@pytest.mark.parametrize(("surge", "unavailable"), [(1, 0), (4, 0), (1, 1), (0, 4)])
+def test_a_rollout_does_not_move_a_number_that_is_held(surge, unavailable):
+    sizing, members = Sizing(0.2, 1), Membership(has_pods=True)
+    old, new, counts = [f"shop/web/web-7d9f-{it}" for it in "abcd"], [], set()
+    for time in range(1000):
+        goodbyes = []
+        if time > 40 and time % 100 == 0:  # pods take so long to be ready
+            while len(new) < 4 and len(old) + len(new) < 4 + surge:
+                new.append(f"shop/web/web-5c8b-{len(new)}")
+        if time > 40 and time % 100 == 10:
+            while old and len(old) + len(new) > 4 - unavailable:
+                goodbyes.append((old.pop(), time))
+        members.update(time, old + new, [], goodbyes)
+        sizing.update(time, time, members, Evidence(None, 1, None, 0, "Doubt", None, False, False))
+        if sizing.needed:
+            members.asked = sizing.needed.count
+            counts.add(members.asked)
+    assert (counts, len(old), len(new)) == ({4}, 0, 4)
+
+
 def test_agents_that_restart_together_and_return_one_by_one_are_no_scale_in(web):
     web.scale(10)
     web.run(40, 380)
@@ -145,8 +237,77 @@ def test_requests_that_stop_at_once_keep_the_hosts_for_ten_minutes(web):
     web.run(40, 220)
     seconds = web.run(620, 0)
     assert needed(seconds[5:590]) == {6}
+    assert not any(it.status.capacity or it.status.prediction.headroom for it in seconds[5:590])
     assert seconds[60].status.hosts_needed.reason == "data_missing"
     assert needed(seconds[-5:]) == {1}
+
+
+def test_a_light_load_that_stops_at_once_shows_no_room(web):
+    web.run(35, 15)
+    assert not any(it.status.capacity for it in web.run(30, 0)[5:])
+    assert web.run(3, 15)[-1].status.capacity
+
+
+@pytest.mark.parametrize("extra", [0.5, 5.0])
+def test_hosts_that_serve_little_because_they_are_stuck_show_no_room(web, extra):
+    web.queues.extra_seconds = extra
+    assert all(
+        not it.status.capacity or it.status.capacity.headroom <= 0.15 for it in web.run(50, 60)[12:]
+    )
+
+
+@pytest.mark.parametrize("packets", [300, 3000])
+def test_a_backup_is_no_overload(tmp_path, packets):
+    web = ScaledService(tmp_path, seed=1)
+    web.counts_requests = False
+    web.serve(first_model(False))
+    web.run(35, 60)
+    web.other_packets = packets
+    seconds = web.run(70, 60)
+    web.other_packets = 0
+    seconds += web.run(20, 60)
+    assert needed(seconds) == {2}
+    assert not any(it.findings for it in seconds)
+    assert "such as a backup" in seconds[60].status.hosts_needed.why
+
+
+@pytest.mark.parametrize(
+    ("times", "counters"),
+    [(2, {"all_%idle": 1}), (20, {"all_%idle": 0}), (2, {"cgroup-pod_%throttled": 80})],
+)
+def test_hosts_that_a_dearer_release_leaves_without_cpu_are_overloaded(web, times, counters):
+    web.queues.serving = dict.fromkeys(web.reporting, Machine(seconds=0.08 * times))
+    assert needed(web.run(10, 70)) == {2}
+    web.other_counters = counters
+    status = web.run(35, 70)[-1].status
+    assert (status.hosts_needed.count, status.hosts_needed.reason) == (3, "overload")
+    assert status.capacity.headroom <= 0
+
+
+@pytest.mark.parametrize("rate", [200, 2000])
+def test_a_crowd_during_a_slow_dependency_gets_its_hosts(web, rate):
+    web.scale(3)
+    web.run(35, 60)
+    web.queues.extra_seconds = 0.02
+    last = web.run(50, rate)[-1].status.hosts_needed
+    assert last.count >= 5
+    assert last.why == "db:5432 is slow, but the load has also grown"
+
+
+def test_a_model_that_has_seen_no_rise_plans_for_no_fuller_hosts_than_it_saw(tmp_path):
+    """Each host is as quick as ever until it is full, at 40 requests a second."""
+    web = ScaledService(tmp_path, seed=1, machine=Machine(16, 0.4, 0.5), objective=4)
+    web.learn(waves(120, 21.6, 72, 60))
+    web.scale(8)
+    assert needed(web.run(45, 310)[35:]) == {9}
+
+
+def test_a_line_that_has_not_bent_shows_no_room_far_past_what_was_seen(tmp_path):
+    web = ScaledService(tmp_path, seed=3, objective=0.8)
+    web.learn(waves(120, 22.5, 75, 60))
+    assert web.served.model.curve.capacity(0.8, 1).at_objective > 500
+    status = web.run(5, 60)[-1].status
+    assert (status.capacity, status.hosts_needed.count) == (None, 2)
 
 
 def test_a_load_that_falls_to_a_trickle_gives_hosts_up(web):

@@ -3,7 +3,8 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from htl_agent.core.records import FindingRecord
+from htl_agent.core.calls import Call, ServedPort
+from htl_agent.core.records import CallsRecord, FindingRecord, PortRequests, RequestsRecord
 from htl_agent.latency.hosts.outages import probe_outage
 from htl_agent.latency.hosts.responses import SlowDependency
 from htl_agent.latency.labels.incidents import outside_incidents
@@ -195,6 +196,39 @@ def test_what_the_counters_do_not_explain_points_at_the_slow_dependency(web):
 def test_a_slow_peer_that_another_port_waits_for_is_not_the_services(web):
     finding = web.run(40, 0.4, slow=[DB], caller=PORT + 1)["over_objective"]
     assert "db:5432" not in finding.evidence + finding.next_step
+
+
+@pytest.mark.parametrize(("caller", "is_named"), [(PORT, True), (PORT + 1, False)])
+def test_a_service_with_no_port_names_only_what_its_busiest_port_waits_for(
+    tmp_path, caller, is_named
+):
+    web = StagedService(tmp_path, labels=None)
+    for _ in range(5):
+        web.service.requests.take("here", RequestsRecord(web.now, [PortRequests(PORT, 50, True)]))
+    web.run(1, 0.4, slow=[DB], caller=caller)
+    assert (web.status.slow_dependency == DB) == is_named
+
+
+@pytest.mark.parametrize(
+    ("waiters", "is_named"),
+    [
+        ({"db:5432": [0]}, True),
+        ({"db:5432": [1]}, False),
+        ({"db:5432": []}, False),  # a batch job's
+        ({"db:5432": [7]}, False),
+        ({":3000": [0], "db:5432": [1]}, True),  # behind a proxy on the same host
+    ],
+)
+def test_another_hosts_slow_peer_is_named_only_if_the_service_waits_for_it(web, waiters, is_named):
+    ports = [ServedPort(subject=f":{it}", port=it) for it in (PORT, 3000)]
+    calls = [Call(subject=it, address="", waiters=places) for it, places in waiters.items()]
+    web.service.take_record("web2", CallsRecord(web.now, [], ports, calls))
+    words = "slow_responses", "warning", "db:5432", "", "", ""
+    measures = {"mean_seconds": 0.4, "usual_seconds": 0.01}
+    finding = FindingRecord(web.now, "start", *words, 0, port=5432, measures=measures)
+    web.service.take_record("web2", finding)
+    web.run(1, 0.02)
+    assert (web.status.slow_dependency == DB) == is_named
 
 
 def test_a_fleet_hosts_finding_names_the_dependency_until_it_ends_or_is_old(web):

@@ -64,6 +64,11 @@ class HostRequests:
         self._hosts: dict[str, _Host] = {}
         self._lock = threading.Lock()
 
+    @property
+    def port(self) -> int | None:
+        """The service's port on its hosts. Unless the config names it, that is their busiest."""
+        return self._port or self._likely
+
     def take(self, name: str, record: Record) -> None:
         with self._lock:
             if isinstance(record, RequestsRecord):

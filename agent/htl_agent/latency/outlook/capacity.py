@@ -13,6 +13,7 @@ from htl_agent.core.rows import Floats
 
 _BELOW_FAILURES = 0.9  # `fails_from` is at most a tenth over a load that was served
 _BURST, _MOST_BURST = 0.4, 0.1  # of the root of a rate, and of the rate
+_TOP_BURST, _MOST_TOP_BURST = 1.5, 0.25
 
 
 class Capacity(NamedTuple):
@@ -57,6 +58,13 @@ class LoadCurve(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def rises(self) -> bool:
         return self.latency[-1] > self.latency[0]
+
+    @property
+    def highest_steady(self) -> float:
+        """The highest count of requests in a second was a burst, which may have queued."""
+        seen = self.highest_seen
+        burst = min(_TOP_BURST * math.sqrt(max(seen, 0)), _MOST_TOP_BURST * seen)
+        return seen - burst * is_requests_counter(self.counter)
 
     def at(self, loads: Floats) -> Floats:
         """A row for each load: latency, low, high."""

@@ -67,16 +67,16 @@ class Standstill:
 
     def __init__(self) -> None:
         self.goes_on = False
+        self.before = 0.0
         self._since: float | None = None
-        self._before = 0.0
 
     def add(self, time: float, load: float | None, mean: float) -> None:
         """`mean` is that of the loads before this one."""
         first, last = _STANDSTILL_SECONDS
         if self._since is None:
-            self._since, self._before = time, mean
+            self._since, self.before = time, mean
         seconds = abs(time - self._since)
-        if seconds > last or (load or 0.0) >= _STANDSTILL_SHARE * self._before:
+        if seconds > last or (load or 0.0) >= _STANDSTILL_SHARE * self.before:
             self._since = None
         self.goes_on = self._since is not None and seconds >= first
 
