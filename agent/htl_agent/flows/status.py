@@ -47,6 +47,10 @@ class FlowReport:
         counts[Diagnosis.unknown] += self.established - len(self.verdicts)
         return dict(zip(Diagnosis.__members__, counts, strict=True))
 
+    @property
+    def has_faults(self) -> bool:
+        return self.counts["unknown"] + self.counts["normal"] < self.established
+
     @cached_property
     def limits(self) -> dict[str, int]:
         """The flows with a verdict, by what holds them back."""
@@ -74,7 +78,7 @@ class FlowReport:
 
     def worst_networks(self, limit: int) -> list[PeerNetwork]:
         """The peer networks with the most faulty flows."""
-        if self.counts["unknown"] + self.counts["normal"] == self.established:
+        if not self.has_faults:
             return []
         judged = self.verdicts.diagnosis != Diagnosis.unknown
         verdicts = self.verdicts[judged]

@@ -10,7 +10,7 @@ from htl_agent.core.tcp_stats import Stat, State
 from htl_agent.flows.diagnosis.classifier import Classifier
 from htl_agent.flows.diagnosis.decision import MIN_SEGMENTS
 from htl_agent.flows.diagnosis.steady import SteadyVerdicts, least_snapshots
-from htl_agent.flows.diagnosis.verdicts import Diagnosis, Verdicts
+from htl_agent.flows.diagnosis.verdicts import Verdicts
 from htl_agent.flows.engine import Engine, Examined
 from htl_agent.flows.measure.damage import DamageSeen
 from htl_agent.flows.measure.subjects import PeerNames
@@ -68,8 +68,8 @@ class FlowWatch:
             self.report = replace(self.report, established=sample.flows.established)
             return True
         self._examine(damage, findings)
-        is_well = self.report and not (self.report.verdicts.diagnosis > Diagnosis.normal).any()
-        self._is_calm = bool(is_thin and is_well and not self.engine.has_doubts)
+        is_well = self.report and not (self.engine.has_doubts or self.report.has_faults)
+        self._is_calm = bool(is_thin and is_well)
         self._examined_at = monotonic
         return True
 
@@ -95,7 +95,7 @@ class FlowWatch:
         for it in filter(None, (self.responses, self.pod_responses)):
             self._guard.run("response_times", it.take, self.examined.work, self.examined.silences)
         self.examined.work.clear()
-        is_open = flows.senders["state"] == State.established
+        is_open = flows.senders["state"] == State.established.value
         self.report = FlowReport(
             flows.established,
             chosen(flows.senders, is_open),

@@ -12,6 +12,7 @@ MAX_FILE_BYTES = 64 * 2**20
 # The kernel hands most files over a page at a time, and zeroes a buffer of the size asked for
 # on each read under /proc/sys, so larger reads only cost more.
 _READ_BYTES = 4096
+_SMALL_BYTES = 1024  # a first read stops short only before a line that overflows its page
 
 
 class ProcFiles:
@@ -64,8 +65,9 @@ class ProcFiles:
 
 
 def _read_all(descriptor: int) -> bytes:
-    chunks = []
-    size = 0
+    chunks = [first := os.pread(descriptor, _READ_BYTES, 0)]
+    if (size := len(first)) < _SMALL_BYTES:
+        return first
     while chunk := os.pread(descriptor, _READ_BYTES, size):
         chunks.append(chunk)
         size += len(chunk)

@@ -233,7 +233,8 @@ class Journal:
         return bool(self._pending) and time.monotonic() >= self._write_at
 
     def _wait_for_work(self) -> None:
-        until = min(max(self._summarise_at, time.monotonic() + 1), time.monotonic() + _TIDY_SECONDS)
+        now = time.monotonic()
+        until = min(max(self._summarise_at, now + 1), now + BATCH_SECONDS)
         while (pause := until - time.monotonic()) > 0:
             with self._changed:
                 if self._is_due() or self._damage or self._closing.is_set():

@@ -210,7 +210,7 @@ def _ends(table: Words, layout: _Layout, is_numbered: bool) -> Ends:
     columns[_CGROUP : _CGROUP + 2] = table.T[cgroup : cgroup + 2] if cgroup else 0
     columns[_NAMESPACE] = table.T[_SEQUENCE] if is_numbered else 0
     columns[1] ^= columns[_NAMESPACE]  # the high word of the cookie takes its salt
-    is_ipv4 = columns[_FAMILY] & 0xFF == socket.AF_INET
+    is_ipv4 = columns[_FAMILY] & 0xFF == socket.AF_INET.value
     for address in _LOCAL, _PEER:
         np.copyto(columns[address + 3], columns[address], where=is_ipv4)
         np.copyto(columns[address : address + 3], _MAPPED, where=is_ipv4)

@@ -108,7 +108,7 @@ def _requests(ends: Ends) -> Ends:
     for field in "local_port", "peer_port", "local", "peer", "interface", "namespace":
         requests[field] = ends[field]
     requests["cookie"] = ends["cookie"] ^ salts(ends["namespace"])
-    ipv4 = ends["family"] == socket.AF_INET
+    ipv4 = ends["family"] == socket.AF_INET.value
     for field in "local", "peer":
         requests[field][ipv4, :4] = ends[field][ipv4, len(MAPPED_PREFIX) :]
     return requests

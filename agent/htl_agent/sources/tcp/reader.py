@@ -255,6 +255,6 @@ class SocketReader:
 
 def is_whole(sockets: Sockets) -> NDArray[np.bool_]:
     """Not so the stub that the kernel keeps of a closed socket, even while it says FIN-WAIT-2."""
-    is_stub = sockets.stats[:, Stat.timer] == Timer.timewait
+    is_stub = sockets.stats[:, Stat.timer] == Timer.timewait.value
     whole: NDArray[np.bool_] = _IS_FOLLOWED[sockets.ends["state"]] & ~is_stub
     return whole

@@ -66,7 +66,7 @@ class SocketTable:
 
         The table is copied only when it has too few of those, or mostly those.
         """
-        is_free = self.states == State.closed
+        is_free = self.states == State.closed.value
         is_free &= ~(self.notes[Note.moved_at] > time - _LINGER_SECONDS)
         self.ends["cookie"][is_free] = 0
         is_kept = ~is_free[self._rows[:-1]]
