@@ -1,8 +1,9 @@
 """Putting a host's rows on this agent's clock.
 
-A row that is far from the present is either late or stamped by a wrong clock. Late rows catch up,
-so their lag changes from row to row; a wrong clock's lag stays the same. An agent that is read
-directly tells its time, which settles the matter.
+A row that is far from the present is either late or stamped by a wrong clock. A backlog catches up,
+so its lag changes from row to row. A lag that stays the same is a delay if it set in while the rows'
+times ran on evenly, and else a wrong clock. An agent that is read directly tells its time, which
+settles the matter.
 """
 
 from dataclasses import replace
@@ -14,17 +15,23 @@ MAX_AHEAD_SECONDS = 1.0
 MAX_BEHIND_SECONDS = 1.5
 STEADY_SECONDS = 4.0  # a lag that holds this long is treated as a clock offset
 _STEADY_TOLERANCE = 0.75
+# A longer or more lasting delay is likelier a clock that drifted or stood still, as in a paused VM.
+_MAX_DELAY_SECONDS, _DELAY_LASTS_SECONDS = 60.0, 600.0
 _MEASURED_SECONDS = 60.0  # for which a measured offset is trusted
-_MAX_HELD = 100
+_MAX_HELD, _HELD_SECONDS = 100, 2 * STEADY_SECONDS
 _MAX_STARTS = 200
 
 
 class HostClock:
     def __init__(self, offset: float = 0.0) -> None:
         self.offset = offset  # added to the host's times
+        self.delay = 0.0  # with which its rows steadily arrive
+        self._last_time, self._step = -inf, inf  # of the last row, and from the one before
+        self._timely_at = -inf  # when a row last came in time, unless the times have jumped since
         self._held: list[HostRow] = []  # until we know whether they are late or skewed
         self._suspected: tuple[float, float] | None = None  # a suspected clock offset: since, lag
         self._min_lag = 0.0
+        self._is_gaining = False  # the held rows
         self._measured_at = -inf
         self._starts: dict[float, float] = {}
 
@@ -49,28 +56,46 @@ class HostClock:
     def place(self, row: HostRow, now: float, *, caught_up: bool) -> list[HostRow]:
         """The rows whose time is now settled. `caught_up`: this one did not wait in the topic."""
         lag = now - row.time
+        self._note_step(row.time)
         if _is_timely(lag - self.offset) or 0 <= now - self._measured_at < _MEASURED_SECONDS:
-            self._suspected = None
+            self._suspected, self.delay, self._timely_at = None, 0.0, now
             return [*self._release(), self._shifted(row)]
-        if caught_up and _is_timely(lag):  # the clock has been corrected
-            late = self._release()
-            self.offset, self._suspected = 0.0, None
-            return [*late, row]
-        late = []
+        is_even = 0 <= now - self._timely_at < _DELAY_LASTS_SECONDS
+        # Rows that gain on the present show that a part of the offset was a delay.
+        is_gaining = is_even and lag < self.offset and (caught_up or bool(self._held))
+        if caught_up and _is_timely(lag) and not is_gaining:  # the clock has been corrected
+            return [*self._release(), *self._correct(0.0, now), row]
+        settled = []
         if not self._suspected or abs(lag - self._suspected[1]) > _STEADY_TOLERANCE:
-            late = self._release()
-            self._suspected, self._min_lag = (now, lag), lag
+            settled = [] if is_gaining else self._release()
+            self._suspected, self._min_lag, self.delay = (now, lag), lag, 0.0
         self._held.append(row)
         self._min_lag = min(self._min_lag, lag)
-        if caught_up and now - self._suspected[0] >= STEADY_SECONDS:
-            self.offset, self._suspected = self._min_lag, None
+        self._is_gaining = is_gaining
+        is_steady = caught_up and now - self._suspected[0] >= STEADY_SECONDS
+        if is_steady and is_even and 0 < self._min_lag - self.offset <= _MAX_DELAY_SECONDS:
+            self.delay = self._min_lag - self.offset
             return self._release()
-        return late + (self._release() if len(self._held) > _MAX_HELD else [])
+        if is_steady or (is_gaining and len(self._held) > _MAX_HELD):
+            return self._correct(self._min_lag, now)
+        return settled + (self._release() if len(self._held) > _MAX_HELD else [])
 
     def overdue(self, now: float) -> list[HostRow]:
-        """Held rows that no later row followed in time. They are treated as late."""
-        is_overdue = self._suspected and not 0 <= now - self._suspected[0] < 2 * STEADY_SECONDS
-        return self._release() if is_overdue else []
+        """Held rows that no later row followed in time."""
+        if not (self._held and self._suspected) or 0 <= now - self._suspected[0] < _HELD_SECONDS:
+            return []
+        return self._correct(self._min_lag, now) if self._is_gaining else self._release()
+
+    def _note_step(self, time: float) -> None:
+        step, self._last_time = time - self._last_time, time
+        if not 0 < step < self._step + MAX_AHEAD_SECONDS:
+            self._timely_at = -inf
+        self._step = step if step > 0 else inf
+
+    def _correct(self, lag: float, now: float) -> list[HostRow]:
+        self.offset = 0.0 if _is_timely(lag) else lag
+        self._suspected, self.delay, self._timely_at = None, 0.0, now
+        return self._release()
 
     def _release(self) -> list[HostRow]:
         held, self._held = self._held, []

@@ -142,7 +142,8 @@ class Intake:
     def tidy(self, now: float) -> None:
         self.reception.tidy(now)
         for name, host in list(self._hosts.items()):
-            self._accept(name, host, host.clock.overdue(now), now)
+            offset = host.clock.offset
+            self._accept(name, host, host.clock.overdue(now), offset, now)
             if now - host.last_seen > FORGET_SECONDS and self._may_forget(name, now):
                 self._features -= len(self._hosts.pop(name).names)
         spare = sum(not self.in_service(name) for name in self._hosts)
@@ -200,7 +201,7 @@ class Intake:
             return False
         if self.in_service(name):
             return False
-        self.reception.record(name, "host", time + host.clock.offset, now)
+        self.reception.record(name, "host", time + host.clock.offset, now, host.clock.delay)
         return True
 
     def _take_row(self, name: str, record: HostRecord, now: float, caught_up: bool) -> str | None:
@@ -219,13 +220,17 @@ class Intake:
             host.names, self._features = names, features
         values = np.fromiter(record.features.values(), float, len(names))
         row = HostRow(record.time, host.names, values)
-        host.last_seen, host.row_time = now, row.time
-        self._accept(name, host, host.clock.place(row, now, caught_up=caught_up), now)
+        host.last_seen, host.row_time, offset = now, row.time, host.clock.offset
+        self._accept(name, host, host.clock.place(row, now, caught_up=caught_up), offset, now)
         host.lag = now - row.time - host.clock.offset
-        self.reception.record(name, "host", now - host.lag, now)
+        self.reception.record(name, "host", now - host.lag, now, host.clock.delay)
         return None
 
-    def _accept(self, name: str, host: _Host, rows: list[HostRow], now: float) -> None:
+    def _accept(
+        self, name: str, host: _Host, rows: list[HostRow], old_offset: float, now: float
+    ) -> None:
+        if rows and host.clock.offset < old_offset:  # slots that late rows took will come again
+            host.filled.forget_after(self._grid.slot(min(it.time for it in rows)) - 1)
         for row in rows:
             slot = self._grid.slot(row.time)
             host.filled.forget_after(self._grid.slot(now + 2 * MAX_AHEAD_SECONDS))

@@ -88,15 +88,18 @@ class Reception:
         goes_on = now < self._backlog.end + LATE_SECONDS
         self._backlog = _Lapse(self._backlog.start if goes_on else self._contact_at, now)
 
-    def record(self, name: str, kind: str, time: float, now: float) -> None:
-        """`time` is on this agent's clock. Only rows tell the delay: labels may be back-dated."""
+    def record(self, name: str, kind: str, time: float, now: float, delay: float = 0) -> None:
+        """`time` is on this agent's clock, and a steady `delay` is no backlog.
+
+        Only rows tell how late a host is, since labels may be back-dated.
+        """
         if (old := self._hosts.get(name)) is None:
             if len(self._hosts) >= MAX_KNOWN_HOSTS:
                 del self._hosts[min(self._hosts, key=lambda it: self._hosts[it].arrived_at)]
             old = _Heard(now)
         _, newest, is_timely, row_at, goodbye_at = old
         if kind == "host":
-            is_timely, row_at = abs(now - time) <= LATE_SECONDS, time
+            is_timely, row_at = abs(now - delay - time) <= LATE_SECONDS, time
         elif kind == "goodbye":
             goodbye_at = time
         self._hosts[name] = _Heard(now, min(max(newest, time), now), is_timely, row_at, goodbye_at)

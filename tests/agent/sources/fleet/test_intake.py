@@ -72,6 +72,47 @@ def test_a_backlog_is_not_taken_for_a_wrong_clock():
     assert receiver.rows == in_place(range(600))
 
 
+@pytest.mark.parametrize("delay", [2, 3, 8, 40])
+def test_nor_is_a_steady_delay_that_sets_in_and_its_host_stays_current(delay):
+    receiver = Receiver()
+    for second in range(150):
+        arrival = second if second < 10 else min(second + delay, max(second, 120))
+        receiver.send(second, arrival)
+        if second > 20 and second + delay <= 120:
+            assert receiver.intake.reception.host("kv1", NOW + arrival).is_caught_up
+            assert receiver.rows[-1] == (second, second)
+    assert receiver.rows == in_place(range(150))
+
+
+@pytest.mark.parametrize("skew", [0, -100, 100])
+@pytest.mark.parametrize("pace", [0, 0.5, 0.9], ids=["at once", "quickly", "slowly"])
+@pytest.mark.parametrize("delay", [3, 8, 150])
+def test_a_delay_that_passed_for_a_wrong_clock_ends_with_no_row_lost(delay, pace, skew):
+    receiver, seconds = Receiver(), range(60 + round(delay / (1 - pace)))
+    for second in seconds:
+        arrival = min(second, 30) + delay + pace * max(second - 30, 0)
+        receiver.send(second, max(arrival, second), skew)
+    assert [second for _, second in receiver.rows] == list(seconds)
+    assert abs(receiver.rows[-1][0] - seconds[-1]) <= 1
+
+
+@given(st.lists(st.tuples(st.floats(0, 90), st.integers(1, 20)), max_size=6))
+def test_however_the_delay_changes_every_row_is_taken_once(stretches):
+    receiver, arrival = Receiver(), 0
+    delays = [delay for delay, seconds in stretches for _ in range(seconds)]
+    for second, delay in enumerate(delays):
+        receiver.send(second, arrival := max(arrival, second + delay))
+    receiver.intake.tidy(NOW + arrival + 10)
+    assert sorted(second for _, second in receiver.rows) == list(range(len(delays)))
+
+
+def test_a_clock_that_stood_still_for_some_seconds_is_corrected_in_the_end():
+    receiver = Receiver()
+    for second in *range(10), *range(18, 700):
+        receiver.send(second, second, -8 * (second > 10))
+    assert (len(receiver.rows), receiver.rows[-1]) == (692, (699, 699))
+
+
 def test_nor_is_this_agents_own_delay():
     receiver = Receiver()
     for second in range(30):
