@@ -5,7 +5,9 @@ import json
 import socket
 import ssl
 import subprocess
+import threading
 from concurrent.futures import ThreadPoolExecutor
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
@@ -46,8 +48,8 @@ def helm(*arguments, values):
     return subprocess.run(command, input=json.dumps(values), capture_output=True, text=True)
 
 
-def render(**values):
-    done = helm("template", "htl", values=values)
+def render(*options, **values):
+    done = helm("template", "htl", *options, values=values)
     assert done.returncode == 0, done.stderr
     resources = filter(None, yaml.load_all(done.stdout, yaml.CSafeLoader))
     return {(it["kind"], it["metadata"]["name"]): it for it in resources}
@@ -198,3 +200,82 @@ def test_a_wrong_value_is_refused_by_name(values, word):
     done = helm("template", "htl", values=values)
     assert done.returncode == 1
     assert word in done.stderr
+
+
+KINDS = {
+    "api/v1": "ConfigMap Node PersistentVolumeClaim Pod Secret Service ServiceAccount",
+    "apis/apps/v1": "DaemonSet Deployment",
+    "apis/rbac.authorization.k8s.io/v1": "ClusterRole ClusterRoleBinding Role RoleBinding",
+    "apis/storage.k8s.io/v1": "StorageClass",
+}
+IS_DEFAULT = {"storageclass.kubernetes.io/is-default-class": "true"}
+FLEETS = {"app.kubernetes.io/instance": "htl", "app.kubernetes.io/component": "fleet"}
+NODES = [
+    {"kind": "Node", "metadata": {"name": "control"}, "spec": {"taints": [{"key": "control"}]}},
+    *({"kind": "Node", "metadata": {"name": name}, "spec": {}} for name in ("node1", "node2")),
+]
+CLASS = {"kind": "StorageClass", "metadata": {"name": "slow"}}
+DEFAULT_CLASS = {"kind": "StorageClass", "metadata": {"name": "fast", "annotations": IS_DEFAULT}}
+RUNNING = [
+    {"kind": "Deployment", "metadata": {"name": FLEET[1]}},
+    {"kind": "Pod", "metadata": {"name": "a", "labels": FLEETS}, "spec": {"nodeName": "node2"}},
+    {"kind": "Pod", "metadata": {"name": "b"}, "spec": {"nodeName": "node1"}},
+]
+CLAIM = {"kind": "PersistentVolumeClaim", "metadata": {"name": FLEET[1]}}
+
+
+def api_replies(objects):
+    """By path, what Helm's `lookup` asks an API server."""
+    replies = {"/version": {"major": "1", "minor": "34", "gitVersion": "v1.34.0"}}
+    replies |= {"/api": {"versions": ["v1"]}, "/apis": {"groups": []}}
+    for prefix, kinds in KINDS.items():
+        version, resources = prefix.partition("/")[2], []
+        if group := version.rpartition("/")[0]:
+            versions = [{"groupVersion": version, "version": "v1"}]
+            replies["/apis"]["groups"].append({"name": group, "versions": versions})
+        for kind in kinds.split():
+            plural = kind.lower() + ("es" if kind.endswith("s") else "s")
+            is_local = kind not in ("Node", "StorageClass")
+            resources.append({"name": plural, "kind": kind, "namespaced": is_local})
+            path = f"/{prefix}{'/namespaces/watch' * is_local}/{plural}"
+            items = [it | {"apiVersion": version} for it in objects if it["kind"] == kind]
+            replies[path] = {"kind": f"{kind}List", "apiVersion": version, "items": items}
+            replies |= {f"{path}/{it['metadata']['name']}": it for it in items}
+        replies[f"/{prefix}"] = {"groupVersion": version, "resources": resources}
+    return replies
+
+
+@pytest.mark.parametrize(
+    ("objects", "persistence", "home"),
+    [
+        ([CLASS, DEFAULT_CLASS], {}, None),
+        ([CLASS], {}, "node1"),
+        ([CLASS], {"storageClassName": "slow"}, None),
+        ([DEFAULT_CLASS], {"enabled": False}, "node1"),
+        ([DEFAULT_CLASS, *RUNNING], {}, "node2"),
+        ([CLAIM, *RUNNING], {}, None),
+    ],
+)
+def test_the_fleets_state_is_on_a_volume_or_else_its_pod_returns_to_it(objects, persistence, home):
+    replies = api_replies([*NODES, *objects])
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            reply = replies.get(self.path.partition("?")[0])
+            self.send_response_only(200 if reply else 404)
+            self.send_header("Content-Type", "application/json")
+            self.end_headers()
+            self.wfile.write(json.dumps(reply).encode() if reply else b"")
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as api:
+        threading.Thread(target=api.serve_forever, args=[0.01], daemon=True).start()
+        server = f"--kube-apiserver=http://127.0.0.1:{api.server_port}", "--kubeconfig=/dev/null"
+        try:
+            options = "--dry-run=server", "--disable-openapi-validation", "--is-upgrade", *server
+            resources = render(*options, fleet={"persistence": persistence})
+        finally:
+            api.shutdown()
+    spec = pod(resources, FLEET)
+    assert (("PersistentVolumeClaim", FLEET[1]) in resources) == (home is None)
+    assert ("persistentVolumeClaim" in spec["volumes"][-1]) == (home is None)
+    assert ("affinity" not in spec) if home is None else f"['{home}']" in str(spec["affinity"])

@@ -39,9 +39,10 @@ fleet:
   config: {}
   # Read the nodes' records from Kafka, and not from their agents. For more than tens of nodes.
   throughKafka: false
-  # Without a volume, its journal and models stay on the node where it ran.
+  # A volume takes its journal and models along to another node. With `auto` it gets one if the
+  # cluster has a default storage class. A tool that only renders the chart needs `true`.
   persistence:
-    enabled: false
+    enabled: auto
     storageClassName: "" # the cluster's default
     size: 2Gi
   resources:

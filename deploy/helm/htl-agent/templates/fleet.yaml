@@ -1,5 +1,6 @@
 {{- $name := printf "%s-fleet" (include "htl.name" .) }}
 {{- $persistence := .Values.fleet.persistence }}
+{{- $hasVolume := include "htl.hasVolume" . }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -24,7 +25,15 @@ spec:
         kubectl.kubernetes.io/default-container: agent
     spec:
       {{- include "htl.pod" (list . "fleet") | nindent 6 }}
-      {{- if not $persistence.enabled }}
+      {{- if not $hasVolume }}
+      {{- with and (not .Values.fleet.affinity) (include "htl.homeNode" .) }}
+      affinity: # not required, since the fleet needs its agent most when a node has failed
+        nodeAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 100
+              preference:
+                matchFields: [{key: metadata.name, operator: In, values: [{{ quote . }}]}]
+      {{- end }}
       initContainers:
         {{- include "htl.ownState" . | nindent 8 }}
       {{- end }}
@@ -57,7 +66,7 @@ spec:
       volumes:
         {{- include "htl.volumes" (list . "fleet" (list "web.yml" "tls.crt" "tls.key" "ca.crt" "password")) | nindent 8 }}
         - name: state
-          {{- if $persistence.enabled }}
+          {{- if $hasVolume }}
           persistentVolumeClaim: {claimName: {{ $name }}}
           {{- else }}
           {{- include "htl.stateOnNode" (list . "fleet") | nindent 10 }}
@@ -76,7 +85,7 @@ spec:
     app.kubernetes.io/component: fleet
   ports:
     - {name: https, port: {{ .Values.port }}, targetPort: metrics}
-{{- if $persistence.enabled }}
+{{- if $hasVolume }}
 ---
 apiVersion: v1
 kind: PersistentVolumeClaim
