@@ -13,7 +13,6 @@ from htl_agent.sinks.journal.database import (
     LAYOUT_TABLES,
     MARKS,
     LayoutCache,
-    connect,
     has_lane,
     is_damage,
     load_intact_lane,
@@ -25,6 +24,7 @@ from htl_agent.sinks.journal.database import (
 from htl_agent.sinks.journal.entries import pack_names
 from htl_agent.sinks.journal.kinds import ALL_SHARES, LANE_SHARES
 from htl_agent.sinks.journal.store import STORE_ERRORS, TRANSACTION_BYTES, Store
+from htl_agent.sinks.journal.tables import open_damaged
 
 SIDE_FILES = ("-wal", "-shm", "-journal")
 
@@ -35,18 +35,19 @@ def damaged_path(path: Path) -> Path:
 
 def salvage(path: Path) -> tuple[int, int]:
     """Returns how many records were kept, and how many are known to be lost."""
-    draft = path.with_suffix(".draft")
+    draft, copy = path.with_suffix(".draft"), path.with_suffix(".mended")
     _remove(draft)
+    _remove(copy)
     try:
-        with closing(connect(path, "ro")) as source, closing(Store(draft)) as target:
-            # Without this SQLite refuses a truncated file outright.
-            source.execute("PRAGMA writable_schema = ON")
+        with closing(open_damaged(path, copy)) as source, closing(Store(draft)) as target:
             lanes = {name: _copy_lane(source, target, name) for name in ALL_SHARES}
             _copy_marks(source, target)
             target.checkpoint()
     except BaseException:
         _remove(draft)
         raise
+    finally:
+        _remove(copy)
     _remove(damaged_path(path))
     path.replace(damaged_path(path))
     finish_salvage(path)

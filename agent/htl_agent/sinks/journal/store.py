@@ -32,6 +32,7 @@ from htl_agent.sinks.journal.database import (
 from htl_agent.sinks.journal.entries import Entry, Layout, Stored, verified
 from htl_agent.sinks.journal.kinds import ALL_SHARES
 from htl_agent.sinks.journal.settings import JournalSettings
+from htl_agent.sinks.journal.tables import note_tables
 
 TRANSACTION_BYTES = 256_000
 _CHECKPOINT_BYTES = 2_000_000
@@ -59,6 +60,7 @@ class Store:
         self.lanes: dict[str, Lane] = {}
         self._leases: dict[str, dict[int, int]] = defaultdict(dict)
         try:
+            note_tables(self.database)
             self._inode = path.stat().st_ino
             self._used_pages = self._count_used_pages()
             latest = max(self._load(name) for name in ALL_SHARES)

@@ -160,8 +160,44 @@ def test_a_truncated_file_keeps_its_beginning(path):
     assert len(sent) + health.dropped["damaged"] == ROWS + 1 - 10
 
 
+@pytest.mark.parametrize(
+    ("sought", "content"),
+    [
+        (b"SQLite format", b"junk"),
+        (b"SQLite format", bytes(2 * PAGE_BYTES)),
+        (b"CREATE TABLE history", b"CREATE TABLX"),
+        (b"CREATE TABLE history", b"CREATE TABLE history (sex"),
+        (b"CREATE TABLE lanes", b"\xff" * 100),
+        (b"tablehistoryhistory", b"tablehistoryhistory\x0c"),
+    ],
+    ids=["header", "first sector", "statement", "column", "lanes", "page number"],
+)
+@pytest.mark.parametrize("is_killed", [False, True])
+def test_damage_to_the_list_of_tables_costs_no_record(path, sought, content, is_killed):
+    state = path.parent / "copy"
+    with opened(path.parent) as journal:
+        journal.write(host_rows([ROWS - 0.5]))
+        if is_killed:  # so that its last row is only in the log
+            shutil.copytree(path.parent, state)
+    path = journal_path(state) if is_killed else path
+    overwrite(path, path.read_bytes().index(sought), content)
+    sent, health, _ = restart_and_send(path)
+    assert (sent, health.dropped["damaged"]) == ([*range(10, ROWS), ROWS - 0.5, ROWS], 0)
+    assert not list(path.parent.glob("*.mended*"))
+
+
+def test_a_vacuum_is_no_damage_and_its_new_pages_are_noted(path):
+    with closing(sqlite3.connect(path)) as database:
+        database.execute("VACUUM")
+    with opened(path.parent) as journal:
+        journal.write(host_rows([ROWS - 0.5]))
+    assert not journal.health().damaged_files
+    overwrite(path, 0, b"junk")
+    assert restart_and_send(path)[0] == [*range(10, ROWS), ROWS - 0.5, ROWS]
+
+
 def test_a_file_that_is_no_database_is_set_aside(path):
-    overwrite(path, 0, b"junk" * 100)
+    path.write_bytes(b"junk" * 100_000)
     before = path.read_bytes()
     sent, health, _ = restart_and_send(path)
     assert (sent, health.damaged_files) == ([ROWS], 1)
