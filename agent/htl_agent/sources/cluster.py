@@ -36,7 +36,7 @@ def check_workload(key: str, workload: str) -> None:
 
 
 class Phase(Enum):
-    starting = auto()  # it has not been ready since its containers started
+    starting = auto()  # it has not been ready since its containers started, and none has crashed
     ready = auto()
     unready = auto()
     leaving = auto()  # it is being deleted, has finished or is gone

@@ -48,9 +48,18 @@ def _phase(it: Any) -> Phase:
     ready = next((each for each in status.conditions or () if each.type == "Ready"), None)
     if ready and ready.status == "True":
         return Phase.ready
+    if any(map(_has_crashed, status.containerStatuses or ())):
+        return Phase.unready
     running = [each.state and each.state.running for each in status.containerStatuses or ()]
     if not (ready and ready.lastTransitionTime and running and all(running)):
         return Phase.starting
     since = ready.lastTransitionTime
     was_ready = all(each.startedAt and each.startedAt < since for each in running)
     return Phase.unready if was_ready else Phase.starting
+
+
+def _has_crashed(container: Any) -> bool:
+    """The kubelet gives the reason Unknown for a container that ended with its node."""
+    now, last = (it and it.terminated for it in (container.state, container.lastState))
+    end = now if now and now.exitCode else last
+    return bool(end and end.reason != "Unknown")

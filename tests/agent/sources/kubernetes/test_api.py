@@ -92,6 +92,28 @@ def test_a_pod_that_hangs_is_told_from_one_that_starts():
     ]
 
 
+@pytest.mark.parametrize(
+    ("state", "last", "phase"),
+    [
+        (
+            {"waiting": {"reason": "CrashLoopBackOff"}},
+            {"exitCode": 1, "reason": "Error"},
+            "unready",
+        ),
+        ({"terminated": {"exitCode": 1, "reason": "Error"}}, None, "unready"),
+        (None, {"exitCode": 137, "reason": "OOMKilled"}, "unready"),
+        (None, {"exitCode": 0, "reason": "Completed"}, "unready"),  # as after a failed probe
+        (None, {"exitCode": 255, "reason": "Unknown"}, "starting"),  # the node has rebooted
+        (None, None, "starting"),
+    ],
+)
+def test_a_pod_that_crashes_is_not_excused_as_starting(state, last, phase):
+    it = kubernetes.pod("web", "web-1", "10.244.0.2", is_ready=False)
+    container = it["status"]["containerStatuses"][0]
+    container |= {"state": state or container["state"], "lastState": {"terminated": last}}
+    assert pod_of(core_v1.Pod.from_dict(it)).phase.name == phase
+
+
 def test_an_unready_pod_is_spare_only_while_its_service_has_a_ready_one():
     services, key = Services(), ("cluster-dev", "web")
     services.put_service(key, core_v1.Service.from_dict(kubernetes.service("web", "10.96.0.9")))
