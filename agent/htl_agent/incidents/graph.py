@@ -1,7 +1,7 @@
 """Who calls whom: both ends of each call, joined by address and port."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from ipaddress import ip_address, ip_network
@@ -15,7 +15,7 @@ from htl_agent.incidents.reports import Report
 Kind = Literal["port", "client", "leaf", "front", "service", "caller", "path", "link", "host"]
 _ON_A_HOST = ("port", "caller", "client")
 _ALIKE_RATES, _ALIKE_TIMES = 2.5, 6
-_SHORTEST = 0.004  # seconds; shorter times are mostly the rounding to kernel ticks
+SHORTEST = 0.004  # seconds; shorter times are mostly the rounding to kernel ticks
 _MAX_KINDS = 20  # of calls that one host makes to one port
 PlaceKey = tuple[str, str, str]
 NO_FIGURES = Figures()
@@ -42,6 +42,7 @@ class Place:
     port: int | None = None
     served: ServedPort | None = None
     in_container: bool = False
+    is_behind_nat: bool = False  # some of its callers were joined to it by their figures alone
     callers: list["Dependency"] = field(default_factory=list)
     calls: list["Dependency"] = field(default_factory=list)
 
@@ -68,9 +69,18 @@ class Dependency:
     callers: list[Place]
     waiters: list[Place]
 
+    def move_to(self, callee: Place) -> None:
+        self.callee.callers.remove(self)
+        self.callee = callee
+        callee.callers.append(self)
+
     @property
     def is_local(self) -> bool:
         return self.host == self.callee.host or self.callers[0].kind == "front"
+
+
+def causes_of(findings: Iterable[Seen]) -> set[str]:
+    return {it.finding.cause for it in findings}
 
 
 def key_of(place: Place) -> PlaceKey:
@@ -127,6 +137,16 @@ class Graph:
         )
         return self._add_call(host, call, [], [])
 
+    def redirect(self, end: Place, servers: Sequence[Place]) -> None:
+        """The calls that seemed to end at `end` go on to these. Call it before `pool`."""
+        callee = servers[0] if len(servers) == 1 else self._front(end.callers[0].call, [*servers])
+        if callee.kind == "front":
+            callee.in_container = end.in_container
+        for it in end.callers[:]:
+            it.move_to(callee)
+        for server in servers:
+            server.is_behind_nat = True
+
     def is_silent(self, host: str) -> bool:
         return host in self.reports and self.reports[host].silent_since is not None
 
@@ -163,7 +183,7 @@ class Graph:
         kinds: dict[tuple[str, int], list[Dependency]] = defaultdict(list)  # the first of each
         # A member that has never worked has no usual calls, and joins any that has.
         for it in sorted(self.dependencies, key=lambda it: not it.call.usual_rate):
-            if (callee := it.callee).port and callee.kind != "front" and not _is_pod(callee):
+            if (callee := it.callee).port and callee.kind != "front" and not is_pod(callee):
                 known = kinds[it.host, callee.port]
                 if first := next((one for one in known if _are_alike(one, it)), None):
                     yield first.callee, callee
@@ -171,7 +191,7 @@ class Graph:
                     known.append(it)
         # Behind a balancer with no agent, hosts are alike if they call the same things.
         for place in self.places.values():
-            if _is_pod(place):
+            if is_pod(place):
                 yield firsts.setdefault(place.subject, place), place
             elif place.kind == "port" and place.calls and not place.callers:
                 callees = frozenset(it.callee for it in place.calls if it.call.usual_rate)
@@ -184,7 +204,7 @@ class Graph:
         place.served, place.in_container = served, bool(served.container or served.workload)
         for address in served.addresses:
             self._guests[address, served.port].append(place)
-        if place.in_container and not _is_pod(place):  # as by `docker run -p 5432:5432`
+        if place.in_container and not is_pod(place):  # as by `docker run -p 5432:5432`
             self._published[host, served.port].append(place)
         for front in served.fronts:
             self._fronts[front].append(place)
@@ -215,7 +235,7 @@ class Graph:
             return behind[0] if len(behind) == 1 else self._front(call, behind)
         # Every Docker host has the same few addresses, while a pod's is the cluster's.
         for guest in sorted(self._guests.get(end, ()), key=lambda it: it.host != host):
-            if guest.host == host or _is_pod(guest):
+            if guest.host == host or is_pod(guest):
                 return guest
         if call.networks and (behind := self._served_in(tuple(call.networks), call.port)):
             return behind[0] if len(behind) == 1 else self._front(call, behind)
@@ -269,7 +289,7 @@ class Graph:
 
 def _are_alike(one: Dependency, other: Dependency) -> bool:
     """Many unrelated services share a port such as 8080."""
-    times = (it.call.usual and max(it.call.usual, _SHORTEST) for it in (one, other))
+    times = (it.call.usual and max(it.call.usual, SHORTEST) for it in (one, other))
     if not _is_within(one.call.usual_rate, other.call.usual_rate, _ALIKE_RATES):
         return False
     if not _is_within(next(times), next(times), _ALIKE_TIMES):
@@ -284,7 +304,7 @@ def _is_within(one: float | None, other: float | None, factor: float) -> bool:
     return not (one and other) or max(one, other) <= factor * min(one, other)
 
 
-def _is_pod(place: Place) -> bool:
+def is_pod(place: Place) -> bool:
     workload = place.served.workload if place.served else None
     return bool(workload and not workload.startswith("container/"))
 

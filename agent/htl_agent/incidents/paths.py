@@ -6,7 +6,7 @@ Each harmed pair of hosts votes for both of its ends. A host that many pairs sha
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from htl_agent.incidents.graph import Dependency, Place, Seen, rise
+from htl_agent.incidents.graph import Dependency, Place, Seen, causes_of, rise
 from htl_agent.incidents.symptoms import Symptoms
 
 PATH_CAUSES = {"loss", "inbound_loss", "corrupt", "policed", "congested", "jitter", "reorder"}
@@ -63,8 +63,8 @@ class _Votes:
             place: None
             for place, findings in symptoms.of_places.items()
             if place.kind == "port"
-            and _causes(findings) & PATH_CAUSES
-            and not _causes(findings) & _SERVER_DROPS
+            and _shown(findings) & PATH_CAUSES
+            and not _shown(findings) & _SERVER_DROPS
             and not (place.callers and all(it.is_local for it in place.callers))
         }
         self._faults: list[PathFault] = []
@@ -84,8 +84,8 @@ class _Votes:
         return self._faults
 
     def _is_of_the_path(self, calls: Dependency) -> bool:
-        causes = _causes(self._symptoms.of_calls[calls])
-        at_server = _causes(self._symptoms.of_places.get(calls.callee, ()))
+        causes = _shown(self._symptoms.of_calls[calls])
+        at_server = _shown(self._symptoms.of_places.get(calls.callee, ()))
         if calls.is_local or at_server & _SERVER_DROPS:
             return False
         if calls.callee.kind == "front" and self._has_harmed_member(calls.callee):
@@ -98,7 +98,7 @@ class _Votes:
             return True
         if at_server & {"mtu_black_hole", "unreachable"} and "not_answering" in causes:
             return True  # it is the answers that do not arrive
-        if {it.finding.cause for it in self._symptoms.of_calls[calls]} != {"slow_responses"}:
+        if causes_of(self._symptoms.of_calls[calls]) != {"slow_responses"}:
             return False
         if is_delayed(calls) and 3 * (network_rise(calls) or 0) > (rise(calls.call) or 0):
             return True
@@ -162,28 +162,21 @@ class _Votes:
             if {it.host, it.callee.host} == {caller, callee.host}
         ]
         same = [it for it in callee.callers if it in self._calls]
-        if len(callers := {it.host for it in same}) > 1:  # as with one bad leg of a bond
-            path = PathFault(self._path(callee, callee.subject), callers | {callee.host}, same)
-            self._add(path, len(callers), 0)
-            return
-        if callee.kind != "port":
-            path = PathFault(self._path(callee, callee.subject), {caller, callee.host}, same)
+        callers = {it.host for it in same}
+        callers = callers if len(callers) > 1 else {caller}
+        ends = callers | {callee.host}
+        if len(callers) > 1 or callee.kind != "port":  # several, as with one bad leg of a bond
+            fault = PathFault(self._path(callee, callee.subject), ends, same)
         else:
-            subject = f"{callee.subject} from {caller}"
-            path = PathFault(self._path(callee, subject), {caller, callee.host}, between)
-        clear = [it for it in (caller, callee.host) if self._ballot(it)[1] - path.ends]
-        is_port_only = any(self._is_sound(it) for it in between)
-        if is_port_only or len(clear) == 2 or callee.kind != "port":
-            if not is_port_only and caller not in clear:
-                path.alternative = self._link(caller).place
-            self._add(path, 1, 0)
-        elif clear:
-            link = self._link(callee.host if clear == [caller] else caller)
-            link.alternative = path.place
-            self._add(link, 1, 0)
-        else:
-            path.alternative = self._link(caller).place
-            self._add(path, 1, 0)
+            fault = PathFault(self._path(callee, f"{callee.subject} from {caller}"), ends, between)
+        if len(callers) == 1 and not any(map(self._is_sound, between)):
+            clear = [it for it in (caller, callee.host) if self._ballot(it)[1] - ends]
+            if len(clear) == 1 and callee.kind == "port":
+                path, fault = fault, self._link(callee.host if caller in clear else caller)
+                fault.alternative = path.place
+            elif caller not in clear:
+                fault.alternative = self._link(caller).place
+        self._add(fault, len(callers), 0)
 
     def _add_lone_port(self, port: Place) -> None:
         """Only the server sees it. Its callers' own round trips may tell whose way it is."""
@@ -236,7 +229,7 @@ class _Votes:
     def _harmed(self, fault: PathFault) -> Iterator[Dependency]:
         """Of the calls that cross it, all but those that fail for a reason of the server's."""
         for it in fault.calls:
-            causes = _causes(self._symptoms.of_calls.get(it, ()))
+            causes = _shown(self._symptoms.of_calls.get(it, ()))
             is_touched = fault.place.kind == "link" or causes or not self._is_sound(it)
             # Where large answers vanish, those that are left look changed.
             proofs = {"connect_refused"} if it.callee in self._ports else _PROVE_THE_PATH
@@ -244,5 +237,6 @@ class _Votes:
                 yield it
 
 
-def _causes(findings: Iterable[Seen]) -> set[str]:
+def _shown(findings: Iterable[Seen]) -> set[str]:
+    """Their causes, and those that they explain."""
     return {cause for _, it in findings for cause in (it.cause, *it.also_seen)}

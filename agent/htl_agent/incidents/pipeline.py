@@ -9,6 +9,7 @@ from htl_agent.core.findings import Finding, Observation
 from htl_agent.core.records import CallsRecord, IncidentRecord, MapRecord
 from htl_agent.incidents.graph import Graph
 from htl_agent.incidents.map import draw
+from htl_agent.incidents.nat import join_loose_ends
 from htl_agent.incidents.reports import FleetReports, Report, above_info
 from htl_agent.incidents.roots import find_groups
 from htl_agent.incidents.status import IncidentsStatus
@@ -56,6 +57,7 @@ class IncidentPipeline:
             return []
         self._state, self._looked_at = state, wall
         graph, records = Graph(reports), list[IncidentRecord | MapRecord]()
+        join_loose_ends(graph)
         if self._tracker.open or any(it.findings for it in reports):
             roots = {it.root for it in self._tracker.open if it.stands_out}
             records += self._tracker.update(*find_groups(graph, services, roots), wall)

@@ -13,7 +13,16 @@ import numpy as np
 
 from htl_agent.core.findings.precedence import EXPLAINS
 from htl_agent.core.severity import SEVERITIES
-from htl_agent.incidents.graph import Dependency, Graph, Place, PlaceKey, Seen, key_of, rise
+from htl_agent.incidents.graph import (
+    Dependency,
+    Graph,
+    Place,
+    PlaceKey,
+    Seen,
+    causes_of,
+    key_of,
+    rise,
+)
 from htl_agent.incidents.paths import PATH_CAUSES, PathFault, path_faults
 from htl_agent.incidents.symptoms import Services, Symptoms
 
@@ -109,7 +118,7 @@ class _Search:
                     self._needs[it][calls.callee] = None
         for place, calls in symptoms.of_callers.items():
             # A program that is stuck stops reading and closing all of its sockets.
-            is_stuck = _causes(symptoms.of_places[place]) <= _OF_STUCK_PROGRAMS
+            is_stuck = causes_of(symptoms.of_places[place]) <= _OF_STUCK_PROGRAMS
             for it in calls.callers:
                 if is_stuck and it in self._harm:
                     self._needs[place][it] = None
@@ -161,7 +170,7 @@ class _Search:
         for host in {*alone, *self._symptoms.of_hosts}:
             places, own = alone[host], self._symptoms.of_hosts.get(host, [])
             short = [it for it in own if it.finding.cause in _HOST_SLOWS]
-            slowed = [it for it in places if _causes(self._harm[it]) <= _WAITING]
+            slowed = [it for it in places if causes_of(self._harm[it]) <= _WAITING]
             if graph.is_silent(host):
                 places.sort(key=lambda it: (it.kind != "link", self._start(it)))
                 for it in places[1:]:
@@ -178,7 +187,7 @@ class _Search:
         """It is far slower than others that share its troubled dependencies, and those do not
         account for its time. Then it has a fault of its own as well."""
         own, rate = rise(place.figures), place.figures.rate
-        causes = _causes(self._symptoms.of_places.get(place, ()))
+        causes = causes_of(self._symptoms.of_places.get(place, ()))
         if not (own and rate and "slow_responses" in causes) or place not in self._needs:
             return False
         if any(it.kind in ("link", "path") and it.host == place.host for it in self._needs[place]):
@@ -208,7 +217,7 @@ class _Search:
     def _takes_known_time(self, calls: Dependency) -> bool:
         if calls in self._crossed:
             return bool(calls.call.mean and calls.call.rate and not calls.call.unanswered)
-        return _causes(self._harm.get(calls.callee, ())) <= _BRIEF
+        return causes_of(self._harm.get(calls.callee, ())) <= _BRIEF
 
     def _group(
         self, root: Place, needed_by: Mapping[Place, list[Place]], roots: set[Place]
@@ -283,12 +292,12 @@ def _slow_member(ports: list[Place]) -> Place | None:
 
 def _in_order(findings: list[Seen], root: Place) -> list[Seen]:
     """A path is named by what it does to packets. Else the worst, and what explains the rest."""
-    telling = causes = _causes(findings)
+    telling = causes = causes_of(findings)
     if root.kind in ("path", "link"):
         # Heavy loss silences some connections, but a path that loses packets is not cut.
         is_lossy = causes & {"loss", "mtu_black_hole"}
         telling = PATH_CAUSES - {"unreachable", "connect_timeout"} if is_lossy else PATH_CAUSES
-    elif _causes(it for it in findings if it.host == root.host) == {"slow_responses"}:
+    elif causes_of(it for it in findings if it.host == root.host) == {"slow_responses"}:
         # Callers that give up early see no answer, where the server sees a late one.
         is_as_bad = _rank(it for it in findings if it.host == root.host) == _rank(findings)
         telling = causes - {"not_answering"} - PATH_CAUSES if is_as_bad else causes
@@ -303,7 +312,3 @@ def _in_order(findings: list[Seen], root: Place) -> list[Seen]:
 
 def _rank(findings: Iterable[Seen]) -> int:
     return min(it.finding.rank for it in findings)
-
-
-def _causes(findings: Iterable[Seen]) -> set[str]:
-    return {it.finding.cause for it in findings}

@@ -125,9 +125,7 @@ class Symptoms:
             host = calls[0].callee.host
             if likely := alike.get((host, seen.finding.cause)) or closed.get(host):
                 for it in calls:
-                    it.callee.callers.remove(it)
-                    it.callee = likely
-                    likely.callers.append(it)
+                    it.move_to(likely)
             self._add_to_calls(seen, calls)
 
     def _add_service(self, seen: Seen) -> None:

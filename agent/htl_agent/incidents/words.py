@@ -154,6 +154,8 @@ def evidence(group: Group, root: Root, symptoms: Symptoms) -> list[str]:
         found.append(f"The agent on {place.host} has sent nothing since {_when(since, group)}.")
     if place.kind == "leaf":
         found.append(f"{place.host} has no agent, so the fault may also lie behind it.")
+    if place.is_behind_nat:
+        found.append("Its callers use another address or port, and are matched by rates and times.")
     if group.alternative:
         found.append(f"The evidence does not rule out {_called(group.alternative)}.")
     return found

@@ -1,9 +1,9 @@
 """Putting a host's rows on this agent's clock.
 
-A row that is far from the present is either late or stamped by a wrong clock. A backlog catches up,
-so its lag changes from row to row. A lag that stays the same is a delay if it set in while the rows'
-times ran on evenly, and else a wrong clock. An agent that is read directly tells its time, which
-settles the matter.
+A row that is far from the present is either late or stamped by a wrong clock. A backlog catches
+up, so its lag changes from row to row. A lag that stays the same is a delay if it set in while the
+rows' times ran on evenly, and else a wrong clock. An agent that is read directly tells its time,
+which settles the matter.
 """
 
 from dataclasses import replace
