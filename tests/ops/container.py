@@ -17,7 +17,6 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from htl_agent.sources.namespaces.helper import enter
-from htl_agent.web.tokens import new_token, vouching
 from tests.ops.packages import CACHE, ROOT, built
 from tests.support.agent import metric
 from tests.support.programs import wait_for
@@ -125,14 +124,8 @@ class Container:
 
     def get(self, path, port=19847):
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-
-        def ask():
-            with vouching(new_token(), ("127.0.0.1", port)) as headers:
-                request = urllib.request.Request(f"http://127.0.0.1:{port}{path}", headers=headers)
-                with direct.open(request) as response:
-                    return response.read().decode()
-
-        return self.in_its_network(ask)
+        with self.in_its_network(direct.open, f"http://127.0.0.1:{port}{path}") as response:
+            return response.read().decode()
 
 
 def _init_of(nspawn, log):

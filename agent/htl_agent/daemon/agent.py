@@ -2,7 +2,6 @@
 
 import logging
 import math
-import os
 import time
 from contextlib import ExitStack
 from operator import attrgetter
@@ -42,7 +41,6 @@ if TYPE_CHECKING:
     from htl_agent.daemon.fleet import Fleet
     from htl_agent.daemon.pods import PodRecords
     from htl_agent.sources.fleet.intake import Subscriber
-from htl_agent.web.viewer import own_fragment
 
 log = logging.getLogger(__name__)
 
@@ -271,8 +269,7 @@ class Agent:
         self._listening: str | None = config.listen
         self._flows.leave_out(self.web.address.port)
         url = f"{gate.scheme}://{self.web.address.reachable()}"
-        fragment = own_fragment() if os.isatty(2) else ""  # a log's readers get no token
-        log.info("serving %s/metrics, and a status page at %s/%s", url, url, fragment)
+        log.info("serving %s/metrics, and a status page at %s/", url, url)
 
     def _move_web(self, config: Config, gate: Gate) -> None:
         if config.listen == self._listening:

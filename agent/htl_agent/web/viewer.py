@@ -14,6 +14,7 @@ from urllib.parse import urlsplit
 from htl_agent.sources.tcp.netlink import open_sock_diag
 from htl_agent.sources.tcp.sockets import Address
 from htl_agent.web import tokens
+from htl_agent.web.relays import is_relay
 
 _PROXY_HEADERS = ("Forwarded", "X-Forwarded-For", "X-Forwarded-Host", "X-Real-IP", "Via")
 _SOCK_DIAG_BY_FAMILY, _NLM_F_REQUEST = 20, 1
@@ -43,7 +44,7 @@ def viewer_of(connection: socket.socket, headers: Message) -> Viewer:
     is_proxied = any(header in headers for header in _PROXY_HEADERS)
     if is_proxied or not _names_this_server(headers.get("Host", ""), _address(server[0])):
         return Viewer.REMOTE
-    if (uid := _owner(client, server)) is None and not _address(client[0]).is_loopback:
+    if (found := _look_up(client, server)) is None and not _address(client[0]).is_loopback:
         return Viewer.REMOTE
     if (token := headers.get(tokens.HEADER, "")) in _kept_tokens:
         return Viewer.TRUSTED
@@ -52,16 +53,16 @@ def viewer_of(connection: socket.socket, headers: Message) -> Viewer:
             return Viewer.LOCAL_USER
         _kept_tokens.offer(token)
         return Viewer.TRUSTED
-    # A connection of root or of a service's account may be a proxy's, which asks for anyone.
-    if uid is None or not _is_a_person(uid):
+    return _by_socket(*found, server[1]) if found else Viewer.LOOPBACK
+
+
+def _by_socket(uid: int, inode: int, own_port: int) -> Viewer:
+    """A proxy asks for anyone, and so may any service."""
+    if not (uid in (0, os.geteuid()) or _is_a_person(uid)):
         return Viewer.LOOPBACK
-    return Viewer.TRUSTED if _is_trusted(uid) else Viewer.LOCAL_USER
-
-
-def own_fragment() -> str:
-    """Makes the page's URL a link like that of `htl-agent link`, for whoever started the agent."""
-    _kept_tokens.offer(token := tokens.new_token(is_kept=True))
-    return f"#token={token}"
+    if not _is_trusted(uid):
+        return Viewer.LOCAL_USER
+    return Viewer.LOOPBACK if is_relay(inode, uid, own_port, _owner) else Viewer.TRUSTED
 
 
 def is_listed(connection: socket.socket, headers: Message, networks: Sequence[Network]) -> bool:
@@ -96,7 +97,11 @@ def _address(text: str) -> Address:
 
 
 def _owner(client: tuple[str, int], server: tuple[str, int]) -> int | None:
-    """The uid of the client's socket, if that is in the agent's network namespace."""
+    return found[0] if (found := _look_up(client, server)) else None
+
+
+def _look_up(client: tuple[str, int], server: tuple[str, int]) -> tuple[int, int] | None:
+    """The uid and inode of the client's socket, if that is in the agent's network namespace."""
     source, destination = _address(client[0]), _address(server[0])
     family = socket.AF_INET if source.version == 4 else socket.AF_INET6
     ends = struct.pack("!HH16s16s", client[1], server[1], source.packed, destination.packed)
@@ -110,7 +115,7 @@ def _owner(client: tuple[str, int], server: tuple[str, int]) -> int | None:
         return None
     # Failing an exact match, the kernel answers with a listener on the client's port. And it
     # gives uid 0 for a socket that its process has closed, which has no inode.
-    return int(uid) if kind == _SOCK_DIAG_BY_FAMILY and ports == ends[:4] and inode else None
+    return (uid, inode) if kind == _SOCK_DIAG_BY_FAMILY and ports == ends[:4] and inode else None
 
 
 def _is_a_person(uid: int) -> bool:

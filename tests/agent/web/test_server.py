@@ -9,7 +9,6 @@ import pytest
 from htl_agent.core.address import Address
 from htl_agent.web import server
 from htl_agent.web.server import Page, WebServer
-from htl_agent.web.tokens import new_token, vouching
 from htl_trainer.lab.path import NetworkPath
 
 PAGES = {
@@ -106,9 +105,8 @@ def test_a_bare_port_listens_on_both_families(host):
     with (
         closing(WebServer(Address.parse(":0"), pages)) as web,
         closing(http.client.HTTPConnection(host, web.address.port)) as connection,
-        vouching(new_token(), (host, web.address.port)) as headers,
     ):
-        connection.request("GET", "/", headers=headers)
+        connection.request("GET", "/")
         assert connection.getresponse().read() == b"TRUSTED"
 
 

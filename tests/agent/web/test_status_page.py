@@ -1,6 +1,5 @@
 """The status page, in Chromium."""
 
-import os
 import re
 import time
 from contextlib import closing
@@ -28,14 +27,12 @@ expect.set_options(timeout=120_000)
 def shared_agent(tmp_path_factory):
     with eventful_agent(tmp_path_factory.mktemp("state")) as running:
         running.url = f"http://{running.web.address}/"
-        running.link = page_link(running.web.address)
         yield running, running.status
 
 
 @pytest.fixture
-def agent(shared_agent, page):
+def agent(shared_agent):
     running, status = shared_agent
-    page.set_extra_http_headers({"Htl-Token": running.link.partition("=")[2]})
     running.status = replace(status, findings=[], collectors={}, next_poll_at=inf)
     return running
 
@@ -237,13 +234,12 @@ def test_a_live_service_shows_its_objective_and_room_left(page, agent):
     expect(web).to_contain_text("weblatencyno data")
 
 
-def test_a_link_shows_past_flows_in_every_tab_and_its_token_leaves_the_url(page, agent):
-    page.set_extra_http_headers({})
+def test_a_link_shows_past_flows_and_its_token_leaves_the_url(page, agent, monkeypatch):
+    monkeypatch.setattr("htl_agent.web.viewer.is_relay", lambda *_: True)
     past = f"{agent.url}?at={agent.began - 600}"
     page.goto(past)
-    if os.geteuid() == 0:
-        expect(page.locator("#flows-pages code")).to_have_text("sudo htl-agent link")
-    page.goto(agent.link.replace(agent.url, past))
+    expect(page.locator("#flows-pages code")).to_have_text("sudo htl-agent link")
+    page.goto(page_link(agent.web.address).replace(agent.url, past))
     expect(page.locator("#flows-pages")).to_contain_text("only those with a path fault")
     assert page.url == past
     page.reload()

@@ -83,7 +83,7 @@ def get(agent, path, uid=None, **headers):
 
 
 def test_the_agents_own_user_sees_containers_and_processes(agent):
-    status = json.loads(get(agent, "/status"))
+    status = json.loads(get(agent, "/status", os.geteuid()))
     assert [it["container"] for it in status["flows"]] == [None, "tenant.service"]
     assert f"({os.getpid()})" in status["flows"][0]["owner"]["process"]
     assert status["findings"][0]["process"] == "payroll (77)"
@@ -124,7 +124,7 @@ def test_a_member_of_the_agents_group_is_trusted(agent, monkeypatch):
 
 
 @pytest.mark.root
-@pytest.mark.parametrize("uid", [0, 33, SERVICE, 61200, 65534, 100_999])
+@pytest.mark.parametrize("uid", [33, SERVICE, 61200, 65534, 100_999])
 def test_a_connection_that_may_be_a_proxys_gets_no_connection_and_no_process(agent, uid):
     for headers in {}, {HEADER: new_token(is_kept=True)}:
         status = json.loads(get(agent, "/status", uid, **headers))
@@ -132,31 +132,31 @@ def test_a_connection_that_may_be_a_proxys_gets_no_connection_and_no_process(age
 
 
 @pytest.mark.root
-def test_a_link_works_through_roots_tunnel_until_it_expires(agent, monkeypatch):
+def test_a_link_works_through_a_proxy_until_it_expires(agent, monkeypatch):
     url, _, token = page_link(agent.web.address).partition("#token=")
     assert url == f"http://{agent.web.address}/"
-    assert "payroll" in get(agent, "/status", 0, **{HEADER: token})
-    assert "payroll" not in get(agent, "/status", 0, **{HEADER: token, "Via": "1.1 proxy"})
+    assert "payroll" in get(agent, "/status", SERVICE, **{HEADER: token})
+    assert "payroll" not in get(agent, "/status", SERVICE, **{HEADER: token, "Via": "1.1 proxy"})
     monkeypatch.setattr(tokens, "time", SimpleNamespace(monotonic=lambda: time.monotonic() + 43201))
-    assert "payroll" not in get(agent, "/status", 0, **{HEADER: token})
+    assert "payroll" not in get(agent, "/status", SERVICE, **{HEADER: token})
 
 
 @pytest.mark.root
 def test_a_token_has_the_rights_of_whoever_vouches_for_it_and_only_at_that_server(agent):
     token, address = new_token(), agent.web.address
     with vouching(token, (address.host, address.port + 1)) as headers:
-        assert "10.0.0.1" not in get(agent, "/status", 0, **headers)
+        assert "10.0.0.1" not in get(agent, "/status", SERVICE, **headers)
     with vouching(token, address) as headers:
-        assert "payroll" in get(agent, "/status", 0, **headers)
-    assert "10.0.0.1" not in get(agent, "/status", 0, **headers)
+        assert "payroll" in get(agent, "/status", SERVICE, **headers)
+    assert "10.0.0.1" not in get(agent, "/status", SERVICE, **headers)
     with ExitStack() as stack:
         stack.callback(os.seteuid, 0)
         os.seteuid(SERVICE)
         headers = stack.enter_context(vouching(new_token(is_kept=True), address))
         os.seteuid(0)
-        text = get(agent, "/status", 0, **headers)
+        text = get(agent, "/status", SERVICE, **headers)
     assert ("10.0.0.1" in text, "payroll" in text) == (True, False)
-    assert "10.0.0.1" not in get(agent, "/status", 0, **headers)
+    assert "10.0.0.1" not in get(agent, "/status", SERVICE, **headers)
 
 
 def test_a_client_whose_socket_cannot_be_found_gets_findings_but_no_connection(agent, monkeypatch):

@@ -69,7 +69,7 @@ class Owners:
 
     def of(self, ends: np.void) -> Owner:
         process = self.process(int(ends["inode"]))
-        cgroup = self._cgroups.get(int(ends["cgroup"]))
+        cgroup = self.cgroup(int(ends["cgroup"]))
         return Owner(_user(int(ends["uid"])), cgroup, process, process and self._script(process))
 
     def _script(self, process: str) -> str | None:
@@ -79,6 +79,9 @@ class Owners:
                 line = (self._proc / pid / "cmdline").read_text(errors="backslashreplace")
                 return script_name(line.split("\0")[1:])
         return None
+
+    def cgroup(self, number: int) -> str | None:
+        return self._cgroups.get(number)
 
     def process(self, inode: int) -> str | None:
         return next(iter(self.holders(inode)), None)
@@ -143,9 +146,9 @@ def _cgroup_paths(root: Path) -> dict[int, str]:
     return paths
 
 
-def own_inodes() -> set[int]:
-    """Of this process's sockets."""
-    return set(_inodes_of(Path("/proc/self"), math.inf))
+def own_inodes(pid: str = "self") -> set[int]:
+    """Of a process's sockets."""
+    return set(_inodes_of(Path("/proc", pid), math.inf))
 
 
 def _socket_holders(proc: Path) -> dict[int, list[str]]:
