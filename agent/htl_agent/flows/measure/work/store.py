@@ -23,6 +23,8 @@ STATE_FILE = "usual-work.json"
 FORMAT = 1
 _FIRST_SAVE_SECONDS, _SAVE_SECONDS = 30, 600
 _FRESH_SECONDS = 3600  # for which the last rates before a stop still tell what to expect
+_MAX_SUM, _MAX_LOG = 1e30, 50
+_COUNTS_OF_LOGS = {"log_time": "timed", "log_request_bytes": "sized", "log_answer_bytes": "sized"}
 
 
 class _Subject(msgspec.Struct, omit_defaults=True):
@@ -56,8 +58,7 @@ class UsualStore:
             log.warning("usual response times are learned afresh: %s", error)
             self._path = None if isinstance(error, OtherFormat) else self._path
             return
-        subjects = {it.key: it for it in stored.subjects if len(it.peer) == 16} if stored else {}
-        subjects = {key: it for key, it in subjects.items() if 0 <= key < 2**64}
+        subjects = {it.key: it for it in stored.subjects if _is_sound(it)} if stored else {}
         for slot, it in enumerate(kept := list(subjects.values())[:MAX_SUBJECTS]):
             meter.roster.assign(slot, it.key, monotonic)
             ends = np.zeros(1, ENDS)
@@ -69,9 +70,9 @@ class UsualStore:
             meter.roster.ends[slot], meter.roster.is_server[slot] = ends[0], it.is_server
         meter.fit()
         for slot, it in enumerate(kept):
-            meter.usual.level[:, slot] = [abs(it.level.get(name.name, 0)) for name in Sum]
+            meter.usual.level[:, slot] = _in_order(it.level)
             if stored and abs(wall - stored.time) < _FRESH_SECONDS:
-                meter.usual.lately[:, slot] = [abs(it.lately.get(name.name, 0)) for name in Sum]
+                meter.usual.lately[:, slot] = _in_order(it.lately)
         meter.usual.derive()
 
     def save_if_due(self, meter: WorkMeter, monotonic: float, wall: float) -> None:
@@ -109,6 +110,25 @@ class UsualStore:
     def wait(self, seconds: float) -> None:
         if self._writer:
             self._writer.join(seconds)
+
+
+def _is_sound(it: _Subject) -> bool:
+    def are_possible(sums: dict[str, float]) -> bool:
+        return all(
+            abs(value) <= _MAX_LOG * sums.get(_COUNTS_OF_LOGS[name], 0)
+            if name in _COUNTS_OF_LOGS
+            else value < _MAX_SUM
+            for name, value in sums.items()
+        )
+
+    has_ends = len(it.peer) == 16 and 0 <= it.key < 2**64
+    return has_ends and are_possible(it.level) and are_possible(it.lately)
+
+
+def _in_order(sums: dict[str, float]) -> list[float]:
+    """Only a sum of logarithms may be negative."""
+    kept = {name: it for name, it in sums.items() if it > 0 or name in _COUNTS_OF_LOGS}
+    return [kept.get(it.name, 0) for it in Sum]
 
 
 def _by_name(sums: Floats) -> dict[str, float]:
