@@ -5,7 +5,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --e
 PARALLEL := $(BIN)/pytest --numprocesses 4 --dist loadfile
 AGENT := .venv/agent-installed
 EVERYTHING := .venv/everything-installed
-FUZZERS := tests/faults/test_fuzz.py tests/faults/test_fuzz_tables.py
+FUZZERS := $(addprefix tests/faults/,test_fuzz.py test_fuzz_fleet.py test_fuzz_tables.py)
 
 # Public data sets for some tests and benchmarks, which are skipped without them: docs/architecture.md
 export HTL_REFERENCE_DATA ?= $(abspath ../shared/data)

@@ -22,7 +22,7 @@ from tests.trainer.datasets.test_sar_forms import report
 
 pytestmark = pytest.mark.timeout(scaled(420, 7200))
 START = 1_700_000_000
-TARGETS = ("http_req_duration", "95%", "elapsed", "p95")
+TARGETS = ("http_req_duration", "95%", "elapsed", "p95", "response-time")
 
 
 def table(header, *rows):
@@ -129,6 +129,11 @@ def test_labels_and_load_tests(tmp_path):
         return as_labels(data)
 
     fuzz("load-tests", parse, seeds, tmp_path, inputs=50)
+
+
+def test_load_tests_without_a_clock(tmp_path):
+    path = tmp_path / "hey.csv"
+    fuzz("hey", reader(path, labels=path), [export("hey.csv")], tmp_path, inputs=30)
 
 
 def test_monitoring_exports(tmp_path):

@@ -46,6 +46,7 @@ from htl_trainer.datasets.table import (
 from htl_trainer.datasets.units import parse_unit
 
 _ERROR_END_CHARS = 480
+_FINEST_STEP = 1e-9  # to which a tool rounds its times
 _LATENCY_NAME = re.compile(
     r"(?i)latenc|duration|elapsed|resp\w*.?time|rtt|(\b|_)p\d\d|_([mu]s|seconds)\b"
 )
@@ -301,7 +302,7 @@ def _in_unit(labels: Table, unit: str | None) -> tuple[Table, str | None]:
 def _may_round_to_zero(times: np.ndarray) -> bool:
     """As in whole milliseconds of a fast service, where 0 stands beside 1 and 2."""
     times = times[times > 0]
-    if not times.size or times.min() > 1:
+    if not times.size or not _FINEST_STEP <= times.min() <= 1:
         return False
     steps = times / 10.0 ** np.round(np.log10(times.min()))
     return bool(np.isclose(steps.min(), 1) and np.allclose(steps, steps.round()))
