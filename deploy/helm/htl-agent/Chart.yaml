@@ -1,5 +1,5 @@
 apiVersion: v2
 name: htl-agent
 description: Says why pods' connections are slow or stuck, and where the fault lies
-version: 0.2.0
-appVersion: 0.2.0
+version: 0.3.0
+appVersion: 0.3.0
