@@ -230,7 +230,7 @@ class ScaledService:
                 AgentStatus(url, *((it, "up") if it in self.reporting else (None, "down")), None)
                 for it, url in urls.items()
             ]
-        self._fleet.listing = Listing(agents, True, self._addresses)
+        self._fleet.take_listing(Listing(agents, True, self._addresses), self.now)
         if self.balancer_has_agent:
             rates = Counter(it[0] for it in answers)
             calls = [

@@ -78,7 +78,7 @@ class RunningServices:
                 service.lineup.add(self._hostname, row)
 
     def follow_fleet(self, listing: Listing, own_calls: CallsRecord | None) -> None:
-        self._fleet.listing = listing
+        self._fleet.take_listing(listing, time.time())
         if own_calls:
             self._fleet.take_calls(self._hostname, own_calls)
 

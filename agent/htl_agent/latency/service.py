@@ -42,7 +42,7 @@ from htl_agent.sources.labels.feed import LabelFeed
 from htl_agent.sources.labels.source import Measured
 
 _RECALLED_SECONDS = 900  # of labels, besides those that a back-fill could repeat
-_QUEUED_POLLS = 100
+_QUEUED_POLLS, _QUEUED_GOODBYES = 100, 10_000
 _ECHO_SECONDS = 120  # for which the climb before an incident lifts the forecast
 
 
@@ -68,7 +68,7 @@ class Service:
         self.responses: deque[Responses] = deque(maxlen=_QUEUED_POLLS)
         self.requests = HostRequests(settings)
         self._members = Membership(has_pods=bool(settings.workload))
-        self._goodbyes: deque[tuple[str, float]] = deque()
+        self._goodbyes: deque[tuple[str, float]] = deque(maxlen=_QUEUED_GOODBYES)
         self._unread = UnreadHosts(settings, fleet if fleet and settings.hosts else FleetView())
         objective = settings.objective_seconds
         self._memory = HostsMemory(state_dir, settings) if objective and settings.hosts else None

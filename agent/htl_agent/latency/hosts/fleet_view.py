@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from math import inf
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
@@ -32,32 +31,63 @@ class Unread(NamedTuple):
 
 
 class _Rates(NamedTuple):
+    """Of one host, in answers a second."""
+
     time: float
-    served: Counter[int]
-    called: dict[int, list[tuple[str, float]]]  # by port: the address and its answers a second
+    served: Counter[int]  # by port
+    called: list[tuple[int, str, float]]  # with the port and the address
+
+
+class _Picture:
+    """Of the whole fleet, at one time."""
+
+    def __init__(self, time: float, listing: Listing, rates: Mapping[str, _Rates]) -> None:
+        self.time, self.listing, self.rates = time, listing, rates
+        self.owners = {it: host for host, own in listing.addresses.copy().items() for it in own}
+        self.calls: dict[int, dict[str, float]] = {}  # by port and address
+        for caller in rates.values():
+            for port, address, rate in caller.called:
+                to_port = self.calls.setdefault(port, {})
+                to_port[address] = to_port.get(address, 0) + rate
+        self.unread: dict[str, str | None] = {}  # the agents' addresses, with their hosts' names
+        read = {it.host for it in listing.agents or () if it.state == "up"}
+        for agent in listing.agents or ():
+            if agent.state not in ("up", "spare"):
+                url, _, address = agent.url.partition(" at ")
+                address = address or urlsplit(url).hostname or url
+                if (host := agent.host or self.owners.get(address)) not in read:
+                    self.unread[address] = host
 
 
 class FleetView:
-    """Shared by all services. Any thread may write to it."""
+    """Shared by all services. Any thread may give it calls."""
 
     def __init__(self) -> None:
-        self.listing: Listing | None = None
+        self._listing: Listing | None = None
         self._rates: dict[str, _Rates] = {}
+        self._picture: _Picture | None = None
 
-    def take_calls(self, host: str, record: CallsRecord) -> None:
-        rates = _Rates(record.time, Counter(), {})
-        for port in record.ports:
-            rates.served[port.port] += round(port.rate or 0)
-        for it in record.calls:
-            if it.port and it.rate and not it.networks:
-                rates.called.setdefault(it.port, []).append((it.address, it.rate))
-        self._rates[host] = rates
-
-    def rates(self, now: float) -> dict[str, _Rates]:
+    def take_listing(self, listing: Listing, now: float) -> None:
+        self._listing = listing
         for host, it in self._rates.copy().items():
             if abs(now - it.time) > _FRESH_SECONDS:
-                self._rates.pop(host, None)
-        return self._rates.copy()
+                del self._rates[host]
+
+    def take_calls(self, host: str, record: CallsRecord) -> None:
+        served = Counter[int]()
+        for port in record.ports:
+            served[port.port] += round(port.rate or 0)
+        called = [
+            (it.port, it.address, it.rate)
+            for it in record.calls
+            if it.port and it.rate and not it.networks
+        ]
+        self._rates[host] = _Rates(record.time, served, called)
+
+    def picture(self, now: float) -> _Picture | None:
+        if self._listing and not (self._picture and abs(now - self._picture.time) < _LOOK_SECONDS):
+            self._picture = _Picture(now, self._listing, self._rates.copy())
+        return self._picture
 
 
 class UnreadHosts:
@@ -65,50 +95,38 @@ class UnreadHosts:
         self._has = host_matcher(service.hosts)
         self._has_pods = bool(service.workload)
         self._fleet = fleet
-        self._found, self._found_at = Unread(), -inf
+        self._seen: _Picture | None = None
+        self._found = Unread()
 
     def find(self, now: float, reporting: Collection[str], port: int | None) -> Unread:
-        if (listing := self._fleet.listing) and abs(now - self._found_at) >= _LOOK_SECONDS:
-            self._found, self._found_at = self._look(now, listing, reporting, port), now
+        if (fleet := self._fleet.picture(now)) and fleet is not self._seen:
+            self._seen, self._found = fleet, self._look(fleet, reporting, port)
         return self._found
 
-    def _look(
-        self, now: float, listing: Listing, reporting: Collection[str], port: int | None
-    ) -> Unread:
-        owners = {it: host for host, own in listing.addresses.copy().items() for it in own}
-        listed, unknown = set(), {}
-        read = {it.host for it in listing.agents or () if it.state == "up"}
-        for agent in listing.agents or ():
-            url, _, address = agent.url.partition(" at ")
-            name = urlsplit(url).hostname or url
-            host = agent.host or owners.get(address or name)
-            if agent.state in ("up", "spare") or host in read:
-                continue
-            if host is None or self._has_pods:  # any node may have a pod
-                unknown[address or name] = host or (f"{name} at {address}" if address else name)
-            elif self._has(host):
-                listed.add(host)
-        names = {it: host for it, host in owners.items() if self._has(host)} | unknown
-        called, knows_callers = self._called(now, names, reporting, port)
-        strangers = sorted(unknown.values()) + ["A part of the fleet"] * (not listing.is_complete)
-        lists_all = listing.agents is not None and listing.is_complete
-        misses_none = (lists_all and not (self._has_pods and unknown)) or knows_callers
-        return Unread(called, listed, [it for it in strangers if it not in called], misses_none)
+    def _look(self, fleet: _Picture, reporting: Collection[str], port: int | None) -> Unread:
+        if self._has_pods:  # any node may have one, and they are called by their Service's address
+            called, knows_callers = set[str](), False
+            unknown = [host or address for address, host in fleet.unread.items()]
+        else:
+            called, knows_callers = self._called(fleet, reporting, port or 0)
+            unknown = [it for it, host in fleet.unread.items() if not (host or it in called)]
+        listed = [host for host in fleet.unread.values() if host and self._has(host)]
+        agents, is_complete, _ = fleet.listing
+        lists_all = agents is not None and is_complete and not (self._has_pods and unknown)
+        unknown += ["A part of the fleet"] * (not is_complete)
+        return Unread(called, listed, unknown, misses_none=lists_all or knows_callers)
 
     def _called(
-        self, now: float, names: Mapping[str, str], reporting: Collection[str], port: int | None
+        self, fleet: _Picture, reporting: Collection[str], port: int
     ) -> tuple[set[str], bool]:
         """The unread hosts that take requests, and whether most of the callers have agents."""
-        rates = self._fleet.rates(now)
-        if port is None or self._has_pods:  # pods are called by their Service's address
-            return set(), False
         calls: dict[str, float] = {}
-        for caller in rates.values():
-            for address, rate in caller.called.get(port, ()):
-                if host := names.get(address):
-                    calls[host] = calls.get(host, 0) + rate
+        for address, rate in fleet.calls.get(port, {}).items():
+            host = fleet.owners.get(address)
+            if self._has(host) if host else address in fleet.unread:
+                calls[host or address] = calls.get(host or address, 0) + rate
         to_read = [calls.pop(host) for host in reporting if host in calls]
         least = _CHECKS_SHARE * max(to_read or calls.values(), default=0)
-        served = sum(rates[host].served[port] for host in reporting if host in rates)
+        served = sum(fleet.rates[host].served[port] for host in reporting if host in fleet.rates)
         knows_callers = sum(to_read) > _SEEN_SHARE * served > 0
         return {host for host, rate in calls.items() if rate >= least}, knows_callers

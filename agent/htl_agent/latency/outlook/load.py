@@ -1,6 +1,7 @@
 """A service's load now, and where it is heading."""
 
 import math
+import statistics
 from collections import deque
 
 import numpy as np
@@ -18,6 +19,7 @@ _KEPT_STRETCHES = 24
 _TREND_EVERY_SECONDS = 5
 _STANDSTILL_SHARE = 0.05  # of the load before: health checks go on
 _STANDSTILL_SECONDS = (3, 600)  # from when it counts, and until it is the usual
+_CROWD_RATIO, _CROWD_SECONDS = 1.25, 20
 
 
 class LoadTrend:
@@ -79,6 +81,29 @@ class Standstill:
         if seconds > last or (load or 0.0) >= _STANDSTILL_SHARE * self.before:
             self._since = None
         self.goes_on = self._since is not None and seconds >= first
+
+
+class Crowd:
+    """The load before a breach, or the highest demand in it if that is clearly more."""
+
+    def __init__(self) -> None:
+        self.load = self._before = 0.0
+        self._demands: deque[tuple[float, float]] = deque()
+
+    def add(self, time: float, demand: float) -> None:
+        """In a breach. Time-outs may hide the demand later, so the highest stands."""
+        self._demands.append((time, demand))
+        if abs(time - self._demands[0][0]) >= _CROWD_SECONDS:
+            self._demands.popleft()
+            typical = statistics.median(it for _, it in self._demands)
+            if typical > _CROWD_RATIO * self._before:
+                self.load = max(self.load, typical)
+
+    def pause(self, calm_load: float | None) -> None:
+        """Outside one. `calm_load` is None while an incident's backlog may be draining."""
+        self._demands.clear()
+        if calm_load is not None:
+            self.load = self._before = calm_load
 
 
 def _level(ages: Floats, values: Floats) -> float:

@@ -1,7 +1,6 @@
 """From a service's load and its model's curve to the room left and the hosts that it needs."""
 
 import math
-import statistics
 from collections import deque
 from typing import NamedTuple
 
@@ -11,7 +10,7 @@ from htl_agent.core.resources import REQUESTS, resource_of
 from htl_agent.latency.hosts.membership import Membership
 from htl_agent.latency.outlook.capacity import Capacity, LoadCurve
 from htl_agent.latency.outlook.hosts_needed import Situation, hosts_needed
-from htl_agent.latency.outlook.load import AHEAD_SECONDS, LoadTrend, Standstill
+from htl_agent.latency.outlook.load import AHEAD_SECONDS, Crowd, LoadTrend, Standstill
 from htl_agent.latency.outlook.strain import Strain
 from htl_agent.latency.status import CapacityStatus, HostsNeeded
 
@@ -21,7 +20,6 @@ _UNSEEN_SHARE = 1.05  # of the highest load seen: so it does from here
 _SPARSE_SHARE, _BUSY_SHARE = 0.05, 0.5  # of one host's capacity
 _SURE_SHARE = 0.9  # of the capacity's lower bound, which a second's bursts still flatter
 _FAR_RATIO = 1.5  # over the highest load seen
-_CROWD_RATIO, _CROWD_SECONDS = 1.25, 20  # over the load before an incident
 _SLOW_RATIO = 1.5  # over the curve
 _CATCHING_UP = 0.95  # demand over what is served
 _SETTLE_SECONDS = 30  # after the start, and after an incident, whose backlog looks like load
@@ -63,7 +61,7 @@ class Sizing:
         self._objective = objective
         self._counter: str | None = None
         self._trend = LoadTrend()
-        self._standstill = Standstill()
+        self._standstill, self._crowd = Standstill(), Crowd()
         self._host_loads: deque[float] = deque(maxlen=4)
         self._peaks: deque[tuple[float, float]] = deque()  # falling, so the first is the highest
         self._first_time = math.inf
@@ -72,14 +70,12 @@ class Sizing:
         self._starved_at = math.inf
         self._before_gap = 1  # the hosts needed before one's data stopped
         self._before_trouble = 1
-        self._calm_load = self._crowd = 0.0  # before the present breach, and the most in it
-        self._demands: deque[tuple[float, float]] = deque()  # during it
 
     def update(self, time: float, now: float, hosts: Membership, seen: Evidence) -> None:
         curve, latency = seen.curve, self.strain.present(now)
         if curve and curve.counter != self._counter:
             self._counter, self._trend = curve.counter, LoadTrend()
-            self._standstill = Standstill()
+            self._standstill, self._crowd = Standstill(), Crowd()
             self._host_loads.clear()
             self._peaks.clear()
         if is_belied := self._is_belied(seen, latency):
@@ -124,7 +120,10 @@ class Sizing:
             at_most = math.ceil(by_load * (1 + hosts.restarting / serving))
             self._before_gap = min(self._before_gap, at_most)
         incident = self._follow_incident(time, seen, is_over, is_overloaded, is_unexplained)
-        crowd = self._follow_crowd(time, seen, serving, is_over, bool(incident))
+        if is_over and seen.host_load is not None:
+            self._crowd.add(time, seen.host_load * serving * self.strain.demand_ratio())
+        else:
+            self._crowd.pause(None if incident else self._trend.mean)
         before_trouble = self._follow_trouble(hosts, bool(incident) or is_over)
         situation = Situation(
             present=hosts.replicas,
@@ -136,7 +135,7 @@ class Sizing:
             is_catching_up=not is_behind,
             least=max(self._before_gap if is_held else 1, self._still_awaited(hosts, is_behind)),
             before_trouble=max(before_trouble, hosts.asked if hosts.unread else 1),
-            by_crowd=crowd / planned if planned else 0,
+            by_crowd=self._crowd.load / planned if planned else 0,
             uncounted=0 if hosts.asked else len(hosts.unknown),
         )
         self.needed = hosts_needed(situation) if hosts.count else None
@@ -185,27 +184,6 @@ class Sizing:
         asked = self.needed.count if self.needed else 1
         self._before_trouble = max(hosts.replicas, min(asked, hosts.count + hosts.restarting), 1)
         return 1
-
-    def _follow_crowd(
-        self, time: float, seen: Evidence, serving: int, is_over: bool, is_incident: bool
-    ) -> float:
-        """The load before a breach, or the demand in it if that is clearly more.
-
-        A backlog that drains is no demand, and time-outs hide what has been seen.
-        """
-        demands = self._demands
-        if not is_over or seen.host_load is None:
-            demands.clear()
-            if not is_incident:
-                self._calm_load = self._crowd = self._trend.mean
-            return self._crowd
-        demands.append((time, seen.host_load * serving * self.strain.demand_ratio()))
-        if abs(time - demands[0][0]) >= _CROWD_SECONDS:
-            demands.popleft()
-            demand = statistics.median(it for _, it in demands)
-            if demand > _CROWD_RATIO * self._calm_load:
-                self._crowd = max(self._crowd, demand)
-        return self._crowd
 
     def _is_belied(self, seen: Evidence, latency: float | None) -> bool:
         """A counter that also counts other work, such as a backup, and reads past any capacity."""
