@@ -130,8 +130,8 @@ class Agent:
         fleet = self._fleet.status() if self._fleet else None
         if self._fleet and fleet:
             listing = Listing(fleet.agents, fleet.finds_agents, self._fleet.addresses)
-            self._latency.follow_fleet(listing, tcp.calls)
-        latency = self._latency.poll(row, responses)
+            self._latency.follow_fleet(listing)
+        latency = self._latency.poll(row, responses, tcp.calls)
         records += [*latency.records, *tcp.records]
         of_services = self._incidents.with_roots(latency.observations)
         observed = {"flows": tcp.observations, "host": host, "latency": of_services}

@@ -72,17 +72,22 @@ class LatencyPipeline:
         services = self._services
         return services.with_requests(host, row, requests) if services else row
 
-    def poll(self, row: HostRow | None, responses: Responses | None = None) -> LatencyPoll:
-        """Either is None if this poll did not give it."""
+    def poll(
+        self,
+        row: HostRow | None,
+        responses: Responses | None = None,
+        calls: CallsRecord | None = None,
+    ) -> LatencyPoll:
+        """Each is None if this poll did not give it."""
         self._predictions = self._standalone.score(row, self._models.served()) if row else []
         if not (services := self._services):
             return LatencyPoll(self._predictions, [], {})
-        services.take(row, responses)
+        services.take(row, responses, calls)
         return LatencyPoll(self._predictions, services.observations(), services.cgroups.errors())
 
-    def follow_fleet(self, listing: Listing, own_calls: CallsRecord | None) -> None:
+    def follow_fleet(self, listing: Listing) -> None:
         if services := self._services:
-            services.follow_fleet(listing, own_calls)
+            services.follow_fleet(listing)
 
     def host_row(self, host: str, row: HostRow) -> None:
         if services := self._services:

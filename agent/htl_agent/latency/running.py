@@ -69,18 +69,22 @@ class RunningServices:
         if not self._thread.is_alive():
             self._thread.start()
 
-    def take(self, row: HostRow | None, responses: Responses | None) -> None:
+    def take(
+        self, row: HostRow | None, responses: Responses | None, calls: CallsRecord | None
+    ) -> None:
         """Takes what a poll of this host gave."""
+        if calls:
+            self._fleet.take_calls(self._hostname, calls)
         for service in self._services:
+            if calls:
+                service.dependencies.take_calls(self._hostname, calls)
             if responses:
                 service.responses.append(responses)
             if row and not service.settings.hosts:
                 service.lineup.add(self._hostname, row)
 
-    def follow_fleet(self, listing: Listing, own_calls: CallsRecord | None) -> None:
+    def follow_fleet(self, listing: Listing) -> None:
         self._fleet.take_listing(listing, time.time())
-        if own_calls:
-            self._fleet.take_calls(self._hostname, own_calls)
 
     def statuses(self) -> tuple[ServiceStatus, ...]:
         return self._statuses

@@ -276,12 +276,19 @@ def test_a_backup_is_no_overload(tmp_path, packets):
     [(2, {"all_%idle": 1}), (20, {"all_%idle": 0}), (2, {"cgroup-pod_%throttled": 80})],
 )
 def test_hosts_that_a_dearer_release_leaves_without_cpu_are_overloaded(web, times, counters):
+    web.one_kernel = False
     web.queues.serving = dict.fromkeys(web.reporting, Machine(seconds=0.08 * times))
     assert needed(web.run(10, 70)) == {2}
     web.other_counters = counters
     status = web.run(35, 70)[-1].status
     assert (status.hosts_needed.count, status.hosts_needed.reason) == (3, "overload")
     assert status.capacity.headroom <= 0
+
+
+def test_hosts_that_share_a_kernel_gain_no_cpu_from_more(web):
+    web.queues.serving = dict.fromkeys(web.reporting, Machine(seconds=0.16))
+    web.other_counters = {"all_%idle": 0}
+    assert needed(web.run(45, 70)) == {2}
 
 
 @pytest.mark.parametrize("rate", [200, 2000])

@@ -222,13 +222,36 @@ def test_a_service_with_no_port_names_only_what_its_busiest_port_waits_for(
 def test_another_hosts_slow_peer_is_named_only_if_the_service_waits_for_it(web, waiters, is_named):
     ports = [ServedPort(subject=f":{it}", port=it) for it in (PORT, 3000)]
     calls = [Call(subject=it, address="", waiters=places) for it, places in waiters.items()]
+    assert names_the_database(web, ports, calls) == is_named
+
+
+@pytest.mark.parametrize(
+    ("mean", "rate", "callers", "is_named"),
+    [
+        (0.5, 20, [0], True),
+        (9, 20, [0], True),
+        (0.1, 20, [0], False),
+        (9, 0.5, [0], False),
+        (0.5, 20, [], False),
+    ],
+    ids=["slower", "queueing too", "unharmed", "seldom called", "another unit's"],
+)
+def test_a_slow_peer_that_the_service_calls_is_named_if_it_shows(
+    web, mean, rate, callers, is_named
+):
+    port = ServedPort(subject=f":{PORT}", port=PORT, rate=20, mean=mean, usual=0.1)
+    call = Call(subject="db:5432", address="", rate=rate, mean=0.4, usual=0.01, callers=callers)
+    assert names_the_database(web, [port], [call]) == is_named
+
+
+def names_the_database(web, ports, calls):
     web.service.take_record("web2", CallsRecord(web.now, [], ports, calls))
     words = "slow_responses", "warning", "db:5432", "", "", ""
     measures = {"mean_seconds": 0.4, "usual_seconds": 0.01}
     finding = FindingRecord(web.now, "start", *words, 0, port=5432, measures=measures)
     web.service.take_record("web2", finding)
     web.run(1, 0.02)
-    assert (web.status.slow_dependency == DB) == is_named
+    return web.status.slow_dependency == DB
 
 
 def test_a_fleet_hosts_finding_names_the_dependency_until_it_ends_or_is_old(web):

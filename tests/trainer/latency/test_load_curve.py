@@ -135,6 +135,16 @@ def test_the_load_is_a_measure_of_demand_and_not_a_symptom():
     assert list(load_scores(list(columns), rows, latency)) == ["all_rxpck/s"]
 
 
+def test_counted_requests_stay_the_load_though_packets_follow_an_incident_better():
+    random = np.random.default_rng(0)
+    demand = np.sort(random.uniform(10, 90, 100))
+    counted = demand + random.normal(0, 30, 100)
+    names = ["all_rxpck/s", "service-web_requests/s", "service-other_requests/s"]
+    rows = np.float32([demand, counted, random.random(100)]).T
+    scores = load_scores(names, rows, 1 / (100 - demand))
+    assert sorted(scores, key=scores.get) == [names[2], names[0], names[1]]
+
+
 def test_a_clock_or_a_running_total_is_no_load_but_a_ramp_is():
     ramp = np.linspace(10, 90, 300)
     names = ["uptime", "http_requests_total", "rps"]

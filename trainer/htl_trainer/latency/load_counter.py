@@ -15,6 +15,7 @@ from htl_agent.core.resources import (
     DISK,
     REQUESTS,
     TRAFFIC,
+    is_requests_counter,
     resource_of,
 )
 from htl_agent.core.rows import Floats
@@ -27,6 +28,7 @@ from htl_trainer.latency.statistics import Table, evenly, independent_rows, rank
 # closely than any of these, but they are its symptoms.
 _DEMAND = {REQUESTS: 3.0, CLIENTS: 1.5, TRAFFIC: 1.0, CPU: 0.6, DISK: 0.5}
 _UNKNOWN_KIND = 0.6
+_RIVAL_SHARE = 0.5  # of the best correlation, from which counted requests are the load
 _RANKED_CELLS = 2_000_000
 
 
@@ -76,7 +78,7 @@ def load_scores(names: Sequence[str], rows: Table, labels: Floats) -> dict[str, 
     kept = evenly(len(labels), max(100, _RANKED_CELLS // len(names)))
     rows, by_label = rows[kept], ranks(labels[kept])
     chance = (1 + np.sqrt(2 * np.log(len(pools) + 1))) / np.sqrt(independent_rows(by_label))
-    scores = {}
+    followings = {}
     for columns in pools:
         name = split_host(names[columns[0]])[1]
         load = total_load(rows[:, columns], {str(at): 1 / len(columns) for at in columns})
@@ -86,8 +88,12 @@ def load_scores(names: Sequence[str], rows: Table, labels: Floats) -> dict[str, 
         x, y = ranks(load[known]), by_label[known]
         if _only_grows(name, x):
             continue
-        following = float(x @ y / (np.sqrt((x @ x) * (y @ y)) or 1))
-        if following > min(chance, 0.7):
+        followings[name] = float(x @ y / (np.sqrt((x @ x) * (y @ y)) or 1))
+    scores, best = {}, max(followings.values(), default=0)
+    for name, following in followings.items():
+        # In an overload, answers level off while packets go on rising with the latency.
+        is_rival = is_requests_counter(name) and following > _RIVAL_SHARE * best > 0
+        if is_rival or following > min(chance, 0.7):
             scores[name] = _demand(name) * (following + 0.1)
         elif resource_of(name) in DIRECT_LOADS:  # the load, even if latency ignores it
             scores[name] = _demand(name) * (0.1 + max(following, 0) / 10)

@@ -6,12 +6,14 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from htl_agent.core.calls import Call, ServedPort
 from htl_agent.core.records import REMINDER_SECONDS, CallsRecord, FindingRecord
 from htl_agent.latency.hosts.responses import Responses, SlowDependency, slow_dependency
 from htl_agent.latency.settings import ServiceSettings, host_matcher
 
 _KEPT_SECONDS = 2.5 * REMINDER_SECONDS  # a host that falls silent sends no end
 _MAX_REMOTE = 10_000
+_LEAST_SHARE = 0.2  # of a port's usual time
 
 
 class _Waits(NamedTuple):
@@ -35,6 +37,7 @@ class _Waits(NamedTuple):
 
 class SlowDependencies:
     def __init__(self, service: ServiceSettings, hostname: str) -> None:
+        self._hostname = hostname
         self._runs_here = not service.hosts or bool(host_matcher(service.hosts)(hostname))
         # The service itself looks like a dependency to a probe or a proxy, and Prometheus does too.
         self._own_ports = {service.own_port, service.labels.address[1] if service.labels else None}
@@ -50,10 +53,11 @@ class SlowDependencies:
 
     def take_calls(self, host: str, record: CallsRecord) -> None:
         """May be called from any thread."""
-        ports, waiters = dict(enumerate(it.port for it in record.ports)), dict[str, set[int]]()
+        ports, waiters = dict(enumerate(record.ports)), dict[str, set[int]]()
         for call in record.calls:
-            for at in ports.keys() & call.waiters:
-                waiters.setdefault(call.subject, set()).add(ports[at])
+            for at in (*call.waiters, *call.callers):
+                if at in ports and (at in call.waiters or _is_felt(call, ports[at])):
+                    waiters.setdefault(call.subject, set()).add(ports[at].port)
         with self._lock:
             self._waits[host] = _Waits(record.time, waiters)
 
@@ -84,6 +88,8 @@ class SlowDependencies:
             ]
         if (local := self._local) and local.slow_dependencies:
             own = _Waits(local.time, local.callers).of(port)
+            if waits := self._waits.get(self._hostname):
+                own |= waits.of(port)
             reported += [(local.time, it) for it in local.slow_dependencies if it.name in own]
         current = [
             it
@@ -91,3 +97,14 @@ class SlowDependencies:
             if abs(now - time) < _KEPT_SECONDS and it.port not in self._own_ports
         ]
         return max(current, key=lambda it: it.seconds - (it.usual_seconds or 0), default=None)
+
+
+def _is_felt(call: Call, port: ServedPort) -> bool:
+    """Whether a peer adds much to each request of a port that calls it, and the port shows that.
+
+    The host itself ties the two only if the port is in trouble, and not mostly from its own queue.
+    """
+    if not (call.rate and call.mean and call.usual and port.rate and port.mean and port.usual):
+        return False
+    added = (call.mean - call.usual) * call.rate / port.rate
+    return added >= _LEAST_SHARE * port.usual and port.mean - port.usual >= added / 2
