@@ -1,7 +1,8 @@
 """The agent's work on incidents, for its own host or for a fleet."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import islice
 from math import inf
 from typing import TYPE_CHECKING
 
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 
 _CALM_SECONDS, _TROUBLED_SECONDS = 10, 3  # between looks, while no finding opens or ends
 _CALM_MAP_SECONDS, _TROUBLED_MAP_SECONDS = 30, 10  # between the maps that are kept
+_PAST_HOSTS = 200  # over all the looks at a missed outage that one poll takes
 _NOTHING = IncidentsStatus()
 
 
@@ -31,6 +33,7 @@ class IncidentPipeline:
         self._hostname = hostname
         self._tracker = IncidentTracker(hostname)
         self._calls: CallsRecord | None = None
+        self._missed: list[Iterator[list[IncidentRecord | MapRecord]]] = []
         self._state: object = None
         self._looked_at = self._mapped_at = -inf
 
@@ -49,11 +52,35 @@ class IncidentPipeline:
             self.status, self._state = _NOTHING, None
             return []
         reports = [own] if _has_content(own) else []
-        reports += self.fleet.reports(reception, wall) if reception is not None else ()
+        if reception is None:
+            return self._look(reports, services, wall, is_fleet=False, is_news=bool(calls))
+        reports += self.fleet.reports(reception, wall)
+        if past := self.fleet.missed(reports, reception, wall):
+            from htl_agent.incidents.missed import missed_incidents
+
+            latest = {it.host: it.calls for it in reports}
+            self._missed.append(missed_incidents(self._hostname, past, latest))
+        missed = self._look_back(1 + _PAST_HOSTS // (len(reports) + 1)) if self._missed else []
+        return missed + self._look(reports, services, wall, is_fleet=True, is_news=False)
+
+    def _look_back(self, count: int) -> list[IncidentRecord | MapRecord]:
+        looks = [*islice(self._missed[0], count)]
+        if len(looks) < count:
+            del self._missed[0]
+        return [it for records in looks for it in records]
+
+    def _look(
+        self,
+        reports: list[Report],
+        services: Services,
+        wall: float,
+        *,
+        is_fleet: bool,
+        is_news: bool,
+    ) -> list[IncidentRecord | MapRecord]:
         state = len(reports), [_news(it) for it in reports if it.findings or it.silent_since]
         period = _TROUBLED_SECONDS if self._tracker.open else _CALM_SECONDS
-        is_news = state != self._state or (calls and reception is None)
-        if not is_news and 0 <= wall - self._looked_at < period - 0.5:
+        if not is_news and state == self._state and 0 <= wall - self._looked_at < period - 0.5:
             return []
         self._state, self._looked_at = state, wall
         graph, records = Graph(reports), list[IncidentRecord | MapRecord]()
@@ -62,7 +89,7 @@ class IncidentPipeline:
             roots = {it.root for it in self._tracker.open if it.stands_out}
             records += self._tracker.update(*find_groups(graph, services, roots), wall)
         incidents = self._tracker.open
-        if reception is None and not incidents:  # a lone host's map shows only with an incident
+        if not (is_fleet or incidents):  # a lone host's map shows only with an incident
             self.status = _NOTHING
             return records
         picture = draw(graph, incidents, wall)
@@ -70,7 +97,7 @@ class IncidentPipeline:
             [it.record for it in incidents],
             {it.record.incident: it.members for it in incidents},
             picture,
-            is_fleet=reception is not None,
+            is_fleet=is_fleet,
         )
         period = _TROUBLED_MAP_SECONDS if incidents else _CALM_MAP_SECONDS
         has_turned = any(it.event != "ongoing" for it in records if isinstance(it, IncidentRecord))

@@ -11,6 +11,7 @@ from htl_agent.core.findings import Finding
 from htl_agent.core.findings.tracker import MAX_FINDINGS
 from htl_agent.core.records import REMINDER_SECONDS, CallsRecord, FindingRecord, Record
 from htl_agent.core.rows import HostRow
+from htl_agent.incidents.backlog import Backlog, Past
 from htl_agent.sinks.journal import PastFinding
 
 if TYPE_CHECKING:
@@ -46,6 +47,7 @@ class FleetReports:
     def __init__(self) -> None:
         self._hosts: dict[str, _Host] = {}
         self._addresses: dict[str, list[str]] = {}
+        self._backlog = Backlog()
         self._lock = threading.Lock()
         self._listening_since: float | None = None
 
@@ -58,6 +60,7 @@ class FleetReports:
                 known = self._host(host, record.time)
                 if not known.calls or not 0 < known.calls.time - record.time < _HELD_SECONDS:
                     known.calls = record
+                self._backlog.add_calls(host, record)
         elif isinstance(record, FindingRecord):
             finding = msgspec.convert(record, Finding, from_attributes=True)
             self._note(host, finding, record.time, has_ended=record.event == "end")
@@ -67,9 +70,12 @@ class FleetReports:
         self._addresses = addresses
         for it in findings:
             self._note(it.host, it, it.as_of or 0, has_ended=False)
+            with self._lock:
+                self._backlog.mark_seen(it.host, [it])
 
     def _note(self, host: str, finding: Finding, time: float, *, has_ended: bool) -> None:
         with self._lock:
+            self._backlog.add_finding(host, finding, time, has_ended=has_ended)
             findings, key = self._host(host, time).findings, (finding.cause, finding.subject)
             if key in findings and findings[key][0] > time:  # read a second time
                 return
@@ -96,6 +102,15 @@ class FleetReports:
         if not is_whole and 0 <= now - (self._listening_since or now) < _MEETING_SECONDS:
             return [it._replace(findings=()) for it in found]
         return found + self._absent(found, reception, now)
+
+    def missed(
+        self, reports: Iterable[Report], reception: Mapping[str, "HostReception"], now: float
+    ) -> Past | None:
+        """The findings that ended before they were in any `reports`, once all have been read."""
+        with self._lock:
+            for it in reports:
+                self._backlog.mark_seen(it.host, it.findings)
+            return self._backlog.take(reception, now)
 
     def _absent(
         self, present: list[Report], reception: Mapping[str, "HostReception"], now: float

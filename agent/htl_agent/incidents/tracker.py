@@ -44,8 +44,8 @@ class Incident:
 
 
 class IncidentTracker:
-    def __init__(self, hostname: str) -> None:
-        self._hostname = hostname
+    def __init__(self, hostname: str, *, is_live: bool = True) -> None:
+        self._hostname, self._is_live = hostname, is_live
         self.open: list[Incident] = []  # the worst first
 
     def update(self, groups: list[Group], symptoms: Symptoms, now: float) -> list[IncidentRecord]:
@@ -77,7 +77,7 @@ class IncidentTracker:
         self.open.sort(key=lambda it: (SEVERITIES.index(it.record.severity), it.record.start))
         still = _names(m for it in self.open for m in it.members) if ended else ()
         records = [self._end(it, now, _why_ended(it, still, symptoms.graph)) for it in ended]
-        return records + [record for it in self.open if (record := _due(it, now))]
+        return records + [record for it in self.open if (record := self._due(it, now))]
 
     def end_all(self, now: float, reason: str) -> list[IncidentRecord]:
         ended, self.open = self.open, []
@@ -141,8 +141,21 @@ class IncidentTracker:
             more_findings=max(len(members) - MAX_LISTED, 0),
         )
 
+    def _due(self, incident: Incident, now: float) -> IncidentRecord | None:
+        record, before = incident.record, incident.recorded
+        if before and _headline(before) == _headline(record):
+            is_same = _names(before.findings) == _names(record.findings)
+            if 0 <= now - before.time < (REMINDER_SECONDS if is_same else _CHANGE_SECONDS):
+                return None
+        elif self._is_live:
+            log.warning("incident (%s): %s", record.severity, record.summary)
+        event: FindingEvent = "ongoing" if before else "start"
+        incident.record = incident.recorded = msgspec.structs.replace(record, event=event)
+        return incident.record
+
     def _end(self, incident: Incident, now: float, reason: str) -> IncidentRecord:
-        log.info("incident ended: %s: %s", incident.record.summary, reason)
+        if self._is_live:
+            log.info("incident ended: %s: %s", incident.record.summary, reason)
         return msgspec.structs.replace(incident.record, time=now, event="end", reason=reason)
 
 
@@ -198,19 +211,6 @@ def _holds(incident: Incident, group: Group, has_root: bool, now: float) -> bool
 def _is_remnant(group: Group, incident: Incident) -> bool:
     """The last of a link's findings would point at the far end, if taken by themselves."""
     return {it.key for it in group.findings} < _names(incident.members) and bool(group.fault)
-
-
-def _due(incident: Incident, now: float) -> IncidentRecord | None:
-    record, before = incident.record, incident.recorded
-    if before and _headline(before) == _headline(record):
-        is_same = _names(before.findings) == _names(record.findings)
-        if 0 <= now - before.time < (REMINDER_SECONDS if is_same else _CHANGE_SECONDS):
-            return None
-    else:
-        log.warning("incident (%s): %s", record.severity, record.summary)
-    event: FindingEvent = "ongoing" if before else "start"
-    incident.record = incident.recorded = msgspec.structs.replace(record, event=event)
-    return incident.record
 
 
 def _headline(it: IncidentRecord) -> tuple[object, ...]:

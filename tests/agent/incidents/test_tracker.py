@@ -1,5 +1,7 @@
 """An incident over time: one name from its onset to its end, whatever the reader goes through."""
 
+import pytest
+
 from htl_agent.core.records import IncidentRecord
 from tests.support.simulated_fleet import apps_of, shop, slow_down_apps, stall_database
 
@@ -68,19 +70,57 @@ def test_a_cause_that_changes_later_is_told_and_pages_no_second_time():
     assert fleet.incidents[0].page_cause == "not_answering"
 
 
-def test_an_outage_that_came_and_went_while_the_reader_was_cut_off_opens_nothing():
+def read_the_backlog(fleet):
+    """Gives the roots that were open at any time meanwhile, and so could have paged."""
+    fleet.is_connected = True
+    return {root for _ in range(70) for root in fleet.run(1, backlog_pace=20)}
+
+
+def recover(fleet, seconds):
+    for host in fleet.hosts.values():
+        host.recover()
+    fleet.run(seconds)
+
+
+def test_outages_that_came_and_went_while_the_reader_was_cut_off_are_recorded_and_page_nobody():
     fleet = shop()
     fleet.is_connected = False
     fleet.run(100)
+    began = fleet.now
     stall_database(fleet)
     fleet.run(200)
-    for host in fleet.hosts.values():
-        host.recover()
-    fleet.run(300)
-    fleet.is_connected = True
-    fleet.run(60, backlog_pace=20)
-    assert not any(host.unread for host in fleet.hosts.values())
-    assert events(fleet) == []
+    recover(fleet, 200)
+    slow_down_apps(fleet, [fleet["app2"]])
+    fleet.run(60)
+    recover(fleet, 60)
+    assert read_the_backlog(fleet) == set()
+    records = [it for it in fleet.records if getattr(it, "event", "ongoing") != "ongoing"]
+    assert [(it.event, it.root.host, round(it.time - began, -1)) for it in records] == [
+        *(("start", "db", 0), ("end", "db", 200)),
+        *(("start", "app2", 400), ("end", "app2", 460)),
+    ]
+    assert len(records[0].findings) == 11
+    during = [it for it in fleet.records if hasattr(it, "nodes") and it.time < began + 100][-1]
+    assert [it.name for it in during.nodes if it.role == "root"] == ["db:5432"]
+
+
+@pytest.mark.parametrize("is_open", ["before", "after"])
+def test_an_outage_of_which_a_part_was_seen_is_recorded_once(is_open):
+    fleet = shop()
+    fleet.is_connected = is_open == "before"
+    fleet["db"].harm_port(5432, "not_answering", "critical", mean=5.0)
+    fleet.run(30)
+    fleet.is_connected = False
+    fleet.run(30)
+    root = dict(fleet["db"].findings)
+    stall_database(fleet)
+    fleet["db"].findings = root
+    fleet.run(100)
+    recover(fleet, 0)
+    fleet["db"].findings = root if is_open == "after" else {}
+    fleet.run(100)
+    read_the_backlog(fleet)
+    assert len({it.incident for it in fleet.records if hasattr(it, "incident")}) == 1
 
 
 def test_one_that_is_open_stays_open_while_the_reader_is_cut_off():
