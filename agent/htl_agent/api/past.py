@@ -52,7 +52,23 @@ def history(
 
     By default that is the last day kept.
     """
-    now, wanted = time.time(), Filter(port, peer, cause)
+    return read_report(state_dir, at, since, until, Filter(port, peer, cause), host)
+
+
+def read_report(
+    state_dir: AnyPath | None,
+    at: Moment | None,
+    since: Moment | None,
+    until: Moment | None,
+    wanted: Filter,
+    host: str | None,
+    members: int | None = None,
+) -> Report:
+    """`members` is for a reader of incidents alone, who needs so many findings of each.
+
+    A fleet's findings are many, so the report then lacks the others, unless it has no incident.
+    """
+    now = time.time()
     if at is None:
         start, end = parse_span(since, until, now)
     elif since is None and until is None:
@@ -63,10 +79,14 @@ def history(
         sources = all_sources if host is None else only_host(all_sources, host)
         kept = sources[0].journal.extent()
         span = _span(start, end, kept or Span(now, now), now)
+        recorded = all_sources[0].journal.incidents(*span, MAX_FINDINGS)
+        among = None
+        if members and recorded and host is None and wanted == Filter(None, None, None):
+            among = {it.host for past in recorded for it in past.record.findings[:members]}
         every = [
             (finding, source)
             for source in all_sources
-            for finding in source.journal.findings(*span, limit=100 * MAX_FINDINGS)
+            for finding in source.journal.findings(*span, limit=100 * MAX_FINDINGS, among=among)
         ]
         host = sources[0].host
         found = [
@@ -75,10 +95,10 @@ def history(
             if wanted.matches(finding)
             and (host is None or (finding.host == host and source.journal is sources[0].journal))
         ]
-        recorded = all_sources[0].journal.incidents(*span, MAX_FINDINGS)
         incidents = [*chosen_incidents(recorded, [it for it, _ in every], wanted, host)]
         if not (found or incidents):
             wanted.check_names()
+        found = [] if among else found
         found.sort(key=lambda it: (it[0].rank, -(it[0].end or inf)))
         findings = [
             ExplainedFinding(

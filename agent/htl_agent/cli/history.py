@@ -1,11 +1,14 @@
 """`htl-agent history`."""
 
+import gc
 from collections.abc import Iterator
 
 import click
 from rich.text import Text
 
 from htl_agent import api
+from htl_agent.api.filters import Filter
+from htl_agent.api.past import MAX_FINDINGS, read_report
 from htl_agent.cli.finding_table import finding_lines, headline
 from htl_agent.cli.flow_table import LABEL_WIDTH
 from htl_agent.cli.incident_table import incident_lines
@@ -45,8 +48,10 @@ def history(
     It reads the journal, so the agent need not be running. Times with no data are named on
     standard error.
     """
-    times = {"at": at, "since": since, "until": until}
-    report = api.history(chosen_state_dir(), **times, port=port, peer=peer, cause=cause, host=host)
+    gc.disable()  # it would walk a fleet's findings again and again, and they make no cycles
+    members = (MAX_FINDINGS if as_json else _MEMBERS_SHOWN) if incidents else None
+    wanted = Filter(port, peer, cause)
+    report = read_report(chosen_state_dir(), at, since, until, wanted, host, members)
     listed = report.incidents if incidents else report.findings
     if as_json:
         for it in listed:

@@ -51,7 +51,7 @@ def test_findings_that_no_incident_holds_are_not_passed_over(night, command):
     assert "1 finding had no incident recorded" in result.stderr
 
 
-def test_a_fleets_incident_has_the_findings_of_every_host(night, tmp_path):
+def test_a_fleets_incident_has_the_findings_of_every_host(night, tmp_path, command):
     state, start = shutil.copytree(night, tmp_path / "state"), NIGHT + 2100
     members = [Member(it, "reset", "warning", ":6379", start) for it in ("kv1", "kv2", "lost")]
     with opened(state) as journal:
@@ -68,3 +68,5 @@ def test_a_fleets_incident_has_the_findings_of_every_host(night, tmp_path):
         *(("kv1", "kv1"), ("kv2", "kv2"), ("lost", ""))
     ]
     assert api.history(state, since=start, host="kv3").incidents == []
+    printed = command("history", state, "--incidents", "--since", start).stdout
+    assert "reset on :6379 of kv2: kv2." in printed

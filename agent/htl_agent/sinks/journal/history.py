@@ -158,13 +158,20 @@ class History:
         return load_mark(self.database, CONTAINERS_SINCE) or -inf
 
     def findings(
-        self, since: float, until: float, host: str | None = None, limit: int = MAX_ROWS
+        self,
+        since: float,
+        until: float,
+        host: str | None = None,
+        limit: int = MAX_ROWS,
+        among: Collection[str] | None = None,
     ) -> list[PastFinding]:
         """Those that were open at some time in the span, by start. Give a moment as both ends.
 
-        Past `limit`, the worst and latest are kept. They name processes and containers.
+        Past `limit`, the worst and latest are kept. They name processes and containers. `among`
+        chooses several hosts.
         """
-        trails = read_trails(self.database, KINDS["finding"], Selection(since, until, host), limit)
+        wanted = Selection(since, until, host)
+        trails = read_trails(self.database, KINDS["finding"], wanted, limit, among)
         found = [past_finding(trail, *self._end_of(trail)) for trail in trails]
         found = [it for it in found if it.end is None or it.end >= since]
         found.sort(key=lambda it: (it.rank, -(it.end or inf)))

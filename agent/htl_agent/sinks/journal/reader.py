@@ -62,11 +62,15 @@ class Selection(NamedTuple):
         since, until = (float(np.clip(it, -1e308, 1e308)) for it in (self.since, self.until))
         where = f"kind = {kind.code} AND time >= {since!r} AND time < {until!r}"
         if self.host is not None:
-            where += f" AND host = x'{self.host.encode(errors='backslashreplace').hex()}'"
+            where += f" AND host = {host_sql(self.host)}"
         if by_tag and sum(it.code == kind.code for it in KINDS.values()) > 1:
             start = f'{{"kind":"{kind.record.__struct_config__.tag}"'.encode()
             where += f" AND substr(body, 1, {len(start)}) = x'{start.hex()}'"
         return where
+
+
+def host_sql(host: str) -> str:
+    return f"x'{host.encode(errors='backslashreplace').hex()}'"
 
 
 def read_host_rows(

@@ -2,7 +2,7 @@
 
 import heapq
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from math import inf
 
@@ -13,7 +13,7 @@ from htl_agent.core.records import REMINDER_SECONDS, FindingRecord, IncidentReco
 from htl_agent.sinks.journal.database import evicted_through, has_lane, load_mark
 from htl_agent.sinks.journal.entries import Stored
 from htl_agent.sinks.journal.kinds import KIND_OF_CODE, STEPS, Kind
-from htl_agent.sinks.journal.reader import Selection, select
+from htl_agent.sinks.journal.reader import Selection, host_sql, select
 
 SILENCE_SECONDS = 3 * REMINDER_SECONDS  # a finding with no record for this long is not known
 _KEY_SECONDS = STEPS["findings"].seconds + SILENCE_SECONDS  # between key records, at most
@@ -97,12 +97,16 @@ def _rows(
 ) -> Iterator[Stored]:
     """The key records up to a number, and all records after it."""
     for row in select(database, STEPS[kind.lane].into, f"{where} AND layout <= {keys_through}"):
-        yield row._replace(seq=row.layout, layout=0)
+        yield Stored(row.layout, *row[1:5], 0, row.host, row.body)
     yield from select(database, kind.lane, where, keys_through)
 
 
 def read_trails(
-    database: sqlite3.Connection, kind: Kind, wanted: Selection, limit: int
+    database: sqlite3.Connection,
+    kind: Kind,
+    wanted: Selection,
+    limit: int,
+    hosts: Collection[str] | None = None,
 ) -> list[Trail]:
     """Of those that began by `until`, and had not ended by `since` as far as records say.
 
@@ -112,9 +116,10 @@ def read_trails(
     since, until, host = wanted
     evicted, summarised = evicted_through(database, "findings"), load_mark(database, "findings")
     trails = _Trails(since, until, limit)
+    among = "" if hosts is None else f" AND host IN ({', '.join(map(host_sql, hosts))})"
 
     def read(start: float, end: float, keys_through: int) -> Iterator[Stored]:
-        where = Selection(start, end, host).sql(kind)
+        where = Selection(start, end, host).sql(kind) + among
         return _rows(
             database, kind, f"{where} AND {_START} <= {min(until, 1e308) + 1!r}", keys_through
         )
