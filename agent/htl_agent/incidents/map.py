@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from itertools import takewhile
 from typing import Any
 
-from htl_agent.core.calls import Figures
+from htl_agent.core.calls import Figures, ServedPort
 from htl_agent.core.incidents import Edge, HostSummary, Node, NodeKind, Role
 from htl_agent.core.records import MapRecord
 from htl_agent.core.severity import SEVERITIES, Severity
@@ -131,7 +131,7 @@ def _node(
         name = first.subject if is_shared else f"{_stem(hosts)}*{port}"
         kind = "pool"
     figures: list[Figures] = [
-        it.served for it in members if it.served and not graph.is_silent(it.host)
+        _present(it.served) for it in members if it.served and not graph.is_silent(it.host)
     ]
     figures = figures or [calls.call for it in members for calls in it.callers]  # as for a leaf
     return Node(
@@ -149,6 +149,12 @@ def _node(
         unknown=_unknown(members),
         in_container=any(it.in_container for it in members),
     )
+
+
+def _present(port: ServedPort) -> Figures:
+    """A closed port's last figures only fade, unless it still serves its open connections."""
+    is_over = port.closed_at and 4 * (port.rate or 0) < (port.usual_rate or 0)
+    return Figures(rate=0) if is_over else port
 
 
 def _stem(hosts: list[str]) -> str:

@@ -43,6 +43,7 @@ class Group:
     victims: list[Place] = field(default_factory=list)  # the nearest to the root first
     of_victims: list[Seen] = field(default_factory=list)
     of_host: list[Seen] = field(default_factory=list)
+    older: set[tuple[str, str, str]] = field(default_factory=set)  # that earlier roots caused
     rank: int = len(SEVERITIES)
     fault: PathFault | None = None
     alternative: Place | None = None
@@ -54,7 +55,8 @@ class Group:
 
     @property
     def start(self) -> float:
-        return min(it.finding.start or 0 for it in self.at_root + self.of_victims)
+        own = [it for it in self.of_victims if it.key not in self.older]
+        return _first_start(self.at_root + own)
 
 
 def find_groups(
@@ -75,8 +77,7 @@ class _Search:
         self._harm |= {place: it.findings for place, it in self._faults.items()}
         self._harm = {place: it for place, it in self._harm.items() if it}
         self._onsets = {  # the start and the rank of each
-            place: (min(it.finding.start or 0 for it in own), _rank(own))
-            for place, own in self._harm.items()
+            place: (_first_start(own), _rank(own)) for place, own in self._harm.items()
         }
         self._needs: dict[Place, dict[Place, None]] = defaultdict(dict)  # what each waits for
         self._stands_out: set[Place] = set()
@@ -101,6 +102,7 @@ class _Search:
         stops = set(roots)
         groups = [self._group(it, needed_by, stops) for it in roots]
         _share_severity(groups)
+        _mark_older(groups)
         return groups
 
     def _tie_callers(self) -> None:
@@ -279,6 +281,19 @@ def _share_severity(groups: list[Group]) -> None:
     for group in groups:
         own = [it for it in group.of_victims if worst[it.key] == group.rank]
         group.rank = _rank(group.at_root + own + group.of_host)
+
+
+def _mark_older(groups: list[Group]) -> None:
+    """A victim of two roots that was harmed before the later one began tells nothing of it."""
+    claimed: set[tuple[str, str, str]] = set()
+    for group in sorted(groups, key=lambda it: _first_start(it.at_root)):
+        began = _first_start(group.at_root)
+        group.older = claimed & {it.key for it in group.of_victims if _first_start([it]) < began}
+        claimed.update(it.key for it in group.of_victims)
+
+
+def _first_start(findings: Iterable[Seen]) -> float:
+    return min(it.finding.start or 0 for it in findings)
 
 
 def _slow_member(ports: list[Place]) -> Place | None:

@@ -102,9 +102,10 @@ def summary(group: Group, root: Root, symptoms: Symptoms) -> str:
     if not (victims := nearest_to_users(group)):
         return happened[0].upper() + happened[1:] if happened.startswith("the ") else happened
     top = victims[0]
-    if top.kind == "client":
+    was_harmed = bool(group.older) and all(it.key in group.older for it in symptoms.at(top))
+    if top.kind == "client" or was_harmed:
         is_slow = root.cause in _ONLY_SLOW
-        callers = listed(sorted({it.name for it in victims}), 3)
+        callers = listed(sorted({it.name for it in victims if it.kind == top.kind}), 3)
         return f"Calls from {callers} {'are slow' if is_slow else 'fail'} because {happened}"
     causes = {it.finding.cause for it in symptoms.at(top)}
     pool = symptoms.graph.pool

@@ -368,3 +368,21 @@ def test_on_any_map_each_finding_is_in_an_incident_that_is_at_least_as_severe(ed
                 if key in {(m.host, m.cause, m.subject) for m in it.findings}
             ]
             assert min(severities, default=3) <= finding.rank, key
+
+
+def test_a_victim_of_an_earlier_fault_neither_dates_a_later_one_nor_is_slow_because_of_it():
+    fleet = SimulatedFleet()
+    db, payments = fleet["db"].serve(5432), fleet["payments"].serve(8443)
+    app = fleet["app"].serve(80).call(db, 5432, 80).call(payments, 8443, 80)
+    db.harm_port(5432, mean=0.3), app.harm_call(db, 5432, mean=0.3), app.harm_port(80, mean=0.3)
+    fleet.run(20)
+    refused_at = fleet.now
+    payments.serve(8443, closed_at=refused_at, rate=0.06)
+    app.harm_call(payments, 8443, "connect_refused", "critical")
+    fleet.run()
+    later, earlier = fleet.incidents
+    assert (earlier.start, later.start) == (refused_at - 20, refused_at)
+    assert earlier.summary.startswith("app:80 is slow because PostgreSQL")
+    assert later.summary.startswith("Calls from app:80 fail because payments:8443 began to refuse")
+    (node,) = (it for it in fleet.map.nodes if it.name == "payments:8443")
+    assert (node.mean, node.rate) == (None, 0)
