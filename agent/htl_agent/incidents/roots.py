@@ -114,7 +114,7 @@ class _Search:
             # Where its agent has looked and seen no tie, it takes a close match of their times.
             least, most = _SAME_TIME if calls in symptoms.of_calls else (_MAIN_SHARE, inf)
             waiters = waiters + [it for it in calls.callers if least < _share(calls, it) < most]
-            for it in waiters:
+            for it in (it for it in waiters if not self._is_ruled_out(it, calls)):
                 self._needs[it][needed] = None
                 if calls in self._crossed and calls.callee in self._harm:
                     self._needs[it][calls.callee] = None
@@ -131,6 +131,23 @@ class _Search:
                 for it, calls in symptoms.of_callers.items():
                     if calls.callee is place:
                         self._needs[place][it] = None
+
+    def _is_ruled_out(self, port: Place, calls: Dependency) -> bool:
+        """Programs with one owner seem to make each other's calls, until they fail differently."""
+        is_hung = calls.call.unanswered or calls.callee.figures.unanswered
+        others = (it for it in port.calls if it is not calls and it in self._symptoms.of_calls)
+        if not port.figures.unanswered:  # then a slow peer that accounts for its time has it
+            slow = (it for it in others if not it.call.unanswered)
+            return is_hung and any(_SAME_TIME[0] < _share(it, port) < _SAME_TIME[1] for it in slow)
+        if is_hung:
+            return False
+        if port not in calls.waiters:
+            return any(it.call.unanswered and port in it.waiters for it in others)
+        # A call that fails at once holds up no port but those that make it.
+        same = self._graph.calls_to(calls.host, calls.call.subject)
+        makers = [maker for it in same if it.call.callers for maker in it.callers]
+        is_refused = causes_of(self._symptoms.of_calls.get(calls, ())) == {"connect_refused"}
+        return is_refused and bool(makers) and port not in makers
 
     def _may_wait(self, port: Place, callee: Place) -> bool:
         """A port's own agent knows best what it waits for, once it has a finding on it."""

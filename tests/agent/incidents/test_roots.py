@@ -386,3 +386,26 @@ def test_a_victim_of_an_earlier_fault_neither_dates_a_later_one_nor_is_slow_beca
     assert later.summary.startswith("Calls from app:80 fail because payments:8443 began to refuse")
     (node,) = (it for it in fleet.map.nodes if it.name == "payments:8443")
     assert (node.mean, node.rate) == (None, 0)
+
+
+def test_a_port_that_answers_and_has_its_slow_peer_is_no_victim_of_anothers_hung_one():
+    fleet, db, cache = SimulatedFleet(), "192.0.2.1", "192.0.2.2"
+    host = fleet["web"].serve(8080).serve(8081).call(db, 5432, 8080).call(cache, 6379, 8080)
+    host.calls[cache, 6379].callers.append(1)  # one owner has both ports
+    host.harm_call(db, 5432, mean=0.3), host.harm_port(8080, "slow_responses", "critical", mean=0.3)
+    host.harm_call(cache, 6379, "not_answering", "critical", mean=20.0, rate=0.1, unanswered=True)
+    host.harm_port(8081, "not_answering", "critical", mean=20.0, rate=0.1, unanswered=True)
+    fleet.run(2)
+    assert {(it.root.host, it.severity, *it.victims) for it in fleet.incidents} == {
+        (db, "critical", "web:8080"),
+        (cache, "critical", "web:8081"),
+    }
+
+
+def test_a_stuck_port_is_no_victim_of_refusals_that_another_program_gets():
+    fleet, payments = SimulatedFleet(), "192.0.2.1"
+    host = fleet["web"].serve(8080).serve(8081).call(payments, 8443, 8080)
+    host.harm_call(payments, 8443, "connect_refused", mean=None, rate=0.0)
+    host.calls[payments, 8443].waiters.append(1)
+    host.harm_port(8081, "accept_queue_full", mean=90.0, unanswered=True)
+    assert [it[:2] for it in fleet.run(2)] == [(payments, f"{payments}:8443"), ("web", ":8081")]
