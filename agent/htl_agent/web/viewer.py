@@ -58,11 +58,10 @@ def viewer_of(connection: socket.socket, headers: Message) -> Viewer:
 
 def _by_socket(uid: int, inode: int, own_port: int) -> Viewer:
     """A proxy asks for anyone, and so may any service."""
-    if not (uid in (0, os.geteuid()) or _is_a_person(uid)):
+    may_be_a_person = uid in (0, os.geteuid()) or _is_a_person(uid)
+    if not may_be_a_person or is_relay(inode, uid, own_port, _owner):
         return Viewer.LOOPBACK
-    if not _is_trusted(uid):
-        return Viewer.LOCAL_USER
-    return Viewer.LOOPBACK if is_relay(inode, uid, own_port, _owner) else Viewer.TRUSTED
+    return Viewer.TRUSTED if _is_trusted(uid) else Viewer.LOCAL_USER
 
 
 def is_listed(connection: socket.socket, headers: Message, networks: Sequence[Network]) -> bool:

@@ -132,6 +132,12 @@ def test_a_connection_that_may_be_a_proxys_gets_no_connection_and_no_process(age
 
 
 @pytest.mark.root
+def test_nor_does_a_persons_relay(agent, monkeypatch):
+    monkeypatch.setattr(viewer, "is_relay", lambda *_: True)
+    assert json.loads(get(agent, "/status", STRANGER))["flows"] == []
+
+
+@pytest.mark.root
 def test_a_link_works_through_a_proxy_until_it_expires(agent, monkeypatch):
     url, _, token = page_link(agent.web.address).partition("#token=")
     assert url == f"http://{agent.web.address}/"
