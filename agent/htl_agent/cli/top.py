@@ -106,8 +106,9 @@ def _screen(status: dict[str, Any]) -> Iterator[RenderableType]:
     if responses := status["responses"]:
         yield _response_table(responses, {it.subject for it in findings})
         yield Text()
-    yield from map(plain, map(_prediction, status["predictions"]))
     yield from map(plain, map(_service, status["services"]))
+    down = {it["name"] for it in status["services"] if _is_down(it)}
+    yield from (plain(_prediction(it)) for it in status["predictions"] if it["model"] not in down)
     yield from _flows(status)
     if not status["problems"]:
         kafka = f", {status['kafka']['sent']:,} sent to Kafka" if status["kafka"] else ""
@@ -159,15 +160,22 @@ def _hanging(lines: Iterable[Text]) -> Table:
     return grid
 
 
+def _is_down(service: dict[str, Any]) -> bool:
+    return bool((outage := service.get("outage")) and outage["is_total"])
+
+
 def _service(service: dict[str, Any]) -> str:
     parts = []
-    if (labels := service["labels"]) and labels["value"] is not None:
+    if _is_down(service):
+        parts.append("no answer")
+    elif (labels := service["labels"]) and labels["value"] is not None:
         how = "no answer after" if labels.get("timed_out") else "measured"
         parts.append(f"{how} {labels['value']:.4g} {labels['unit']}")
     if objective := service["objective"]:
         parts.append(f"objective {duration(objective)}")
     if capacity := service["capacity"]:
-        parts.append(f"room left {percent(max(capacity['headroom'], 0))}")
+        is_hurt = _is_down(service) or service.get("measured_breach")
+        parts.append(f"room left {percent(0 if is_hurt else max(capacity['headroom'], 0))}")
         parts.append(capacity.get("summary"))
     if needed := service.get("hosts_needed"):
         parts.append(f"hosts needed: {needed['count']}")
@@ -190,7 +198,8 @@ def _prediction(record: dict[str, Any]) -> str:
         f", {it['value']:.4g} in {it['ahead'] / 60:g} min" for it in record["forecasts"]
     )
     return (
-        f"{record['model']}: {record['target']} {record['prediction']:.4g} {record['unit'] or ''}"
+        f"{record['model']}: predicted {record['target']}"
+        f" {record['prediction']:.4g} {record['unit'] or ''}"
         f" ({record['lower']:.4g} to {record['upper']:.4g}){forecasts}  {drivers}"
     )
 

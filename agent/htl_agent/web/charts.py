@@ -15,6 +15,10 @@ MAX_FINDINGS = 2000
 MAX_INCIDENTS = 500
 MAX_ENDPOINTS = 12
 _MEASURES = "/mean", "/usual", "/network", UNANSWERED
+_FINDING_FIELDS = (
+    *("cause", "severity", "subject", "port", "title"),
+    *("start", "end", "as_of", "may_go_on", "reason"),
+)
 _BITS_PER_KB = 8 * 1024
 
 
@@ -102,14 +106,13 @@ def charts(
         incidents = public.incidents(incidents, findings)
         findings, responses = public.findings(findings), responses and public.series(responses)
     span = Span(since, until)
-    fields = "cause", "severity", "subject", "title", "start", "end", "as_of", "may_go_on", "reason"
     return {
         "step": (until - since) / POINTS,
         "oldest": extent and extent.start,
         "covered": history.coverage_of(span).watched(span, wholly=True),
         "incidents": [_incident(it) for it in incidents],
         "findings": [
-            {name: getattr(it, name) for name in fields}
+            {name: getattr(it, name) for name in _FINDING_FIELDS}
             for it in sorted(findings, key=lambda it: it.rank)
         ],
         "has_more_findings": len(findings) == MAX_FINDINGS or len(incidents) == MAX_INCIDENTS,

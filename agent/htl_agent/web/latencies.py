@@ -1,11 +1,12 @@
 """The latencies of one moment, as the page shows them: of services, ports and dependencies."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from math import isfinite
 from typing import TypeVar
 
 import msgspec
 
+from htl_agent.core.findings import Finding
 from htl_agent.core.records import (
     LabelIncident,
     LabelRecord,
@@ -17,6 +18,7 @@ from htl_agent.core.records import (
 from htl_agent.core.units import to_seconds
 from htl_agent.flows.responses.pipeline import RECORD_SECONDS
 from htl_agent.flows.responses.status import ResponseTimes
+from htl_agent.latency.causes import service_down
 from htl_agent.latency.status import ServiceStatus
 from htl_agent.sinks.journal import History, Series
 from htl_agent.sinks.journal.kinds import CONTAINER_MARK, UNANSWERED, response_key
@@ -57,6 +59,9 @@ class Service(msgspec.Struct):
     objective: float | None  # today's, unless the prediction has one
     status: ServiceStatus | None  # only in the present
     is_folded: bool = False
+    is_down: bool = False  # so `measured` and the prediction are not what its clients see
+    measured_at: float | None = None
+    peak: float | None = None  # of the minutes whose mean is `measured`
 
 
 def present_endpoints(status: Status) -> list[Endpoint]:
@@ -72,10 +77,14 @@ def present_endpoints(status: Status) -> list[Endpoint]:
     ]
 
 
-def past_endpoints(history: History, at: float, public: PublicPast | None) -> list[Endpoint]:
+def past_endpoints(
+    history: History, at: float, findings: Sequence[Finding], public: PublicPast | None
+) -> list[Endpoint]:
+    """`findings` are those that were open then."""
     if not (records := before(history, ResponsesRecord, at, 1.5 * RECORD_SECONDS)):
         series = history.series("responses", at - RECORD_SECONDS, at, points=1)
-        return [*_folded_endpoints(_figures(public.series(series) if public else series))]
+        figures = _figures(public.series(series) if public else series)
+        return [*_folded_endpoints(figures, {f":{it.port}" for it in findings})]
     entries = public.endpoints(records[-1]) if public else records[-1].endpoints
     return [_past_endpoint(it, records[-1].time) for it in entries]
 
@@ -91,13 +100,14 @@ def _with_caller(subject: str, it: ResponseEntry | ResponseTimes) -> str:
     return f"{subject} from {it.workload}" if it.peer and it.workload else subject
 
 
-def _folded_endpoints(figures: dict[str, float]) -> Iterator[Endpoint]:
+def _folded_endpoints(figures: dict[str, float], troubled_ports: set[str]) -> Iterator[Endpoint]:
     for key in dict.fromkeys(it.rpartition("/")[0] for it in figures):
         subject = key.removeprefix(CONTAINER_MARK)
         mean, usual, network, rate = (
             figures.get(f"{key}/{it}") for it in ("mean", "usual", "network", "rate")
         )
-        waited = figures.get(key + UNANSWERED)
+        is_troubled = key.partition(" from ")[0].endswith((*troubled_ports,))
+        waited = _folded_wait(figures.get(key + UNANSWERED), mean, is_troubled)
         is_call = " from " in key or network is not None or (key == subject and key[0] != ":")
         yield Endpoint(
             key,
@@ -113,29 +123,44 @@ def _folded_endpoints(figures: dict[str, float]) -> Iterator[Endpoint]:
         )
 
 
-def present_services(status: Status) -> list[Service]:
+def _folded_wait(waited: float | None, mean: float | None, is_troubled: bool) -> float | None:
+    """Where those minutes also hold answers, only a finding tells that the wait was just then."""
+    return waited if is_troubled or mean is None else None
+
+
+def present_services(status: Status) -> Iterator[Service]:
     services = {it.name: it for it in status.latency.services}
     predictions = {it.model: it for it in status.latency.predictions}
-    return [
-        _service(name, predictions.get(name), _last_label(services.get(name)), services.get(name))
-        for name in sorted({*services, *predictions})
-    ]
+    for name in sorted({*services, *predictions}):
+        known = services.get(name)
+        service = _service(name, predictions.get(name), _last_label(known), known)
+        service.is_down = bool(known and known.outage and known.outage.is_total)
+        yield service
 
 
-def past_services(status: Status, history: History, at: float) -> Iterator[Service]:
+def past_services(
+    status: Status, history: History, at: float, findings: Sequence[Finding]
+) -> Iterator[Service]:
+    """`findings` are those that were open then."""
     predictions = {it.model: it for it in before(history, PredictionRecord, at, _RECENT_SECONDS)}
     labels = {it.service: it for it in before(history, LabelRecord, at, _RECENT_SECONDS)}
-    folded = {} if labels else _figures(history.series("label", at - _RECENT_SECONDS, at, points=1))
+    series = None if labels else history.series("label", at - _RECENT_SECONDS, at, points=1)
+    folded = _figures(series) if series else {}
+    outages = {it.subject: it for it in findings if it.cause == service_down.CAUSE.name}
     today = {it.name: it for it in status.latency.services}
     for name in sorted({*labels, *predictions, *today}):
         service = _service(name, predictions.get(name), labels.get(name), today.get(name))
         service.status = None
         if service.prediction and service.prediction.objective:
             service.objective = service.prediction.objective
-        if waited := folded.get(name + UNANSWERED):
+        is_troubled = any(it.subject == name for it in findings)
+        if waited := _folded_wait(folded.get(name + UNANSWERED), folded.get(name), is_troubled):
             service.measured, service.timed_out, service.is_folded = waited, True, True
-        elif name in folded:
+        elif series and name in folded:
             service.measured, service.is_folded = folded[name], True
+            service.peak = float(series.peak[0, series.names.index(name)])
+        if (outage := outages.get(name)) and outage.severity == "critical":
+            service.is_down = (service.measured_at or 0) <= (outage.start or 0)
         yield service
 
 
@@ -173,4 +198,5 @@ def _service(
         scale=to_seconds(1, prediction.unit if prediction else None) or 1,
         objective=status.objective if status else None,
         status=status,
+        measured_at=label.time if label else None,
     )

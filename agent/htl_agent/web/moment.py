@@ -89,7 +89,7 @@ def present_moment(status: Status) -> Moment:
         problems=list(problems(status)),
         notes=list(notes(status)),
         endpoints=present_endpoints(status),
-        services=present_services(status),
+        services=[*present_services(status)],
     )
 
 
@@ -120,8 +120,8 @@ def past_moment(status: Status, history: History, at: float, viewer: Viewer) -> 
         map=calls,
         findings=[*findings],
         problems=[f"At this moment {it.collectors}" for it in gaps if it.collectors],
-        endpoints=past_endpoints(history, at, public),
-        services=[*past_services(status, history, at)],
+        endpoints=past_endpoints(history, at, findings, public),
+        services=[*past_services(status, history, at, findings)],
     )
 
 

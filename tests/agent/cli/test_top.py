@@ -7,8 +7,10 @@ from contextlib import closing
 from dataclasses import replace
 
 from htl_agent.core.findings import Finding
+from htl_agent.core.records import PredictionRecord
 from htl_agent.daemon.agent import Agent
 from htl_agent.daemon.config import Config
+from htl_agent.latency.status import LabelStatus, Outage, ServiceStatus
 from tests.support.eventful_fleet import eventful_fleet
 from tests.support.flows import report_of
 from tests.support.programs import BIN, run
@@ -60,6 +62,18 @@ def test_top_leads_with_the_findings(tmp_path):
         "Silent for 9 s.",
         "Next: ping",
     ]
+
+
+def test_top_gives_no_latency_for_a_service_that_is_down(tmp_path):
+    record = PredictionRecord(0, "kv", 2, "latency", "ms", 20, 15, 30, None, [])
+    labels, outage = LabelStatus("ms", 9, {}, None, 0, 21), Outage("Nothing listens", True, True)
+    service = ServiceStatus("kv", record, 1, [], labels, None, None, None, None, outage=outage)
+    with closing(Agent(Config(listen="127.0.0.1:0", state_dir=tmp_path))) as agent:
+        latency = replace(agent.status.latency, predictions=[record], services=(service,))
+        agent.status = replace(agent.status, latency=latency)
+        screen = run("htl-agent", "top", "--listen", agent.web.address).stdout
+    lines = [it for it in screen.splitlines() if it.startswith("kv")]
+    assert lines == ["kv: no answer, hosts reporting: 1"]
 
 
 def test_top_of_a_fleet_leads_with_the_incident_and_both_candidates(tmp_path):

@@ -6,6 +6,7 @@ from contextlib import closing
 from dataclasses import replace
 from math import inf
 
+import msgspec
 import pytest
 from playwright.sync_api import expect
 
@@ -13,7 +14,8 @@ from htl_agent.core.findings import Finding
 from htl_agent.core.records import LabelRecord, PredictionRecord
 from htl_agent.daemon.agent import Agent
 from htl_agent.daemon.config import Config
-from htl_agent.latency.status import CapacityStatus, HostsNeeded, LabelStatus, ServiceStatus
+from htl_agent.flows.responses.status import ResponseTimes
+from htl_agent.latency.status import CapacityStatus, HostsNeeded, LabelStatus, Outage, ServiceStatus
 from htl_agent.web.status import CollectorHealth
 from tests.support.eventful_agent import GAP, INCIDENT, MARKUP, eventful_agent
 from tests.support.journals import finding, host_rows, opened
@@ -232,6 +234,33 @@ def test_a_live_service_shows_its_objective_and_room_left(page, agent):
     kv.locator("summary").click()
     expect(kv.get_by_text("likely 50 ms to 80 ms")).to_be_visible()
     expect(web).to_contain_text("weblatencyno data")
+
+
+def test_a_service_that_is_down_shows_neither_its_last_latency_nor_room(page, agent):
+    now = agent.status.polled_at
+    record = PredictionRecord(now, "kv", 2, "latency", "ms", 20, 15, 30, None, [], headroom=0.98)
+    median = msgspec.structs.replace(record, model="silent", model_version=0, headroom=None)
+    labels = LabelStatus("ms", 9, {}, None, now - 20, 21)
+    doubt = HostsNeeded(1, 1, "unsure", "There is no model yet, so none should go")
+    more = {"objective": 0.05, "port": 6379, "hosts_needed": doubt}
+    slowing = ServiceStatus("quiet", None, 1, [], labels, None, None, None, None, **more)
+    outage = Outage("Nothing listens", is_total=True, hits_most=True)
+    down = msgspec.structs.replace(slowing, name="kv", prediction=record, outage=outage)
+    latency = replace(agent.status.latency, predictions=[record, median], services=(down, slowing))
+    words = {"title": "It does not answer", "evidence": "No", "next_step": "look", "start": now}
+    found = Finding(cause="service_down", severity="critical", subject="kv", port=6379, **words)
+    port = ResponseTimes("server", ":6379", 6379, "", 0.02, *[None] * 6, 0, None)
+    responses = replace(agent.status.responses, endpoints=(port,))
+    agent.status = replace(agent.status, latency=latency, findings=[found], responses=responses)
+    page.goto(agent.url)
+    expect(page.locator(".figures")).to_have_text(
+        [
+            "latencyno answerobjective50 msroom leftnone",
+            "latency21 msmeasured 20 s earlierobjective50 msroom left\N{EN DASH}not known",
+            "latencyno data",
+        ]
+    )
+    expect(page.locator("#responses tr", has_text=":6379")).to_contain_text("It does not answer")
 
 
 def test_a_link_shows_past_flows_and_its_token_leaves_the_url(page, agent, monkeypatch):

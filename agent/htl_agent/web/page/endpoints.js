@@ -4,7 +4,10 @@ const ENDPOINTS_UNFOLDED = 10;
 const SEVERITIES = ["critical", "warning", "info"];
 const FOLDED_NOTE = "Single seconds are no longer kept, so these are means over the minutes around this moment.";
 
-const findingOn = (subject, moment) => moment.findings.find((it) => it.subject === subject && isHarmful(it));
+// A service's finding takes the place of those on its port. A fleet's services are on other hosts.
+const isAbout = (finding, subject, moment) => finding.subject === subject
+  || (subject === `:${finding.port}` && !moment.is_fleet && moment.services.some((it) => it.name === finding.subject));
+const findingOn = (subject, moment) => moment.findings.find((it) => isAbout(it, subject, moment) && isHarmful(it));
 // How many times its usual the mean is, if that is worth a look.
 const slowdownOf = (it) => (!it.unanswered && it.usual && it.mean > Math.max(1.5 * it.usual, it.usual + 0.005) ? it.mean / it.usual : 0);
 const slowdownStep = (it) => (it.unanswered ? 99 : Math.ceil(Math.log2(slowdownOf(it) || 1)));
@@ -55,7 +58,7 @@ function endpointTile(key, moment, past) {
     [NO_ANSWER, unanswered],
   ];
   const caption = [html("h3", "", quiet(isServer ? "serves " : "calls "), name)];
-  return tileOf(key, "seconds", caption, times, lines, marksFor(past.findings, (it) => it.subject === subject));
+  return tileOf(key, "seconds", caption, times, lines, marksFor(past.findings, (it) => isAbout(it, subject, moment)));
 }
 
 function showEndpoints(moment, past, range) {

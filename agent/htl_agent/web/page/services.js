@@ -1,26 +1,45 @@
 // A configured service: its latency, its objective and the room left, and then the model.
 const NULL_EXPAND = 2; // uPlot's
+const OLD_LABEL_SECONDS = 10;
 const knownServices = new Map(); // a chart stays for a moment at which its service has no data
 
 const figure = (label, value, tone = "", detail = "") => html("span", tone, label, html("b", "", value), detail);
 
-function serviceFigures(service) {
-  const { prediction: record, status, objective, measured } = service;
+// Neither an old measurement nor the counters of an idle host may speak for a service that is down.
+function latencyFigure(service, moment) {
+  const { prediction: record, objective, measured, peak } = service;
   const format = formatter(service.unit);
-  const toneFor = (value) => (objective && value > objective ? "warning" : "");
-  const predicted = record?.prediction != null ? record.prediction * service.scale : null;
+  const latency = (value, detail) => figure("latency", format(value), objective && value > objective ? "warning" : "", detail);
+  const age = moment.time - (service.measured_at ?? Infinity);
+  if (service.timed_out) return figure("latency", "no answer", "critical", `after ${format(measured)}`);
+  if (service.is_down) return figure("latency", "no answer", "critical");
+  if (service.is_folded) return latency(measured, `mean of these minutes${peak > 1.5 * measured ? `, and up to ${format(peak)}` : ""}`);
+  if (measured !== null) return latency(measured, age > OLD_LABEL_SECONDS ? `measured ${lasting(age)} earlier` : "measured");
+  // Version 0 only repeats the measurements that have stopped.
+  if (record?.model_version && record.prediction != null) return latency(record.prediction * service.scale, "predicted, not measured");
+  return figure("latency", "no data");
+}
+
+// The room follows from the load, so it would grow as a failing service loses its traffic.
+function roomFigure({ prediction: record, status, objective, timed_out, is_down }, finding) {
   const headroom = status?.capacity?.headroom ?? record?.headroom;
-  const needed = status?.hosts_needed ?? (record?.hosts_needed && { count: record.hosts_needed });
   const fullIn = status?.capacity?.full_in_seconds ?? record?.full_in_seconds;
-  const latency = service.timed_out ? figure("latency", "no answer", "critical", `after ${format(measured)}`)
-    : measured !== null ? figure("latency", format(measured), toneFor(measured), service.is_folded ? "mean of these minutes" : "measured")
-    : predicted !== null ? figure("latency", format(predicted), toneFor(predicted), "predicted, not measured")
-    : figure("latency", "no data");
-  return html("div", "figures", latency,
-    objective && figure("objective", format(objective), "", !status && !record?.objective && "as set today"),
-    headroom != null && figure("room left", headroom > 0 ? UNITS.percent(Math.round(100 * headroom)) : "none", headroom > 0 && fullIn == null ? "" : "warning",
-      !status && fullIn != null && `full in about ${lasting(fullIn)}`),
-    needed && figure("hosts needed", count(needed.count), needed.count > needed.present ? "warning" : "", needed.present != null && `${count(needed.present)} now`));
+  if (headroom == null && !objective) return null;
+  if (timed_out || is_down || finding?.cause === "over_objective" || (headroom != null && headroom <= 0)) return figure("room left", "none", "warning");
+  if (headroom == null) return figure("room left", MISSING, "", "not known");
+  return figure("room left", UNITS.percent(Math.round(100 * headroom)), fullIn == null ? "" : "warning", !status && fullIn != null && `full in about ${lasting(fullIn)}`);
+}
+
+// In doubt, the count is only the hosts that there are.
+const adviceOn = ({ status }) => (["unsure", "data_missing"].includes(status?.hosts_needed?.reason) ? null : status?.hosts_needed);
+
+function serviceFigures(service, moment, finding) {
+  const { prediction: record, status, objective } = service;
+  const advice = adviceOn(service);
+  return html("div", "figures", latencyFigure(service, moment),
+    objective && figure("objective", formatter(service.unit)(objective), "", !status && !record?.objective && "as set today"),
+    roomFigure(service, finding),
+    advice && figure("hosts needed", count(advice.count), advice.count > advice.present ? "warning" : "", `${count(advice.present)} now`));
 }
 
 function modelDetails({ prediction: record, status, unit, scale }) {
@@ -36,6 +55,7 @@ function modelDetails({ prediction: record, status, unit, scale }) {
     drivers.length && labelled("Moved by", drivers.join(", ")),
     isPredicted && labelled("Model", record.model_version ? `Version ${record.model_version}` : "None, so this is the recent median",
       record.degraded && `. Only a rough prediction: ${words(record.degraded)}`, record.beyond_seen_load && ". It has not seen this much load"),
+    record?.hosts_needed && !adviceOn({ status }) && labelled("Hosts needed", count(record.hosts_needed), status?.hosts_needed && `. ${status.hosts_needed.why}.`),
     status?.hosts_reporting > 1 && labelled("Hosts", `${count(status.hosts_reporting)} are reporting`),
     Object.entries(status?.hosts_unlike ?? {}).slice(0, 5).map(([host, why]) => labelled(host, why)),
     watcher && labelled("Training", spaced(watcher.summary ?? sentence(watcher.phase), watcher.details)),
@@ -44,12 +64,12 @@ function modelDetails({ prediction: record, status, unit, scale }) {
 
 function serviceCaption(service, moment) {
   const finding = findingOn(service.name, moment);
-  const { capacity, hosts_needed: needed } = service.status ?? {};
-  const isRough = service.measured === null && (service.prediction?.degraded || service.prediction?.beyond_seen_load);
+  const [capacity, advice, record] = [service.status?.capacity, adviceOn(service), service.prediction];
+  const isRough = service.measured === null && !service.is_down && record?.model_version && (record.degraded || record.beyond_seen_load);
   return [
     html("div", "line", html("h3", "", service.name), finding && tag(finding.title, finding.severity), isRough && tag("only a rough prediction", "warning")),
-    serviceFigures(service),
-    html("p", "", capacity?.summary && `${sentence(capacity.summary)}. `, needed && needed.reason !== "load" && `${sentence(needed.why)}.`),
+    serviceFigures(service, moment, finding),
+    html("p", "", capacity?.summary && `${sentence(capacity.summary)}. `, advice && advice.reason !== "load" && `${sentence(advice.why)}.`),
     modelDetails(service),
   ];
 }
