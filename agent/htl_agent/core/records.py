@@ -268,6 +268,9 @@ class IncidentRecord(Record, tag="incident", omit_defaults=True):
     changes: Annotated[list[str], msgspec.Meta(description="At the root, just before")] = []
     victims: Annotated[list[str], msgspec.Meta(description="The nearest to users first")] = []
     more_findings: Annotated[int, msgspec.Meta(description="Past those that are listed")] = 0
+    magnitude: Annotated[
+        float, msgspec.Meta(description="The main measure of the root's finding, such as a latency")
+    ] = 0.0
     private_names: Annotated[
         list[str], msgspec.Meta(description="Of containers and their peers, in its sentences")
     ] = []

@@ -8,6 +8,7 @@ from hashlib import sha256
 
 import msgspec
 
+from htl_agent.core.findings.magnitude import GROWTH, magnitude
 from htl_agent.core.incidents import Member, Root
 from htl_agent.core.records import REMINDER_SECONDS, FindingEvent, IncidentRecord
 from htl_agent.core.severity import SEVERITIES
@@ -24,7 +25,7 @@ _MAX_VICTIMS = 20
 _SETTLES_SECONDS = 35  # from its start or its worsening; a page goes out after 45
 _DOUBT_SECONDS = 15  # for which a new root must then last
 _TRAIL_SECONDS = 40  # for which victims may outlast their root
-_CHANGE_SECONDS = 10  # between records, if only its findings have changed
+_CHANGE_SECONDS = 10  # between records, if only its findings or their harm have changed
 
 _Key = tuple[str, str, str]  # a place's kind, host and subject; or a finding's host, cause, subject
 _Page = tuple[str, str]  # the cause and the host that it names
@@ -107,6 +108,7 @@ class IncidentTracker:
             private += [it for it in (calls.callee, *calls.callers) if it.in_container]
         names = {it.subject for it in private}
         names |= {it.finding.subject for it in group.findings if it.finding.container}
+        of_cause = [it for _, it in group.at_root if cause in (it.cause, *it.also_seen)]
         incident.record = msgspec.structs.replace(
             before,
             summary=words.summary(group, root, symptoms),
@@ -117,6 +119,7 @@ class IncidentTracker:
             ruled_out=words.ruled_out(group, root, symptoms),
             alternative=other and words.root_of(other, cause, graph),
             changes=words.changes(group, symptoms),
+            magnitude=max((magnitude(it.measures) for it in of_cause), default=0.0),
             victims=[it.name for it in victims[:_MAX_VICTIMS]],
         )
         record = incident.record
@@ -145,6 +148,7 @@ class IncidentTracker:
         record, before = incident.record, incident.recorded
         if before and _headline(before) == _headline(record):
             is_same = _names(before.findings) == _names(record.findings)
+            is_same &= record.magnitude <= GROWTH * before.magnitude
             if 0 <= now - before.time < (REMINDER_SECONDS if is_same else _CHANGE_SECONDS):
                 return None
         elif self._is_live:

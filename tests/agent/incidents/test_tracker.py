@@ -22,6 +22,15 @@ def test_the_root_moves_deeper_as_findings_arrive_and_the_incident_stays():
     assert len({it.incident for it in fleet.records if isinstance(it, IncidentRecord)}) == 1
 
 
+def test_a_root_that_gets_much_worse_is_recorded_before_its_reminder_is_due():
+    fleet = shop()
+    fleet["db"].harm_port(5432)
+    for mean in 0.3, 0.33, 3.0:
+        fleet["db"].find("slow_responses", ":5432", port=5432, measures={"mean_seconds": mean})
+        fleet.run(15)
+    assert [it.magnitude for it in fleet.records if isinstance(it, IncidentRecord)] == [0.3, 3.0]
+
+
 def test_victims_that_recover_after_their_root_open_nothing():
     stall_database(fleet := shop())
     fleet.run(60)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 
 import msgspec
 
+from htl_agent.core.findings.magnitude import GROWTH
 from htl_agent.core.findings.resolve import Mute, resolve
 from htl_agent.core.findings.types import Finding, Observation
 from htl_agent.core.records import REMINDER_SECONDS, FindingEvent, FindingRecord
@@ -17,7 +18,7 @@ log = logging.getLogger(__name__)
 MAX_FINDINGS = 200  # for each pipeline, the worst first
 _GAP_SECONDS = 2.5  # a cause that hides for longer before it opens starts afresh
 _TAIL_SECONDS = 10  # for which a cause outlasts itself, while one that it explains trails off
-_GROWTH, _GROWTH_SECONDS = 1.5, 10  # harm that has grown so much is recorded again, so soon
+_GROWTH_SECONDS = 10  # harm that has grown is recorded again so soon
 _HARMS = {"critical": Harm.most_work, "warning": Harm.some_work, "info": Harm.none}
 
 _Key = tuple[str, str]  # cause and subject
@@ -182,7 +183,7 @@ class FindingTracker:
 
 def _has_grown(before: Finding, now: Finding) -> bool:
     return now.severity != "info" and any(
-        now.measures.get(name, 0) > _GROWTH * value > 0 for name, value in before.measures.items()
+        now.measures.get(name, 0) > GROWTH * value > 0 for name, value in before.measures.items()
     )
 
 

@@ -9,6 +9,7 @@ from math import inf
 import msgspec
 
 from htl_agent.core.findings import SEVERITIES
+from htl_agent.core.findings.magnitude import GROWTH, magnitude
 from htl_agent.core.records import REMINDER_SECONDS, FindingRecord, IncidentRecord
 from htl_agent.sinks.journal.database import evicted_through, has_lane, load_mark
 from htl_agent.sinks.journal.entries import Stored
@@ -51,17 +52,28 @@ def _measures(record: Episode) -> dict[str, float]:
     return record.measures
 
 
+def _clear_growth(earlier: Episode, later: Episode) -> int:
+    """The sign of the main measure's change, or 0 if that does not tell."""
+    if isinstance(earlier, IncidentRecord) and isinstance(later, IncidentRecord):
+        if earlier.root.cause != later.root.cause:
+            return 0
+        before, after, least = earlier.magnitude, later.magnitude, GROWTH
+    else:
+        before, after, least = magnitude(_measures(earlier)), magnitude(_measures(later)), 1
+    return (after > least * before > 0) - (before > least * after > 0)
+
+
 def _decoded(row: Stored) -> Episode:
     record: Episode = msgspec.json.decode(row.body, type=KIND_OF_CODE[row.kind].record)  # type: ignore[assignment]
     return record
 
 
 def _worse(earlier: Episode, later: Episode) -> Episode:
-    """By severity, and then by measures, which nearly all grow with the harm."""
+    """By severity, by the main measure, and then by all, which nearly all grow with the harm."""
     if earlier.severity != later.severity:
         return min(earlier, later, key=lambda it: SEVERITIES.index(it.severity))
     before = _measures(earlier)
-    growth = sum(
+    growth = _clear_growth(earlier, later) or sum(
         (value > before[name]) - (value < before[name])
         for name, value in _measures(later).items()
         if name in before

@@ -13,7 +13,7 @@ from htl_agent.core.rows import HostRow
 from htl_agent.sinks.journal import open_history, timeline
 from htl_agent.sinks.journal.entries import ForeignRecord, ForeignRow, pack_names
 from htl_agent.sinks.journal.summaries import Totals
-from tests.support.journals import finding, flow, host_rows, opened, prediction
+from tests.support.journals import finding, flow, host_rows, incident, opened, prediction
 
 HOUR, DAY = 3600, 86_400
 EVENTS = ("start", "end")
@@ -118,6 +118,18 @@ def test_a_span_shows_a_finding_at_its_worst_and_not_as_it_fades(tmp_path):
         journal.write([finding(180, "end", 99, reason="the agent stopped, and it may go on")])
     with open_history(tmp_path) as past:
         assert [(it.as_of, it.may_go_on) for it in past.findings(0, 900)] == [(110, True)]
+
+
+def test_the_worst_is_told_by_the_main_measure_also_of_an_incident_that_worsens_late(tmp_path):
+    means = {100: 0.2, 160: 0.3, 400: 3.0, 460: 2.5, 520: 0.4}
+    with opened(tmp_path) as journal:
+        for at, mean in means.items():
+            measures = {"mean_seconds": mean, "network_seconds": 0.03 + at / 1e6}
+            journal.write([finding(at, "ongoing", 100, measures=measures)])
+            journal.write([incident(at, "ongoing", 100, magnitude=mean)])
+    with open_history(tmp_path) as past:
+        assert [it.as_of for it in past.findings(0, 900)] == [400]
+        assert [it.record.time for it in past.incidents(0, 900)] == [400]
 
 
 def test_a_short_span_holds_only_its_own_findings_in_memory(tmp_path):
