@@ -284,14 +284,14 @@ class Service:
         elif record.degraded:
             doubt = f"The model is degraded ({record.degraded.replace('_', ' ')})"
         elif not record.model_version or no_better_than_median(served.model.manifest):
-            doubt = "The model is no better than the median"
+            doubt = "The model has not clearly beaten the median"
         return Evidence(
             curve=served.model.curve if served and second else None,
             second=second or 1.0,
             host_load=hosts.load,
             idle_hosts=len(hosts.idle),
             doubt=doubt,
-            slow_dependency=self._slow_dependency.name if self._slow_dependency else None,
+            slow_dependency=self._slow_dependency.trouble if self._slow_dependency else None,
             is_down=self._is_down,
             expects_labels=bool(labels and not labels.port),
         )

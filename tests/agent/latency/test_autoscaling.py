@@ -309,6 +309,28 @@ def test_a_model_that_has_seen_no_rise_plans_for_no_fuller_hosts_than_it_saw(tmp
     assert needed(web.run(45, 310)[35:]) == {9}
 
 
+@pytest.mark.parametrize(("low", "high"), [(12.5, 13.5), (8, 17), (990, 1010)])
+def test_a_load_that_has_hardly_varied_asks_for_no_further_host(low, high):
+    loads, flat = [low, high, 2 * high], [0.05] * 3
+    curve = LoadCurve(
+        counter=(counter := "service-web_requests/s"),
+        shares={counter: 1.0},
+        hosts=1,
+        highest_seen=high,
+        has_knee=False,
+        loads=loads,
+        latency=flat,
+        low=flat,
+        high=[0.05, 0.05, 0.15 * high / (high - low)],
+    )
+    sizing, hosts = Sizing(0.2, 1), Membership()
+    for time in range(35):
+        hosts.update(time, ["a"], [], [])
+        seen = Evidence(curve, 1, (low + high) / 2 + 0.4, 0, None, None, False, False)
+        sizing.update(time, time, hosts, seen)
+    assert sizing.needed.count == 1
+
+
 def test_a_line_that_has_not_bent_shows_no_room_far_past_what_was_seen(tmp_path):
     web = ScaledService(tmp_path, seed=3, objective=0.8)
     web.learn(waves(120, 22.5, 75, 60))

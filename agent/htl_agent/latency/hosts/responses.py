@@ -12,6 +12,10 @@ class SlowDependency(msgspec.Struct, frozen=True):
     seconds: float  # its response time, or for how long it has not answered
     usual_seconds: float | None  # None if it does not answer
 
+    @property
+    def trouble(self) -> str:
+        return f"{self.name} {'does not answer' if self.usual_seconds is None else 'is slow'}"
+
 
 def slow_dependency(
     cause: str, subject: str, port: int | None, measures: Mapping[str, float]

@@ -40,7 +40,7 @@ class Evidence(NamedTuple):
     host_load: float | None
     idle_hosts: int
     doubt: str | None  # why the model is not believed
-    slow_dependency: str | None
+    slow_dependency: str | None  # what is wrong with it
     is_down: bool
     expects_labels: bool  # even of an idle service
     is_out_of_cpu: bool = False
@@ -237,7 +237,7 @@ class Sizing:
         if abs(time - self._slow_at) < _SLOW_SECONDS:
             return "Answers are slower than the load explains"
         if slow_dependency:  # workers that wait for it carry less than the curve says
-            return f"{slow_dependency} is slow"
+            return slow_dependency
         return None
 
     def _missing(
@@ -265,7 +265,7 @@ class Sizing:
         self, time: float, seen: Evidence, is_over: bool, is_overloaded: bool, is_unexplained: bool
     ) -> str | None:
         if seen.slow_dependency and (is_over or seen.is_down):
-            self._incident_at, self._incident = time, f"{seen.slow_dependency} is slow"
+            self._incident_at, self._incident = time, seen.slow_dependency
         elif seen.is_down and not is_overloaded:
             self._incident_at, self._incident = time, "The service does not answer"
         if abs(time - self._incident_at) < _SETTLE_SECONDS:
@@ -281,7 +281,12 @@ def _planned_load(curve: LoadCurve, each: Capacity) -> float:
     if (seen := curve.highest_seen / curve.hosts) < each.lower:
         full = min(full, (seen + each.lower) / 2)
     planned = min(_SURE_SHARE * each.lower, (1 - MIN_HEADROOM) * full)
-    return planned if curve.has_knee else min(planned, curve.highest_steady / curve.hosts)
+    if curve.has_knee:
+        return planned
+    # A load that has hardly varied is no reason for more hosts.
+    usual = (curve.loads[0] / curve.hosts + seen) / 2
+    carried = min((1 + MIN_HEADROOM) * usual, seen, each.lower / _SURE_SHARE)
+    return max(min(planned, curve.highest_steady / curve.hosts), carried)
 
 
 def _is_a_guess(curve: LoadCurve | None, each: Capacity | None) -> bool:
