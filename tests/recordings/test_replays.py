@@ -18,7 +18,6 @@ pytestmark = pytest.mark.slow
 
 _MISSED = {
     "grpc_serial_slower_400ms-0": "two calls a second take over 30 s to tell",
-    "host_cut_off-0": "the balancer's own finding outlasts the repair by over 40 s",
     "bbr-loss-short-of-cpu-0": "BBR still fills the link, which then explains the loss",
 }
 
@@ -69,6 +68,12 @@ def test_a_host_that_is_cut_off_from_the_fleet_too_is_named_as_silent():
 @each("named")
 def test_a_fault_that_once_went_unnamed_is_named(path):
     assert not [it for it in judge(Recording.load(path)).missed if " never " in it]
+
+
+@each("short-queue")
+def test_a_link_that_is_full_behind_a_queue_of_a_few_packets_is_no_fault(path):
+    """One upload through `tc tbf`, with a queue of 2 or 5 ms."""
+    assert not judge(Recording.load(path)).false
 
 
 @pytest.mark.parametrize(("poll_seconds", "least"), [(1, 58), (5, 55), (10, 52)])

@@ -172,3 +172,16 @@ def test_a_peer_is_its_service_even_for_a_pod_that_cannot_start_without_it(peers
     (finding,) = node.findings
     assert (finding.subject, finding.peer) == (f"{name}:5432", PEER)
     assert "Seen from pod shop/web-1" in finding.evidence
+
+
+@pytest.mark.parametrize("warms_up", [True, False])
+def test_a_new_pod_may_be_five_times_slower_for_its_first_minutes_only(node, warms_up):
+    node.serve(1)
+    node.run(35)
+    new = node.serve(2, seconds=0.1)
+    node.stop(1)
+    node.run(120)
+    new.seconds = 0.02 if warms_up else 0.1
+    assert not node.opened
+    node.run(110)
+    assert node.opened == (set() if warms_up else {("slow_responses", WEB)})

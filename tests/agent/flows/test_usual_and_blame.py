@@ -137,3 +137,33 @@ def worst_of_port_80(seconds, poll_seconds=1, idle_ports=0, busy_ports=0):
 )
 def test_slower_polls_and_other_subjects_never_lower_the_severity(seconds, severity, change):
     assert worst_of_port_80(seconds, **change) == severity
+
+
+@pytest.mark.parametrize(
+    ("size", "share", "severity"),
+    [(300, 1, "critical"), (300, 0.7, "critical"), (8000, 1, "warning")],
+)
+def test_smaller_and_quicker_answers_page_only_if_they_are_short_as_errors(size, share, severity):
+    world = World()
+
+    def client():
+        while True:
+            yield world.rng.expovariate(3), "ask"
+            is_new = world.now > 1040 and world.rng.random() < share
+            yield (0.005, ("answer", size)) if is_new else (0.05, ("answer", 60_000))
+
+    world.start(client, count=6, sides=SERVER)
+    world.run(70)
+    assert world.opened == {("answers_changed", ":80")}
+    assert world.severities() == {":80": severity}
+
+
+@pytest.mark.parametrize(("seconds", "is_sure"), [(0.035, False), (0.2, True)])
+def test_a_rise_that_a_short_queue_could_make_is_not_put_on_the_peer(seconds, is_sure):
+    world = World()
+    world.start(service := Service(world, 0.005), count=6, sides=["client"])
+    world.run(35)
+    service.seconds = seconds
+    world.run(20)
+    (finding,) = world.findings
+    assert ("or in a queue" not in finding.evidence) == is_sure

@@ -11,7 +11,8 @@ CAUSE = Cause(
     """\
 The answers have suddenly changed in size, and something else has changed with them: they come
 far sooner, the server has stopped calling its dependencies, or clients connect anew for each. Quick
-errors, a wrong route and refused logins look like this from outside.
+errors, a wrong route and refused logins look like this from outside. If the new answers are only
+quicker, and still over 2 kB, they may be a release's, and the finding is a `warning`.
 
 Read the server's log, and undo its last deployment or change of config. If the change is meant,
 it becomes usual after a day; until then mute it, or have the agent
@@ -32,9 +33,10 @@ def describe(it: Trouble) -> Words:
     evidence = f"Answers are {size(now)}, where {size(usual)} is usual" + f", and {signs}" * bool(
         signs
     )
-    evidence += (
-        ". Errors have probably replaced them: this is inferred, as the agent reads no content"
-    )
+    guess = "Errors have probably replaced them"
+    if it.facts["may_be_meant"]:
+        guess = "They are long for errors, so this may be a release"
+    evidence += f". {guess}: this is inferred, as the agent reads no content"
     if suspects := it.meanwhile():
         evidence += f". Meanwhile {', and '.join(suspects)}"
     server = f"the server on port {it.subject.port}" if it.is_server else it.subject.name

@@ -22,6 +22,7 @@ SIGNALS = (
 )
 
 _LONG_BYTES = 8000  # which a busy link delays by more than a round trip shows
+_HIDDEN_QUEUE_SECONDS = 0.06  # a queue's first 40 ms look like an ACK that waits for its answer
 
 
 def describe(it: Trouble) -> Words | None:
@@ -43,6 +44,8 @@ def describe(it: Trouble) -> Words | None:
         if 3 * (work.network - work.usual_network) > work.mean - work.usual > 0:
             rise = f"from {duration(work.usual_network)} to {duration(work.network)}"
             suspects[f"the network's part rose {rise}"] = f"check the path with `mtr {it.peer}`"
+        elif work.mean - work.usual < _HIDDEN_QUEUE_SECONDS:
+            evidence += ". The time goes in the peer, or in a queue too short to be told from it"
         else:
             evidence += (
                 f". The network's part is {duration(work.network)}, so the time goes in the peer"

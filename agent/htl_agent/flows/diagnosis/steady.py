@@ -34,23 +34,25 @@ class SteadyVerdicts:
         held, disagreeing = np.zeros((2, len(cookies)), np.intp)
         held[now], disagreeing[now] = self._held.diagnosis[before], self._disagreeing[before]
 
-        about_a_fault = np.maximum(held, verdicts.diagnosis) > Diagnosis.normal
+        about_a_fault = np.maximum(held, verdicts.diagnosis) > Diagnosis.normal.value
         disagreeing = np.where(about_a_fault & (held != verdicts.diagnosis), disagreeing + 1, 0)
-        disagreeing[(held == Diagnosis.loss) & _inconclusive(verdicts)] = 1
+        disagreeing[(held == Diagnosis.loss.value) & _inconclusive(verdicts)] = 1
         disagreeing[disagreeing >= round(POLLS_TO_CHANGE / max(seconds, 1))] = 0
         if (pending := disagreeing > 0).any():
             # A held verdict keeps the evidence that it was reached on.
-            kept = pending[now] & (held[now] != Diagnosis.unknown)
+            kept = pending[now] & (held[now] != Diagnosis.unknown.value)
             verdicts[now[kept]] = self._held[before[kept]]
-            verdicts.withhold(pending & (held == Diagnosis.unknown))
+            verdicts.withhold(pending & (held == Diagnosis.unknown.value))
         self._remember(cookies, verdicts, disagreeing)
 
 
 def _inconclusive(verdicts: Verdicts) -> NDArray[np.bool_]:
     """Polls that cannot end `loss`: it is more likely than not, or it has stalled the flow."""
-    suspect = (verdicts.diagnosis == Diagnosis.normal) & (verdicts.confidence < 0.5)
+    suspect = (verdicts.diagnosis == Diagnosis.normal.value) & (verdicts.confidence < 0.5)
     seconds = verdicts.measures[:, Measure.stalled_seconds]
     stalled = (seconds > 0) & (seconds < LONGEST_LOSS_STALL_S)
-    stalled &= (verdicts.diagnosis == Diagnosis.unknown) & (verdicts.limit == Limit.network)
+    stalled &= (verdicts.diagnosis == Diagnosis.unknown.value) & (
+        verdicts.limit == Limit.network.value
+    )
     inconclusive: NDArray[np.bool_] = suspect | stalled
     return inconclusive

@@ -79,7 +79,7 @@ def counts_of(steps: Steps, is_server: Mask, sample: Sample) -> Floats:
     seconds = sample.flows.seconds or 1
     _count_traffic(counts, steps, grown, seconds)
     _count_streams(counts, grown, seconds)
-    is_listener = steps.ends["state"] == State.listen
+    is_listener = steps.ends["state"] == State.listen.value
     connected = (steps.before[:, Stat.bytes_acked] == 0) & (grown[Stat.bytes_acked] > 0)
     counts[Count.opened] = np.where(is_server, steps.is_new & ~is_listener, connected)
     counts[Count.closed] = steps.is_closed

@@ -14,7 +14,7 @@ from htl_agent.flows.measure.path import HARMFUL_QUEUE_US
 from htl_agent.flows.measure.signs import Sign, Signal
 from htl_agent.flows.measure.subjects import is_loopback, is_public, peer_hashes, shares_a_peer
 from htl_agent.flows.measure.window import Tally
-from htl_agent.flows.measure.work.pools import Pools
+from htl_agent.flows.measure.work.pools import Pools, gets_only_checks
 from htl_agent.flows.measure.work.signs import WorkSigns
 from htl_agent.flows.measure.work.sums import Sum
 from htl_agent.sources.tcp.peers import peer_keys
@@ -67,7 +67,8 @@ class Harms:
     ) -> bool:
         """Whether most of its work now fails, hangs or is late. `signs` are those of late."""
         most = _STILL_MOST if did else _MOST
-        if signs.keys() & {Signal.no_ports, Signal.changed}:
+        changed = signs.get(Signal.changed)
+        if Signal.no_ports in signs or (changed and not changed.facts["may_be_meant"]):
             return True
         if lookups := signs.get(Signal.lookups):
             return lookups.facts["share"] > 0.6
@@ -92,8 +93,8 @@ class Harms:
             return True
         if not work or (slot := work.meter.roster.slots.get(key)) is None:
             return failed > most * (failed + good)
-        if Signal.silent not in signs and work.meter.now[Sum.answered, slot] > 0.5:
-            good = work.prompt[slot]
+        if Signal.silent not in signs:
+            good = max(work.prompt[slot], good * (work.meter.now[Sum.answered, slot] < 0.5))
         failed += max(work.rate(Sum.given_up)[slot] - recent.total(Count.reset) / seconds, 0)
         late, waiting = max(work.rate(Sum.late)[slot], work.newly_stuck(slot)), work.stuck[slot]
         # A caller cannot tell a long request from a hang.
@@ -132,7 +133,7 @@ class Harms:
         if self.poll.subjects.is_spare(sign.key, sign.sockets.ends, self.poll.flows.time):
             return Harm.spare
         if self.work and slot is not None:
-            if self.work.usual.is_checks[slot] and signal is not Signal.no_ports:
+            if gets_only_checks(self.work.meter, slot) and signal is not Signal.no_ports:
                 return Harm.checks
             if self.pools.is_carried(self.work.meter, slot, self.poll.flows.time):
                 return Harm.spare

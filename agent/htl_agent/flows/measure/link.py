@@ -23,6 +23,7 @@ _NEAR_LONGEST = 0.6
 _FLAT_RATE = 0.05
 _LONG_QUEUE_SEGMENTS = 6
 _GROWTH = 4
+_LINE_RATE, _NEAR_RATE, _NEW_DROPS = 0.04, 0.7, 2
 _MOSTLY_NEEDLESS = 0.6  # loss in both directions makes half of them needless
 _UNFAIRNESS, _STRAY_SHARE, _BURST_SHARE = 5, 0.05, 0.45
 
@@ -45,6 +46,7 @@ class Direction:
     best_rtt: float
     longest_queue: float  # of the last minutes
     shortest_queue: float  # with which it carried about its present rate in those minutes
+    least_drop_share: float  # likewise, over a quarter of a minute
 
     @property
     def rate(self) -> float:
@@ -78,6 +80,14 @@ class Direction:
         """The link runs at its one speed, and never lacks packets to send."""
         is_long = self.queue > 0 and self.queued_segments >= _LONG_QUEUE_SEGMENTS
         return is_long and spread(self.rates[-_POLLS:]) < _FLAT_RATE
+
+    @property
+    def overflows_unseen(self) -> bool:
+        """A queue of a few packets adds no delay that can be measured. But its link keeps its one
+        speed, and has never carried as much without these drops."""
+        rates = self.rates[np.argmax(self.rates > 0) + 1 :] if self.rate else self.rates
+        is_flat = len(rates) >= _LEAST_POLLS and spread(rates[-_POLLS:]) < _LINE_RATE
+        return is_flat and self.drop_share < _NEW_DROPS * self.least_drop_share
 
     @cached_property
     def is_full(self) -> bool:
@@ -127,7 +137,7 @@ class Link(NamedTuple):
         return any(it.is_full and share < _UNFAIRNESS * it.drop_share + stray for it in ways)
 
 
-_NO_STREAM = Direction(np.empty(0), np.empty(0), np.empty(0), np.empty(0), 0, 0, np.inf)
+_NO_STREAM = Direction(np.empty(0), np.empty(0), np.empty(0), np.empty(0), 0, 0, np.inf, 0)
 
 
 class Links:
@@ -170,6 +180,7 @@ class Links:
         bests = self._by_part(rows, counts[0] * self._best_rtts[rows])
         rates, queues = streamed / self._seconds, (rtts - bests).clip(0) / streamed.clip(1)
         as_fast = rates >= (1 - 2 * _FLAT_RATE) * np.median(rates[-_POLLS:])
+        shares = (drops / segments.clip(1))[: self._polls.start]
         return Direction(
             rates=rates[self._polls],
             queues=queues[self._polls],
@@ -178,6 +189,7 @@ class Links:
             best_rtt=bests.sum() / max(streamed.sum(), 1),
             longest_queue=queues.max(),
             shortest_queue=queues[as_fast].min(),
+            least_drop_share=shares[rates[: len(shares)] > _NEAR_RATE * rates[-1]].min(initial=1),
         )
 
     def _by_part(self, rows: NDArray[np.intp], values: Floats) -> Floats:

@@ -49,7 +49,7 @@ _QUEUE_SECONDS = 3
 def diagnosed(poll: Context) -> Iterator[Sign]:
     """The subjects on which most flows have one diagnosis."""
     verdicts, senders = poll.verdicts, poll.flows.senders
-    if verdicts.diagnosis.max(initial=0) <= Diagnosis.normal:
+    if verdicts.diagnosis.max(initial=0) <= Diagnosis.normal.value:
         return
     is_fine, is_remote = verdicts.diagnosis == Diagnosis.normal, ~is_local(senders)
     for diagnosis, signal in _DIAGNOSED.items():
@@ -184,9 +184,13 @@ def gaps(poll: Context) -> Iterator[Sign]:
             continue
         outbound, inbound, _ = poll.links.to(ends := chosen(recent.ends, is_hit))
         # A queue on the way out lengthens the same round trip, but makes no gaps.
-        is_full = inbound.is_saturated or (
-            not outbound.is_saturated
-            and (inbound.is_full or inbound.queued_segments > _BUSY_SEGMENTS)
+        is_full = (
+            inbound.is_saturated
+            or inbound.overflows_unseen
+            or (
+                not outbound.is_saturated
+                and (inbound.is_full or inbound.queued_segments > _BUSY_SEGMENTS)
+            )
         )
         if is_damaged or not is_full:
             facts = {"out_of_order": late[is_hit].sum(), "segments": received[is_hit].sum()}

@@ -25,7 +25,7 @@ def senders(poll: Context) -> Iterator[Sign]:
     """Of the sockets with data that their peer has not acknowledged. A FIN counts as a byte."""
     rows = np.flatnonzero(poll.stat(Stat.send_q) > 1)
     states = poll.flows.states[rows]
-    if not len(rows := rows[(states != State.listen) & (states != State.syn_sent)]):
+    if not len(rows := rows[(states != State.listen.value) & (states != State.syn_sent.value)]):
         return
     stats = poll.flows.sockets.stats[rows].T
     is_probing = (stats[Stat.unacked] == 0) | (stats[Stat.timer] == Timer.persist)
@@ -84,7 +84,7 @@ def readers(poll: Context) -> Iterator[Sign]:
     unread, states = poll.stat(Stat.recv_q), poll.flows.states
     if not len(rows := np.flatnonzero(unread >= _LEAST_BYTES)):
         return
-    rows = rows[(states[rows] != State.listen) & (states[rows] != State.close_wait)]
+    rows = rows[(states[rows] != State.listen.value) & (states[rows] != State.close_wait.value)]
     buffer = poll.stat(Stat.rcvbuf)[rows]
     is_full, is_large = 2 * poll.stat(Stat.rmem)[rows] > buffer, unread[rows] >= PILE_BYTES
     seconds = poll.flows.time - poll.flows.unread_since[rows]

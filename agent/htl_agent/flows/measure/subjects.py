@@ -105,7 +105,9 @@ class Subjects:
         if len(self._listening) == 1:
             likely |= (local < self._first_ephemeral) & (local < peer) & (local > 0)
         server: Mask = self._listens(ends, "local_port") | likely
-        server &= (ends["state"] != State.syn_sent) & ((peer > 0) | (ends["state"] != State.closed))
+        server &= (ends["state"] != State.syn_sent.value) & (
+            (peer > 0) | (ends["state"] != State.closed.value)
+        )
         return server
 
     def keys(self, ends: Ends, is_server: Mask | None = None, *, by_port: bool = False) -> Keys:
@@ -172,7 +174,7 @@ class Subjects:
         return self.spellings.get(packed) or str(unpack(packed))
 
     def _names(self, ends: Ends) -> NDArray[np.intp]:
-        return np.where(ends["state"] == State.listen, -1, self.peers.find(ends))
+        return np.where(ends["state"] == State.listen.value, -1, self.peers.find(ends))
 
     def _listens(self, ends: Ends, port: str) -> Mask:
         places = _places(ends, port)

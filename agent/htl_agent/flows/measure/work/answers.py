@@ -3,11 +3,12 @@
 import numpy as np
 
 from htl_agent.core.rows import Floats, Mask
-from htl_agent.flows.measure.work.sums import Sum, per
+from htl_agent.flows.measure.work.sums import Sum, per, ratio_spread
 
 _LEAST_RATE = 1  # exchanges a second
 _UNLIKE = 1.35  # a factor in the size of requests
 _HALF, _FAR, _FAR_SMALLER = 0.5, 0.35, 0.25
+_ERROR_BYTES = 2000  # few errors are longer, with their headers
 
 
 def changes(
@@ -46,4 +47,8 @@ def changes(
     is_changed |= (reconnects | (is_troubled & is_alike)) & (shrunk < _HALF)
     facts: dict[str, Floats | Mask] = {"answer_bytes": answers, "usual_answer_bytes": usual_answers}
     facts |= {"quicker": quicker, "calls_stopped": calls_stopped, "reconnects": reconnects}
+    # Short errors among long answers show in how the sizes spread.
+    spread = np.sqrt(np.maximum(ratio_spread(now) ** 2 - ratio_spread(before) ** 2, 0))
+    is_long = answers * np.exp(-2 * spread) > _ERROR_BYTES
+    facts["may_be_meant"] = is_long & ~calls_stopped & ~reconnects
     return is_replaced & is_changed, facts

@@ -76,7 +76,7 @@ class WorkMeter:
 
     @property
     def is_troubled(self) -> Mask:
-        return self.doubt >= Doubt.troubled
+        return self.doubt >= Doubt.troubled.value
 
     @property
     def has_history(self) -> Mask:
@@ -96,10 +96,12 @@ class WorkMeter:
         self.waiting = self._waits.waiting(time)
         if exchanges and seconds:
             self._add_exchanges(sums, exchanges, sample)
-        if len(self.waiting.slots):
-            is_held = self.waiting.silences > self.usual.long_above[self.waiting.slots]
-            held = np.bincount(self.waiting.slots, is_held, len(self.roster))
+        if len(slots := self.waiting.slots):
+            ages, count = self.waiting.silences, len(self.roster)
+            held = np.bincount(slots, ages > self.usual.long_above[slots], count)
             sums[Sum.held_seconds], sums[Sum.held_squared] = held * seconds, held**2 * seconds
+            sums[Sum.waiting_seconds] = np.bincount(slots, minlength=count) * seconds
+            sums[Sum.waiting_ages] = np.bincount(slots, ages, count) * seconds
         sums[Sum.seconds] = seconds * (self.roster.active_at > 0)
         self.now *= np.exp(-seconds / NOW_SECONDS)
         self.now += sums
@@ -111,8 +113,13 @@ class WorkMeter:
         self._worst = np.maximum(self._worst, self.doubt)
         self._learned_at = poll.time if self._learned_at is None else self._learned_at
         if poll.time - self._learned_at >= BLOCK_SECONDS - 0.25:
-            worst, is_suspect = self._worst, self.doubt >= Doubt.suspect
-            self.usual.learn(worst >= Doubt.troubled, is_suspect, worst == Doubt.critical)
+            worst, is_suspect = self._worst, self.doubt >= Doubt.suspect.value
+            # A hang that may yet prove to be a long poll opens nothing, and must not become usual.
+            block, may_wait = self.usual.block, self.habits.may_poll | self.habits.is_on_timer
+            is_suspect |= may_wait & (block[Sum.answered] == 0) & (block[Sum.waiting_seconds] > 0)
+            self.usual.learn(
+                worst >= Doubt.troubled.value, is_suspect, worst == Doubt.critical.value
+            )
             self._learned_at, self._worst = poll.time, self.doubt
 
     def fit(self) -> None:
@@ -143,10 +150,10 @@ class WorkMeter:
             is_scrape &= is_server | is_local(ends) | bool(subjects.names.cluster)
         if is_scrape.all():
             return None
-        is_work = ~np.isnan(steps.now[:, Stat.minrtt]) & (ends["state"] != State.listen)
+        is_work = ~np.isnan(steps.now[:, Stat.minrtt]) & (ends["state"] != State.listen.value)
         is_work &= (port != _SSH) & ~is_scrape
         if sample.own_inodes:
-            is_work &= is_server | ~np.isin(ends["inode"], list(sample.own_inodes))
+            is_work &= is_server | ~np.isin(ends["inode"], list(sample.own_inodes), kind="sort")
         if not is_work.all():
             steps, is_server = steps[is_work], is_server[is_work]
         keys = subjects.keys(steps.ends, is_server, by_port=True)
@@ -194,7 +201,8 @@ class WorkMeter:
         columns: dict[Sum, ArrayLike] = {
             Sum.answered: count,
             Sum.late: weight * (time > usual.late_above[slots]) * ~turns.is_download,
-            Sum.given_up: has_left & ((time > 5 * usual.mean[slots]) | self._is_cut_off(exchanges)),
+            Sum.given_up: has_left
+            & ((time > usual.given_up_above[slots]) | self._is_cut_off(exchanges)),
             Sum.opened: turns.is_new,
             Sum.timed: weight * ~is_long,
             Sum.time: weight * ~is_long * time + turns.resend_seconds,
@@ -271,5 +279,7 @@ def _waiting_already(sample: Sample, subjects: Subjects) -> Steps:
     stats, ends = sockets.stats.T, sockets.ends
     lead = (stats[Stat.lastsnd] - stats[Stat.lastrcv]) * np.where(subjects.is_server(ends), 1, -1)
     is_waiting = (lead > 2e6 * TICK) & (stats[Stat.data_segs_in] + stats[Stat.data_segs_out] > 0)
-    found = sockets[np.flatnonzero(is_waiting & (ends["state"] != State.closed))[:_FIRST_WAITS]]
+    found = sockets[
+        np.flatnonzero(is_waiting & (ends["state"] != State.closed.value))[:_FIRST_WAITS]
+    ]
     return Steps(found.ends, found.stats, found.stats, np.zeros(len(found), np.bool_))

@@ -10,6 +10,7 @@ from htl_agent.flows.measure.work.sums import Sum, per
 from htl_agent.flows.measure.work.waits import Slots
 
 _ALIKE_RATES, _ALIKE_SIZES = 5, 1.6
+_RECONNECTS = 0.3  # for each request
 _JUDGED_SECONDS = 40  # after which the load may have changed by itself
 
 
@@ -48,6 +49,19 @@ class Pools:
             was_drained = 2 * own < before.mean()
             it.is_carried = was_drained or rate + np.sqrt(rate / seconds) > before.sum() + own / 2
         return it.is_carried
+
+
+def gets_only_checks(meter: WorkMeter, slot: int) -> bool:
+    """Nearly all checks connect anew. What comes on a kept connection is taken for work, unless
+    its caller has another peer on that port that is well, as a balancer has."""
+    if not meter.usual.is_probed[slot]:
+        return False
+    roster = meter.roster
+    is_well = ~roster.is_server & ~meter.is_troubled & (meter.now[Sum.answered] > 0.1)
+    is_well &= roster.ends["peer_port"] == roster.ends["peer_port"][slot]
+    is_well &= roster.ends["namespace"] == roster.ends["namespace"][slot]
+    reconnects = per(meter.usual.lately[:, slot], Sum.opened, Sum.answered) > _RECONNECTS
+    return bool(reconnects or is_well.any())
 
 
 def _begin(meter: WorkMeter, slot: int, time: float) -> _Failure:

@@ -73,7 +73,7 @@ class Replicas:
         for slots in self._groups.values():
             known = [it for it in slots if is_known[it]]
             if known and (new := [it for it in slots if not is_known[it]]):
-                usual.level[:, new] = usual.level[:, [max(known, key=answered.__getitem__)]]
+                usual.inherit(new, max(known, key=answered.__getitem__))
                 has_changed = True
         if has_changed:
             usual.derive()

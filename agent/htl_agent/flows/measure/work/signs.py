@@ -11,6 +11,7 @@ from htl_agent.core.wording import duration
 from htl_agent.flows.measure.context import without_stats
 from htl_agent.flows.measure.signs import Sign, Signal
 from htl_agent.flows.measure.work.answers import changes
+from htl_agent.flows.measure.work.habits import LONGEST_POLL_SECONDS
 from htl_agent.flows.measure.work.meter import NOW_SECONDS, Doubt, WorkMeter, WorkPoll
 from htl_agent.flows.measure.work.sums import Sum, mean_time, per
 from htl_agent.flows.measure.work.usual import CLOCK_FLOOR, slow_over
@@ -52,6 +53,9 @@ class WorkSigns:
         now, level = self.meter.now[:, slot], self.usual.level[:, slot]
         timed = (now[Sum.time] + now[Sum.long_time]) / max(now[Sum.timed] + now[Sum.long], 1e-9)
         mean = max(float(mean_time(now)), timed * (not self.usual.has_long_polls[slot]))
+        if now[Sum.answered] < 0.5:  # then the last answers say less than the requests that wait
+            waiting = self.poll.waiting
+            mean = waiting.silences[waiting.is_work & (waiting.slots == slot)].max(initial=mean)
         return Work(
             mean,
             max(self.usual.mean[slot], 1e-6) * self.usual.is_known[slot],
@@ -78,17 +82,29 @@ class WorkSigns:
         asks: Mask = (waiting.repeats >= _REPEATS) | is_late
         return asks
 
-    def waiting_over(self, seconds: Floats) -> tuple[Floats, Mask]:
+    @cached_property
+    def _quiet_seconds(self) -> Floats:
+        """Since the last answer, at most."""
+        return self.poll.time + self.poll.seconds - self.meter.answered_at
+
+    @cached_property
+    def _is_missed_beat(self) -> Mask:
+        """For each waiting socket: whether a timer's requests went unanswered from this one on."""
+        slots, silences = self.poll.waiting.slots, self.poll.waiting.silences
+        return self.habits.is_on_timer[slots] & (silences <= self._quiet_seconds[slots])
+
+    def waiting_over(self, seconds: Floats, patience: Floats) -> tuple[Floats, Mask]:
         """How many more requests have waited that long than usually do, and which those may be."""
         waiting, count = self.poll.waiting, len(self.is_judged)
         is_over = waiting.silences > seconds[waiting.slots]
         is_work = is_over & waiting.is_work & ~waiting.is_unread & ~waiting.is_consumer
-        is_work &= ~self.habits.is_meant_to_wait[waiting.slots]
+        is_work &= waiting.silences > patience[waiting.slots]
         # Where work comes on kept connections, new ones that only wait are something else.
         is_busy = np.bincount(waiting.slots, is_work & waiting.has_worked, count) > 0
-        is_work &= (is_busy | self.habits.reconnects | (self.meter.doubt >= Doubt.suspect))[
+        is_work &= (is_busy | self.habits.reconnects | (self.meter.doubt >= Doubt.suspect.value))[
             waiting.slots
         ]
+        is_work |= is_over & waiting.is_work & ~waiting.is_unread & self._is_missed_beat
         # A client with one connection sends its further requests down that.
         asked = np.where(self.asks_again, _SEVERAL, 1)
         work, every = (np.bincount(waiting.slots, it * asked, count) for it in (is_work, is_over))
@@ -101,7 +117,11 @@ class WorkSigns:
 
     @cached_property
     def _stuck(self) -> tuple[Floats, Mask]:
-        return self.waiting_over(self.usual.late_above)
+        habits = self.habits
+        patience = np.where(habits.may_poll, np.inf, habits.patience)
+        # Waits for news never page. Steady calls do, as soon as anything else speaks against them.
+        patience[habits.may_poll & habits.is_steady & self.is_judged & self.meter.is_troubled] = 0
+        return self.waiting_over(self.usual.late_above, patience)
 
     @property
     def stuck(self) -> Floats:
@@ -152,19 +172,29 @@ class WorkSigns:
             yield from self._hung()
         if self.usual.is_known.any():
             yield from self._slow()
-            yield from self._counted(Signal.late, Sum.late)
-            yield from self._counted(Signal.given_up, Sum.given_up)
+            is_judged = self.is_judged & ~self.habits.blocks & ~self._has_run_dry
+            yield from self._counted(Signal.late, Sum.late, is_judged)
             yield from self._changed()
             yield from self._backlog()
+        if self.meter.doubt.any() or self.poll.sums[Sum.given_up].any():
+            beat = per(self.usual.lately, Sum.gaps, Sum.arrivals) + 2 * self.poll.seconds
+            is_judged = self.is_judged | (self.habits.is_on_timer & (self._quiet_seconds > beat))
+            yield from self._counted(Signal.given_up, Sum.given_up, is_judged)
 
     def _hung(self) -> Iterator[Sign]:
         waiting, now = self.poll.waiting, self.meter.now
         answers_take = per(now, Sum.long_time, Sum.long) * (now[Sum.long] > 0.5)
         limit = np.maximum(self.usual.long_above, 1.5 * answers_take).clip(_HUNG_SECONDS)
-        hung, is_hung = self.waiting_over(limit)
+        hung, is_hung = self.waiting_over(limit, self.habits.patience)
         if not hung.any():
             return
         is_stopped = (hung > 1.5) & (self.displaced(self.stuck) > 0.5)
+        # One request may just be a long one. But not for a minute, where the next is long due.
+        is_overdue = is_hung & (waiting.silences > LONGEST_POLL_SECONDS)
+        is_overdue &= self.habits.may_poll[waiting.slots] | self._is_missed_beat
+        is_stopped[waiting.slots[is_overdue]] |= (
+            self._quiet_seconds[waiting.slots[is_overdue]] > LONGEST_POLL_SECONDS
+        )
         for slot in np.flatnonzero(hung).tolist():
             own = is_hung & (waiting.slots == slot)
             ages, unread = waiting.silences[own], waiting.is_unread[own].sum()
@@ -173,6 +203,13 @@ class WorkSigns:
             if unread or is_stopped[slot] or (hung[slot] > _SEVERAL - 0.5 and keeps_on):
                 facts = {"waiting": len(ages), "unread": unread, "silent_seconds": ages.max()}
                 yield self._sign(Signal.hung, slot, self.poll.seconds, self.poll.seconds, 0, facts)
+
+    @cached_property
+    def _has_run_dry(self) -> Mask:
+        """A consumer with nothing to fetch waits out its time-out, and gets next to nothing."""
+        sums, size = self.poll.sums, per(self.usual.level, Sum.answer_bytes, Sum.answered)
+        is_dry: Mask = (2 * sums[Sum.answer_bytes] < size * sums[Sum.answered]) & self.habits.loops
+        return is_dry
 
     def _slow(self) -> Iterator[Sign]:
         """Each second with answers is a trial, and an event if their mean is far over usual."""
@@ -204,17 +241,16 @@ class WorkSigns:
             typical = np.exp(per(sums, Sum.log_time, Sum.timed)) * (sums[Sum.timed] > 0)
             is_slow[is_mixed] = (typical > slow_over(self.habits.typical))[is_mixed]
         trials = np.minimum(np.maximum(timed, overdue), seconds) * self.is_judged
-        # A consumer whose queue has run dry waits out its time-out, and gets next to nothing.
-        size = per(usual.level, Sum.answer_bytes, Sum.answered)
-        is_empty = (2 * sums[Sum.answer_bytes] < size * sums[Sum.answered]) & self.habits.loops
         # Checks that go on when the work has left are not compared with it.
         trials *= ~(usual.is_checks & (self.rate(Sum.answered) < 2))
         # Nor are calls of which none could be timed, or a queue's consumers once they are alone.
         trials *= usual.level[Sum.timed] + usual.level[Sum.long] > 1
         are_consumers = per(self.meter.now, Sum.looped, Sum.answered) > _MOSTLY
-        is_empty |= is_mixed & are_consumers & ~self.habits.loops
+        is_empty = self._has_run_dry | (is_mixed & are_consumers & ~self.habits.loops)
         events = trials * (is_slow & ~is_empty)
-        if (is_troubled := self.meter.doubt >= Doubt.troubled).any():  # then no answer is worse
+        if (
+            is_troubled := self.meter.doubt >= Doubt.troubled.value
+        ).any():  # then no answer is worse
             is_stuck = is_troubled & (self.displaced(self.stuck) > 0.5)
             events[is_stuck] = trials[is_stuck] = seconds
         sums[Sum.judged_seconds], sums[Sum.slow_seconds] = trials, events
@@ -239,11 +275,9 @@ class WorkSigns:
             events = min(sums[Sum.imbalance, slot] / usual[slot], _STRAY) / 4
             yield self._sign(Signal.backlog, slot, events, 10, 0)
 
-    def _counted(self, signal: Signal, what: Sum) -> Iterator[Sign]:
+    def _counted(self, signal: Signal, what: Sum, is_judged: Mask) -> Iterator[Sign]:
         sums = self.poll.sums
-        events = sums[what] * self.is_judged
-        if signal is Signal.late:  # there, a request that was read is meant to wait
-            events *= ~self.habits.blocks
+        events = sums[what] * is_judged
         trials = sums[Sum.answered] + sums[Sum.given_up]
         if len(slots := np.flatnonzero((events > 0) | ((self.meter.doubt > 0) & (trials > 0)))):
             expected = 1.5 * self.usual_rate(what) * self.poll.seconds

@@ -30,6 +30,8 @@ class Sum(IntEnum):
     busy_seconds = auto()  # of the sockets that were answered
     held_seconds = auto()  # of the requests in a long wait
     held_squared = auto()
+    waiting_seconds = auto()  # of all requests
+    waiting_ages = auto()  # those seconds, each times the age of its request
     requests = auto()  # segments
     answers = auto()
     imbalance = auto()  # requests less answers, squared, for each socket and poll
@@ -52,6 +54,17 @@ def per(sums: Floats, what: Sum, unit: Sum) -> Floats:
     """Zero where there is no `unit`. The sums lie along the first axis."""
     ratio: Floats = sums[what] / np.maximum(sums[unit], 1e-9)
     return ratio
+
+
+def log_ratio(sums: Floats) -> Floats:
+    """Of the bytes that are answered to those that are asked."""
+    return per(sums, Sum.log_answer_bytes, Sum.sized) - per(sums, Sum.log_request_bytes, Sum.sized)
+
+
+def ratio_spread(sums: Floats) -> Floats:
+    """Its standard deviation."""
+    variance = per(sums, Sum.log_ratio_squared, Sum.sized) - log_ratio(sums) ** 2
+    return np.sqrt(np.maximum(variance, 0))
 
 
 def mean_time(sums: Floats) -> Floats:

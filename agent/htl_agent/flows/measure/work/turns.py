@@ -149,7 +149,7 @@ def turns_of(
 
     # A TLS close_notify, or the like, is no request, and hides when the last one was.
     is_young = all_requests <= _HANDSHAKE_SEGMENTS
-    is_closing = (steps.ends["state"] != State.established) & ~steps.is_new & (requests > 0)
+    is_closing = (steps.ends["state"] != State.established.value) & ~steps.is_new & (requests > 0)
     is_goodbye = is_closing & (request_bytes <= GOODBYE_BYTES) & (all_requests > 2)
     if is_goodbye.any():
         requests[is_goodbye] = answers[is_goodbye & (answer_bytes <= GOODBYE_BYTES)] = 0
@@ -187,7 +187,8 @@ def turns_of(
 
     is_large = answer_bytes > _LARGE_ANSWER_BYTES * np.maximum(requests, 1)
     is_flowing = (is_large & (answer_age < 1.5 * TICK)) | (is_server & (stats[Stat.notsent] > 0))
-    is_receiving = is_flowing & ~is_waiting & ~is_closed & (all_requests > 0)
+    # What a stream pushes answers no request, even if a proxy holds it back for a moment.
+    is_receiving = is_flowing & ~is_waiting & ~is_closed & ((requests > 0) | was_waiting)
     is_waiting |= is_receiving
 
     is_opening = (requests == all_requests) & (requests > 1)
@@ -236,7 +237,7 @@ def _break_ties(
     Either the answer took less than a tick, or the next request followed it within one. A side
     that replies at once sends its ACKs with its data, so the bare ones for each exchange tell.
     """
-    stats, is_open = steps.now.T, steps.ends["state"] == State.established
+    stats, is_open = steps.now.T, steps.ends["state"] == State.established.value
     # The peer has not spoken since data that is unacknowledged, or that a later, bare ACK covered.
     spoke_last = (stats[Stat.unacked] > 0) | (stats[Stat.lastack] < stats[Stat.lastrcv])
     spoke_last &= is_open

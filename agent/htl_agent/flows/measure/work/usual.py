@@ -6,7 +6,7 @@ It is blind to incidents and to health checks, but not to a lasting change.
 import numpy as np
 
 from htl_agent.core.rows import Floats, Mask
-from htl_agent.flows.measure.work.sums import Sum, mean_time, per
+from htl_agent.flows.measure.work.sums import Sum, log_ratio, mean_time, per, ratio_spread
 
 BLOCK_SECONDS = 10
 _SLOW_FACTOR = 2.5
@@ -15,7 +15,9 @@ _LEAST_RISE = 0.008  # seconds; less is within what a busy scheduler adds
 _LATE_SECONDS, _LONG_SECONDS, _LATE_FACTOR = 1, 3, 10
 _KNOWN_SECONDS, _KNOWN_EXCHANGES = 19, 5
 _USUAL_SECONDS, _LATELY_SECONDS, _SETTLES_SECONDS = 3 * 3600, 20, 86_400
+_WARM_UP_SECONDS = 180
 _CHECK_RATE, _CHECK_SECONDS, _CHECK_SPREAD = 1.6, 0.1, 0.25
+_CHECK_BYTES, _CHECK_SIZE_SPREAD = 1000, 0.15
 _THIN_RATE, _LIGHT_SECONDS, _SURGE = 3, 0.025, 3
 
 
@@ -26,7 +28,7 @@ class Usual:
     SUMS = ("level", "lately", "block", "pending", "unusual")
 
     def __init__(self) -> None:
-        self.state = np.zeros((len(self.SUMS) * len(Sum) + 2, 0))
+        self.state = np.zeros((len(self.SUMS) * len(Sum) + 3, 0))
         self.derive()
 
     def resize(self, slots: int) -> None:
@@ -36,6 +38,10 @@ class Usual:
     def put(self, slots: list[int], state: Floats | float = 0) -> None:
         self.state[:, slots] = state
         self.derive()
+
+    def inherit(self, slots: list[int], source: int) -> None:
+        """A new server may be several times slower while it warms up. That is not learned."""
+        self.level[:, slots], self._warm_up[slots] = self.level[:, [source]], _WARM_UP_SECONDS
 
     def learn(self, is_troubled: Mask, is_suspect: Mask, is_critical: Mask) -> None:
         """At the end of a block."""
@@ -51,6 +57,9 @@ class Usual:
         work = healthy * (
             (healthy[Sum.answered] > 0) & ~(_are_checks(self.lately) & _is_light(healthy))
         )
+        is_warm = self._warm_up <= 0
+        self._warm_up -= work[Sum.seconds] * ~is_warm
+        work *= is_warm
         self.level *= np.exp(-work[Sum.seconds] / _USUAL_SECONDS)
         self.level += work
         self.pending += self.block - healthy
@@ -83,8 +92,9 @@ class Usual:
         seconds[settled] = 0
 
     def derive(self) -> None:
-        sums = np.split(self.state[:-2], len(self.SUMS))
+        sums = np.split(self.state[:-3], len(self.SUMS))
         self.level, self.lately, self.block, self.pending, self.unusual = sums
+        self._warm_up = self.state[-3]  # seconds of work that are left of it
         level, lately = self.level, self.lately
         self.is_checks = _are_checks(lately)
         self.is_known = (level[Sum.seconds] >= _KNOWN_SECONDS) & (
@@ -93,16 +103,20 @@ class Usual:
         self.mean = mean_time(level)
         is_thin = per(level, Sum.answered, Sum.seconds) < _THIN_RATE
         self._may_be_checks = self.is_known & is_thin & (self.mean < _LIGHT_SECONDS)
-        self.slow_above = slow_over(self.mean)
+        self.slow_above = np.maximum(
+            slow_over(self.mean), _LATE_FACTOR * self.mean * (self._warm_up > 0)
+        )
         self.late_above = np.maximum(_LATE_FACTOR * self.mean, _LATE_SECONDS)
         self.long_above = np.maximum(self.late_above, _LONG_SECONDS)
+        # A client that leaves sooner is only impatient.
+        self.given_up_above = np.minimum(5 * self.mean, self.slow_above.clip(_LONG_SECONDS))
         # The bytes that are answered for each that is asked, and how far that strays.
-        ratio = per(lately, Sum.log_answer_bytes, Sum.sized) - per(
-            lately, Sum.log_request_bytes, Sum.sized
-        )
-        self.log_ratio = np.where(lately[Sum.sized] > 0, ratio, np.nan)
-        spread = np.sqrt(np.maximum(per(lately, Sum.log_ratio_squared, Sum.sized) - ratio**2, 0))
+        self.log_ratio = np.where(lately[Sum.sized] > 0, log_ratio(lately), np.nan)
+        spread = ratio_spread(lately)
         self.log_spread = np.maximum(1.5 * spread, np.log(2))
+        # A probe asks the same small thing each time, and gets the same answer.
+        is_small = per(lately, Sum.log_request_bytes, Sum.sized) < np.log(_CHECK_BYTES)
+        self.is_probed = self.is_checks & is_small & (spread < _CHECK_SIZE_SPREAD)
         # How many requests may be in a long wait, as long polls are, before that means anything.
         held, recent = (
             per(level, Sum.held_seconds, Sum.seconds),

@@ -149,8 +149,10 @@ class Waits:
         rows["is_sure"] = np.where(has_data | (places < 0), turns.is_sure, rows["is_sure"])
         rows["is_reply"] = np.where(has_data, _is_reply(steps, turns), rows["is_reply"])
         rows["is_in_transit"] = turns.is_receiving | (steps.now[:, Stat.backoff] > 0)
-        fin = steps.ends["state"] != State.established  # it counts as a byte
-        rows["is_unread"] = turns.is_server & (steps.now[:, Stat.recv_q] > fin)
+        fin = steps.ends["state"] != State.established.value  # it counts as a byte
+        unread = steps.now[:, Stat.recv_q]
+        is_streaming = rows["is_reply"] & (turns.answers == 0) & (turns.request_bytes > unread)
+        rows["is_unread"] = turns.is_server & (unread > fin) & ~is_streaming
 
         kept = np.ones(len(self._rows), np.bool_)
         kept[places] = False
@@ -168,7 +170,7 @@ class Waits:
         kept = rows["waits"] | (now - rows["moved_at"] < _IDLE_SECONDS)
         # The news of a close may be lost.
         if len(quiet := np.flatnonzero(rows["waits"] & (now - rows["moved_at"] > 2))):
-            is_open = present["state"] != State.closed
+            is_open = present["state"] != State.closed.value
             kept[quiet] = np.isin(rows["cookie"][quiet], present["cookie"][is_open])
         self._keep(kept)
 
