@@ -76,6 +76,15 @@ def test_a_link_that_is_full_behind_a_queue_of_a_few_packets_is_no_fault(path):
     assert not judge(Recording.load(path)).false
 
 
+@pytest.mark.parametrize(
+    ("name", "host", "rank"), [("kept-refused", "client", 0), ("check-hangs", "server", 1)]
+)
+def test_work_on_a_timer_pages_and_a_check_does_not(name, host, rank):
+    """Equal requests, each second on one connection or every 2 s on new ones, fail at 60 s."""
+    seconds = replay(load(f"timers/{name}"), host)
+    assert (worst(seconds[:60]), worst(seconds)) == (3, rank)
+
+
 @pytest.mark.parametrize(("poll_seconds", "least"), [(1, 58), (5, 55), (10, 52)])
 def test_the_staged_incidents_come_to_their_causes(poll_seconds, least):
     missed = {}

@@ -9,15 +9,19 @@ CALLED = f"{PEER}:80"
 
 
 class Timer:
-    """A request every 2 s. `fault` may be set while it runs."""
+    """A request every `period` seconds. `fault` may be set while it runs."""
 
-    def __init__(self, world, kept, varied=False):
+    def __init__(self, world, kept, varied=False, period=2):
+        self._period = period
         self._rng, self._kept, self._varied, self.fault = world.rng, kept, varied, None
 
     def __call__(self):
         yield 0.3, "nothing"
         while True:
-            yield 1.995, ("ask", self._rng.randint(100, 900) if self._varied else 100)
+            yield (
+                self._period - 0.005,
+                ("ask", self._rng.randint(100, 900) if self._varied else 100),
+            )
             if self.fault == "hangs":
                 return
             if self.fault == "times out":
@@ -51,6 +55,16 @@ def test_a_balancers_check_on_a_kept_connection_does_not_page():
     world.run(40)
     drained.fault = "times out"
     world.run(40)
+    assert world.severities() == {CALLED: "warning"}
+
+
+def test_one_scraped_target_that_fails_does_not_page():
+    world = World(poll_seconds=5)
+    world.start(target := Timer(world, kept=True, period=15), sides=["client"])
+    world.start(Timer(world, kept=True, period=15), sides=["client"], peer="192.0.2.8")
+    world.run(200)
+    target.fault = "times out"
+    world.run(250)
     assert world.severities() == {CALLED: "warning"}
 
 

@@ -167,3 +167,13 @@ def test_a_rise_that_a_short_queue_could_make_is_not_put_on_the_peer(seconds, is
     world.run(20)
     (finding,) = world.findings
     assert ("or in a queue" not in finding.evidence) == is_sure
+
+
+def test_a_slow_peer_is_blamed_though_a_queue_in_front_of_the_workers_is_far_longer():
+    world = World({"db": PEER})
+    world.start(web := Service(world, 0.02, pause=1), count=60, sides=SERVER)
+    world.start(db := Service(world, 0.011, pause=0.05), port=5432, count=4, sides=["client"])
+    world.run(30)
+    web.seconds, db.seconds, db.pause = 2, 0.055, 0.005
+    world.run(20)
+    assert world.callers == {"db:5432": {80}}

@@ -27,6 +27,7 @@ def dependencies(work: WorkSigns, processes: Processes) -> dict[int, list[int]]:
     ends, owners, means = roster.ends, owner_keys(roster.ends), mean_time(meter.now)
     # By Little's law, how many more requests are under way than usual.
     added = work.stuck + work.rate(Sum.answered) * (means - work.usual.mean).clip(0)
+    under_way = np.maximum(work.usual_rate(Sum.answered) * work.usual.mean, 1)
     is_here, has_failed = (
         is_local(ends),
         work.rate(Sum.answered) * 4 < work.usual_rate(Sum.answered),
@@ -44,7 +45,8 @@ def dependencies(work: WorkSigns, processes: Processes) -> dict[int, list[int]]:
             # Of two local ports of one user, the slower can only be the caller.
             if is_here[peer] and not (own and theirs) and means[peer] > means[port]:
                 continue
-            is_waited_for = added[peer] >= _LEAST_SHARE * added[port]
+            # A queue in front of the port's workers dwarfs the wait that made it.
+            is_waited_for = added[peer] >= min(_LEAST_SHARE * added[port], under_way[port])
             # A socket that has closed has no owner, so only the timing can tie it to a port.
             if not (ends["inode"][peer] or is_waited_for or len(ports) == 1):
                 continue

@@ -114,9 +114,9 @@ class WorkMeter:
         self._learned_at = poll.time if self._learned_at is None else self._learned_at
         if poll.time - self._learned_at >= BLOCK_SECONDS - 0.25:
             worst, is_suspect = self._worst, self.doubt >= Doubt.suspect.value
-            # A hang that may yet prove to be a long poll opens nothing, and must not become usual.
-            block, may_wait = self.usual.block, self.habits.may_poll | self.habits.is_on_timer
-            is_suspect |= may_wait & (block[Sum.answered] == 0) & (block[Sum.waiting_seconds] > 0)
+            # Where a hang takes long to tell, it must not become usual meanwhile.
+            is_silent = self.usual.block[Sum.answered] == 0
+            is_suspect |= is_silent & (self.habits.may_poll | self.habits.is_on_timer)
             self.usual.learn(
                 worst >= Doubt.troubled.value, is_suspect, worst == Doubt.critical.value
             )
@@ -193,7 +193,7 @@ class WorkMeter:
         weight = np.where(time > 0, np.minimum(weight, np.ceil(seconds / (time + 1e-9))), weight)
         is_found, sized = (
             turns.is_ordinary_wait,
-            count * (turns.request_bytes * turns.answer_bytes > 0),
+            count * (np.minimum(turns.request_bytes, turns.answer_bytes) > 2),  # not just a FIN
         )
         each, is_work = np.maximum(turns.exchanges, 1), ~timed.is_polling
         skew = per(self.now + 1, Sum.requests, Sum.answers)[slots].clip(0.8, 1.25)

@@ -52,16 +52,16 @@ class Pools:
 
 
 def gets_only_checks(meter: WorkMeter, slot: int) -> bool:
-    """Nearly all checks connect anew. What comes on a kept connection is taken for work, unless
-    its caller has another peer on that port that is well, as a balancer has."""
-    if not meter.usual.is_probed[slot]:
+    """Nearly all checks connect anew, and keep their size. Other calls on a timer are work, unless
+    their caller has another peer on that port that is well, as a balancer has."""
+    if not meter.usual.is_checks[slot]:
         return False
     roster = meter.roster
-    is_well = ~roster.is_server & ~meter.is_troubled & (meter.now[Sum.answered] > 0.1)
+    is_well = ~roster.is_server & ~meter.is_troubled & (meter.usual.lately[Sum.answered] > 1)
     is_well &= roster.ends["peer_port"] == roster.ends["peer_port"][slot]
     is_well &= roster.ends["namespace"] == roster.ends["namespace"][slot]
     reconnects = per(meter.usual.lately[:, slot], Sum.opened, Sum.answered) > _RECONNECTS
-    return bool(reconnects or is_well.any())
+    return bool((reconnects and meter.usual.is_alike[slot]) or is_well.any())
 
 
 def _begin(meter: WorkMeter, slot: int, time: float) -> _Failure:

@@ -15,7 +15,7 @@ _LEAST_RISE = 0.008  # seconds; less is within what a busy scheduler adds
 _LATE_SECONDS, _LONG_SECONDS, _LATE_FACTOR = 1, 3, 10
 _KNOWN_SECONDS, _KNOWN_EXCHANGES = 19, 5
 _USUAL_SECONDS, _LATELY_SECONDS, _SETTLES_SECONDS = 3 * 3600, 20, 86_400
-_WARM_UP_SECONDS = 180
+_LATELY_GAPS, _THIN_SECONDS, _WARM_UP_SECONDS = 8, 600, 180
 _CHECK_RATE, _CHECK_SECONDS, _CHECK_SPREAD = 1.6, 0.1, 0.25
 _CHECK_BYTES, _CHECK_SIZE_SPREAD = 1000, 0.15
 _THIN_RATE, _LIGHT_SECONDS, _SURGE = 3, 0.025, 3
@@ -52,7 +52,8 @@ class Usual:
         self.pending += self.block * (is_new | is_suspect)
         self.block *= ~(is_new | is_suspect)
         healthy = self.pending * ~is_suspect
-        self.lately *= np.exp(-healthy[Sum.seconds] / _LATELY_SECONDS)
+        span = _LATELY_GAPS * per(self.lately, Sum.gaps, Sum.arrivals)  # thin work takes longer
+        self.lately *= np.exp(-healthy[Sum.seconds] / span.clip(_LATELY_SECONDS, _THIN_SECONDS))
         self.lately += healthy
         work = healthy * (
             (healthy[Sum.answered] > 0) & ~(_are_checks(self.lately) & _is_light(healthy))
@@ -114,9 +115,9 @@ class Usual:
         self.log_ratio = np.where(lately[Sum.sized] > 0, log_ratio(lately), np.nan)
         spread = ratio_spread(lately)
         self.log_spread = np.maximum(1.5 * spread, np.log(2))
-        # A probe asks the same small thing each time, and gets the same answer.
+        # A check asks the same small thing each time, and gets the same answer.
         is_small = per(lately, Sum.log_request_bytes, Sum.sized) < np.log(_CHECK_BYTES)
-        self.is_probed = self.is_checks & is_small & (spread < _CHECK_SIZE_SPREAD)
+        self.is_alike = is_small & (spread < _CHECK_SIZE_SPREAD)
         # How many requests may be in a long wait, as long polls are, before that means anything.
         held, recent = (
             per(level, Sum.held_seconds, Sum.seconds),
