@@ -85,7 +85,8 @@ class WorkSigns:
     @cached_property
     def _quiet_seconds(self) -> Floats:
         """Since the last answer, at most."""
-        return self.poll.time + self.poll.seconds - self.meter.answered_at
+        seconds: Floats = self.poll.time + self.poll.seconds - self.meter.answered_at
+        return seconds
 
     @cached_property
     def _is_missed_beat(self) -> Mask:
