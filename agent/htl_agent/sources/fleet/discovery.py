@@ -62,7 +62,7 @@ class AgentFiles:
         except msgspec.ValidationError as error:
             raise InputError(f"{path}: not a list of groups with `targets`: {error}") from None
         except (ValueError, yaml.YAMLError, RecursionError) as error:
-            cause = " ".join(str(getattr(error, "problem", None) or error).split())
+            cause = " ".join(str(getattr(error, "problem", None) or error).split())[:200]
             raise InputError(
                 f"{path}: not valid {'YAML' if is_yaml else 'JSON'}: {cause}"
             ) from None

@@ -52,6 +52,12 @@ def test_agents_past_the_limit_are_left_out_and_named(monkeypatch, descriptors, 
     assert words in targets.problems["limit"]
 
 
+def test_a_long_word_of_a_broken_file_is_cut_short(tmp_path):
+    (tmp_path / "a.yml").write_text("- *" + "a" * 5000)
+    with pytest.raises(InputError, match=r"undefined alias 'a{1,200}$"):
+        AgentFiles(tmp_path / "a.yml", uses_tls=False)()
+
+
 def test_a_file_cannot_switch_tls_off(tmp_path):
     (tmp_path / "a.yml").write_text("- {targets: [web1], labels: {__scheme__: http}}")
     assert AgentFiles(tmp_path / "a.yml", uses_tls=True)() == ["https://web1:19847"]
