@@ -97,7 +97,7 @@ class Service:
             except InputError:  # the journal reports its own trouble, and mends it
                 recorded = {}
             for time in list(recorded)[-MEDIAN_LABELS:]:
-                self._learn(Measured(time, recorded[time]))
+                self._learn(Measured(time, recorded[time]), is_recalled=True)
             self._feed = LabelFeed(
                 settings.labels, settings.grid, settings.name, hostname, state_dir, recorded
             )
@@ -198,9 +198,11 @@ class Service:
             self._label_count += not label.is_lower_bound
         return records
 
-    def _learn(self, label: Measured) -> None:
+    def _learn(self, label: Measured, *, is_recalled: bool = False) -> None:
         is_outage = self._incidents.down.affect_once(label.time, self._window)
-        self._predictor.learn(label.time, label.value, is_hang=is_outage or label.is_lower_bound)
+        # Labels from before a restart may be an incident's, which forecasts would take for usual.
+        is_odd = is_outage or label.is_lower_bound or is_recalled
+        self._predictor.learn(label.time, label.value, is_hang=is_odd)
         self._measured.add(Value(*label))
         if not is_outage:
             self._while_up.add(Value(*label))

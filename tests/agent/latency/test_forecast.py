@@ -3,6 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from htl_agent.latency.outlook.bounds import BoundedForecaster
 from htl_agent.latency.outlook.forecast import Forecaster
 
 START = 1_700_000_002.0
@@ -84,3 +85,14 @@ def test_silence_ends_the_forecast_and_a_clock_set_back_starts_it_anew():
 def test_any_labels_give_finite_ordered_bounds(labels):
     value, lower, upper = forecasts(np.repeat(labels, 4)).T
     assert ((lower >= 0) & (lower <= value) & (value <= upper) & np.isfinite(upper)).all()
+
+
+@pytest.mark.parametrize("high", [3, 30])
+def test_an_agent_that_starts_in_an_incident_forecasts_no_zero_after_it(high):
+    forecaster = BoundedForecaster(300, 0.2)
+    for second, label in enumerate([high] * 60 + [0.05] * 200):
+        forecaster.observe(START + second, label=label)
+        if second % 5 == 0:
+            value, lower, _ = forecaster.forecast(START + second)
+            assert value >= 0.05
+            assert lower >= 0.025

@@ -64,8 +64,13 @@ class BoundedForecaster:
             level = max(self._median(_LEVEL_SECONDS), self._median(_PRESENT_SECONDS))
             return Forecast(level, min(statistics.median(self._usual), level), _MOST_RISE * level)
         found = self._forecaster.forecast(time)
-        highest = max([*self._usual, *(value for _, value in self._recent)], default=0.0)
-        if found and highest > 0:
+        seen = [*self._usual, *(value for _, value in self._recent)]
+        if found and (lowest := min(seen, default=0.0)) > 0:  # a recovery is no trend
+            value, lower, upper = found
+            found = Forecast(
+                max(value, lowest), max(lower, lowest / _MOST_RISE), max(upper, lowest)
+            )
+        if found and (highest := max(seen, default=0.0)) > 0:
             return found.at_most(_MOST_RISE * min(highest, self._limit))
         return found
 

@@ -18,6 +18,7 @@ from htl_agent.sources.labels.settings import LabelSettings
 from htl_agent.sources.labels.source import LabelError
 
 MAX_REPLY_BYTES = 8_000_000
+_PAUSE_SECONDS = 5
 _OWN_SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOBUFS)
 
 
@@ -67,7 +68,10 @@ class Endpoint:
 
     def since(self, started: float) -> float:
         """A socket's time-out is for each read, so a reply that trickles in needs this too."""
-        if (seconds := time.monotonic() - started) > self.settings.timeout_seconds:
+        seconds, timeout = time.monotonic() - started, self.settings.timeout_seconds
+        if seconds > 2 * timeout + _PAUSE_SECONDS:  # a read would have timed out by now
+            raise LabelError("stale", f"{self.name}: the agent was paused while it waited")
+        if seconds > timeout:
             raise TimeoutError
         return seconds
 

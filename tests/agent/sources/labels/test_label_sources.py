@@ -15,6 +15,7 @@ import trustme
 
 from htl_agent.core.grid import Grid
 from htl_agent.sources.labels.feed import attempt, remote_source
+from htl_agent.sources.labels.network import Endpoint
 from htl_agent.sources.labels.settings import LabelSettings
 from htl_agent.sources.labels.source import LabelError, Measured
 from tests.support.programs import free_port, wait_for
@@ -285,3 +286,12 @@ class TestPrometheus:
         assert "label" not in reasons(readings)
         assert readings[0].reason == reason
         assert words in str(readings[0])
+
+
+def test_an_answer_that_a_paused_agent_reads_late_is_no_time_out():
+    endpoint = Endpoint(LabelSettings(probe="tcp://127.0.0.1:1", timeout_seconds=30))
+    with pytest.raises(TimeoutError):
+        endpoint.since(time.monotonic() - 31)
+    with pytest.raises(LabelError, match="paused") as raised:
+        endpoint.since(time.monotonic() - 300)
+    assert not raised.value.is_outage
