@@ -8,13 +8,16 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
+from htl_agent.core.records import LabelRecord
 from htl_agent.core.rows import Floats
+from htl_agent.core.units import to_seconds
 from htl_agent.sinks.journal import History, PastFinding, Series
 from htl_agent.sinks.journal.kinds import CONTAINER_MARK, UNANSWERED
 
 _BEFORE_SECONDS = 300
 _DURING_SECONDS = 300
 _LEAST_RATIO = 1.3
+_LABELS_READ = 100  # for their units
 _SHOWN = {"latency": 3, "counter": 5}
 
 
@@ -75,8 +78,10 @@ def changes_with(journal: History, finding: PastFinding) -> list[Change]:
         read = partial(journal.series, kind, names=partial(_measure, kind), host=finding.host)
         before, during = read(start - _BEFORE_SECONDS, start), read(start, end + 1)
         found["counter" if kind == "host" else "latency"] += _moved(kind, before, during)
+    labels = journal.records("label", start, end + 1, finding.host, _LABELS_READ)
+    timed = {it.service for it in labels if isinstance(it, LabelRecord) and to_seconds(1, it.unit)}
     return [
-        change
+        msgspec.structs.replace(change, unit="s") if change.name in timed else change
         for group, count in _SHOWN.items()
         for _, change in sorted(found[group], key=lambda it: (-it[0], it[1].name))[:count]
     ]

@@ -70,7 +70,7 @@ def findings_of(ends: Ends, findings: Sequence[Finding], peers: PeerNames) -> ND
         if it.severity == "info" or not it.port:
             continue
         has_port = peer_port == it.port
-        if it.subject.startswith(":") or not it.peer:  # a local port, or a service on it
+        if it.served_port:  # a local port, or a service on it
             has_port = (local_port == it.port) | (has_port & is_own_host)
         rows = np.flatnonzero(has_port & (is_inside == bool(it.container)))
         name = it.subject.partition(" from ")[2] or it.subject.rpartition(":")[0]
@@ -121,7 +121,9 @@ def present_flows(
 
     def evidence(row: int) -> str:
         if VERDICTS[verdicts[row]] not in Diagnosis.__members__:
-            return _state_evidence(VERDICTS[verdicts[row]], stats[row])
+            found = findings[concerned[row]] if concerned[row] >= 0 else None
+            is_queued = bool(found and "congested" in (found.cause, *found.also_seen))
+            return _state_evidence(VERDICTS[verdicts[row]], stats[row], is_queued)
         (flow,) = report.explained([diagnosed[row]])
         is_held = flow.limited_by not in ("unknown", "application")
         return flow.evidence + f"; limited by the {flow.limited_by.replace('_', ' ')}" * is_held
@@ -200,7 +202,7 @@ def _by_state(ends: Ends, stats: Floats) -> NDArray[np.intp]:
     return np.select([*conditions.values()], [_RANK[it] for it in conditions], _RANK["idle"])
 
 
-def _state_evidence(verdict: str, stats: Floats) -> str:
+def _state_evidence(verdict: str, stats: Floats, is_queued: bool) -> str:
     stats = np.nan_to_num(stats)
     silence = duration(min(stats[Stat.lastsnd], stats[Stat.lastrcv]) / 1e6)
     if verdict == "connecting":
@@ -222,5 +224,7 @@ def _state_evidence(verdict: str, stats: Floats) -> str:
             f"{size(stats[Stat.bytes_acked])} sent, {size(stats[Stat.bytes_received])} received"
         )
         totals += f", {size(stats[Stat.recv_q])} unread" * bool(stats[Stat.recv_q] >= PILE_BYTES)
-        return f"{totals}; best round trip {duration(stats[Stat.minrtt] / 1e6)}"
+        now, best = (duration(stats[it] / 1e6) for it in (Stat.rtt, Stat.minrtt))
+        trip = f"round trip {now}, and {best} at best" if is_queued else f"best round trip {best}"
+        return f"{totals}; {trip}"
     return f"no data for {silence}"

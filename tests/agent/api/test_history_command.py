@@ -39,6 +39,7 @@ def test_a_finding_has_its_span_and_what_moved_with_it(night):
     moved = [(it.name, it.before, round(it.during, 2)) for it in loss.moved]
     # Not the CPU, which swings all the time.
     assert moved == [("db:5432/mean", 0.002, 0.1), ("shop", 0.02, 0.25), ("retrseg/s", 0, 39.6)]
+    assert [it.unit for it in loss.moved] == ["s", "s", "/s"]
 
 
 def test_the_timeline_reads_in_order_and_keeps_text_as_text(night, command):

@@ -6,10 +6,11 @@ from dataclasses import replace
 import pytest
 from playwright.sync_api import expect
 
-from htl_agent.core.incidents import Edge, Node
+from htl_agent.core.incidents import Edge, Node, Root
 from htl_agent.core.records import MapRecord
 from tests.support.eventful_agent import MARKUP
 from tests.support.eventful_fleet import eventful_fleet
+from tests.support.journals import incident
 
 pytestmark = [pytest.mark.slow, pytest.mark.needs("chromium")]
 expect.set_options(timeout=120_000)
@@ -69,3 +70,21 @@ def test_a_map_of_any_shape_is_drawn(page, tmp_path):
         expect(page.locator(".node")).to_have_count(4)
         expect(page.locator(".edge")).to_have_count(4)
         assert "NaN" not in page.locator("#map-drawing").inner_html()
+
+
+def test_a_port_that_refuses_does_not_show_its_last_answers(page, tmp_path):
+    with eventful_fleet(tmp_path, 3) as fleet:
+        root = Root("cache", ":6379", "connect_refused", "server", "look", 6379)
+        record = incident(fleet.began, "start", fleet.began, "critical", root=root)
+        marks = {"role": "root", "incidents": [record.incident], "mean": 0.002, "rate": 9}
+        nodes = [
+            Node(id="a", kind="port", name="app"),
+            Node(id="c", kind="port", name="c", **marks),
+        ]
+        edges = [Edge(caller="a", callee="c", role="victim", rate=0, server_mean=0.002)]
+        calls = MapRecord(fleet.began, nodes, edges, [])
+        known = replace(fleet.status.incidents, map=calls, open=[record])
+        fleet.status = replace(fleet.status, incidents=known)
+        page.goto(fleet.url)
+        expect(page.locator(".node.root")).to_contain_text("refuses connections")
+        expect(page.locator("#map")).not_to_contain_text("2 ms")

@@ -33,6 +33,7 @@ def made_up_flows(findings=()):
     ends["namespace"][2] = 7
     stats = np.zeros((6, len(Stat)))
     stats[:, [Stat.lastsnd, Stat.lastrcv]] = 60e6
+    stats[:, [Stat.rtt, Stat.minrtt]] = 300e3, 30e3
     stats[3, [Stat.send_q, Stat.timer]] = 9000, Timer.persist
     verdicts = verdicts_of(["normal", "loss", "normal"])
     more = {"sockets": Sockets(ends, stats), "peers": PeerNames({"DB": "10.0.1.0/24"})}
@@ -93,6 +94,14 @@ def test_a_row_says_what_its_finding_says(cause, subject, peer, verdict):
     for search in "unwell", cause:
         rows = [it for it in page_of(flows, FlowQuery(search)).flows if it.finding]
         assert [(it.local[-1], it.verdict) for it in rows] == [("1", verdict)]
+
+
+def test_a_row_behind_a_queue_gives_its_present_round_trip():
+    where = {"subject": "10.0.0.1:5432", "peer": "10.0.0.1", "port": 5432}
+    words = {"title": "A queue stands", "evidence": "", "next_step": ""}
+    flows = made_up_flows([Finding(cause="congested", severity="warning", **where, **words)])
+    (row,) = page_of(flows, FlowQuery("queue")).flows
+    assert row.evidence.endswith("round trip 300 ms, and 30 ms at best")
 
 
 def test_a_page_past_the_end_is_the_last_page():

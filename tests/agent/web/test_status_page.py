@@ -261,6 +261,8 @@ def test_a_service_that_is_down_shows_neither_its_last_latency_nor_room(page, ag
         ]
     )
     expect(page.locator("#responses tr", has_text=":6379")).to_contain_text("It does not answer")
+    page.get_by_text("its flows").click()
+    expect(page.locator("#search")).to_have_value(":6379")
 
 
 def test_a_link_shows_past_flows_and_its_token_leaves_the_url(page, agent, monkeypatch):

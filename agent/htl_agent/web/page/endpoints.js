@@ -2,7 +2,7 @@
 const ENDPOINTS_CHARTED = 3;
 const ENDPOINTS_UNFOLDED = 10;
 const SEVERITIES = ["critical", "warning", "info"];
-const FOLDED_NOTE = "Single seconds are no longer kept, so these are means over the minutes around this moment.";
+const FOLDED_NOTE = "Single seconds are no longer kept, so these are means over the minutes around this moment, up to a quarter of an hour.";
 
 // A service's finding takes the place of those on its port. A fleet's services are on other hosts.
 const isAbout = (finding, subject, moment) => finding.subject === subject
@@ -31,6 +31,8 @@ function chartedEndpoints(moment) {
 }
 
 function endpointTable(endpoints, moment) {
+  // Without a finding, a folded mean may owe its height to another of its minutes.
+  const slowdown = { ...SLOWDOWN_COLUMN, cell: (it) => (!it.is_folded || findingOn(it.subject, moment)) && SLOWDOWN_COLUMN.cell(it) };
   const remark = (it) => {
     const finding = findingOn(it.subject, moment);
     const split = it.network != null && it.mean != null && `peer ${seconds(Math.max(it.mean - it.network, 0))} + network ${seconds(it.network)}`;
@@ -39,7 +41,7 @@ function endpointTable(endpoints, moment) {
   return table([
     { title: "Endpoint", kind: "wide", cell: (it) => [quiet(it.side === "server" ? "serves " : "calls "), link({ chart: it.key }, { title: "Chart it" }, html("b", "", it.subject))] },
     meanColumn(endpoints[0].is_folded ? "Mean" : "Mean of 30 s"),
-    timeColumn("Usual", "usual"), SLOWDOWN_COLUMN, timeColumn("p95", "p95"),
+    timeColumn("Usual", "usual"), slowdown, timeColumn("p95", "p95"),
     { title: "Requests", kind: "number", cell: (it) => it.rate != null && UNITS["/s"](it.rate) },
     { title: "", kind: "wide", cell: remark },
   ], endpoints);

@@ -2,8 +2,15 @@
 const FINDINGS_UNFOLDED = 6;
 const nameOf = (finding) => `${finding.subject} – ${finding.title}`;
 
+// The search knows addresses and peers' names, but not those of services and workloads.
+function flowSearch({ subject, port, peer }, moment) {
+  if (!port) return peer;
+  if (moment.services.some((it) => it.name === subject)) return !moment.is_fleet && `:${port}`;
+  return subject.includes("/") ? `:${port}` : subject.replace(" from ", " ");
+}
+
 function findingCard(finding, moment, range) {
-  const search = finding.port ? finding.subject.replace(" from ", " ") : finding.peer;
+  const search = flowSearch(finding, moment);
   const about = joined(finding.process, finding.container, finding.route && `via ${finding.route}`);
   return html("article", `finding ${finding.severity}`,
     html("div", "line",

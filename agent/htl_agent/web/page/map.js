@@ -4,6 +4,7 @@ const LABEL = { width: 128, line: 14 };
 const FULLY_LABELLED = 14; // with more edges, those that are not harmed have one line or none
 const LEAST_SCALE = 0.72; // of the drawing, which then scrolls
 const CALLS_LISTED = 100;
+const CLOSED = { connect_refused: "refuses connections", connect_timeout: "connections time out", unreachable: "cannot be reached" };
 let dagreLoaded = null;
 let layout = { key: null };
 
@@ -22,13 +23,22 @@ function loadDagre() {
 const shortened = (text, most) => (text.length > most ? `${text.slice(0, most / 2)}…${text.slice(-most / 2)}` : text);
 const meanAndRate = (it) => it.unanswered ? `no answer for ${lasting(it.mean)}` : joined(it.mean != null && seconds(it.mean), it.rate != null && UNITS["/s"](it.rate));
 
+// The figures of a port that takes no connection are from before, and would read as healthy.
+function withClosedPorts(map, incidents) {
+  const closed = new Map(incidents.map(({ record }) => [record.incident, record.severity === "critical" && CLOSED[record.root.cause]]));
+  const wordsFor = (node) => node.role === "root" && node.incidents?.map((it) => closed.get(it)).find(Boolean);
+  const nodes = map.nodes.map((it) => (wordsFor(it) ? { ...it, closed: wordsFor(it) } : it));
+  const ids = new Set(nodes.filter((it) => it.closed).map((it) => it.id));
+  return { ...map, nodes, edges: map.edges.map((it) => (ids.has(it.callee) ? { ...it, server_mean: null } : it)) };
+}
+
 function nodeLines(node) {
   const kinds = { pool: `pool of ${count(node.members ?? 1)}`, leaf: "no agent", client: "clients", service: "service", others: node.harmed && `${count(node.harmed)} of them hurt` };
   const figures = meanAndRate(node);
   return [
     ["name", shortened(node.name, NODE.letters) + (node.unknown ? " †" : "")],
     ["quiet", joined(kinds[node.kind], ["leaf", "client"].includes(node.kind) && node.members > 1 && count(node.members))],
-    node.is_silent ? ["toned", "its agent is silent"] : ["", figures],
+    node.is_silent ? ["toned", "its agent is silent"] : node.closed ? ["toned", node.closed] : ["", figures],
     ["toned", node.role && !node.is_silent && (node.unanswered ? node.usual : slowdownOf(node)) && `usually ${seconds(node.usual)}`],
   ].filter(([, text]) => text);
 }
@@ -152,14 +162,14 @@ function mapNotes(moment, part, names) {
 }
 
 async function showMap(moment, signal) {
-  const { map } = moment;
+  const map = moment.map && withClosedPorts(moment.map, moment.incidents);
   const isShown = Boolean(moment.is_fleet ? map?.nodes.length : map?.edges.length);
   byId("map").hidden = !isShown;
   if (!isShown) return;
   const place = byId("map-drawing");
   const part = partOf(map);
   const names = new Map([...map.nodes, ...part.nodes].map((it) => [it.id, it.name]));
-  fill("map-notes", ...mapNotes(moment, part, names));
+  fill("map-notes", ...mapNotes({ ...moment, map }, part, names));
   try {
     await loadDagre();
   } catch (error) {
