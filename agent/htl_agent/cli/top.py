@@ -197,9 +197,9 @@ def _prediction(record: dict[str, Any]) -> str:
     forecasts = "".join(
         f", {it['value']:.4g} in {it['ahead'] / 60:g} min" for it in record["forecasts"]
     )
+    target = f" {record['target']}" * (record["target"] != record["model"])
     return (
-        f"{record['model']}: predicted {record['target']}"
-        f" {record['prediction']:.4g} {record['unit'] or ''}"
+        f"{record['model']}: predicted{target} {record['prediction']:.4g} {record['unit'] or ''}"
         f" ({record['lower']:.4g} to {record['upper']:.4g}){forecasts}  {drivers}"
     )
 

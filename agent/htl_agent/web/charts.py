@@ -94,7 +94,7 @@ def charts(
     """`public` is for a client that is not trusted."""
 
     def series(kind: str, names: Collection[str] | None = None) -> Series:
-        return history.series(kind, since, until, names, POINTS)
+        return history.series(kind, since, until, names, POINTS, spread=True)
 
     findings = history.findings(since, until, limit=MAX_FINDINGS)
     incidents = history.incidents(since, until, MAX_INCIDENTS)
@@ -108,6 +108,7 @@ def charts(
     span = Span(since, until)
     return {
         "step": (until - since) / POINTS,
+        "folded_seconds": host.spread_seconds,
         "oldest": extent and extent.start,
         "covered": history.coverage_of(span).watched(span, wholly=True),
         "incidents": [_incident(it) for it in incidents],

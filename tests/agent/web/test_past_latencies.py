@@ -56,6 +56,16 @@ def test_a_folded_mean_does_not_hide_the_slowest_answer(state_dir):
     assert (service.peak if service.is_folded else service.measured) == 3
 
 
+@pytest.mark.parametrize("state_dir", ["folded"], indirect=True)
+def test_a_chart_has_a_folded_mean_at_all_of_its_times_and_at_no_other(state_dir):
+    with open_history(state_dir) as history:
+        series = history.series("label", 920, 1000, ["kv"], 80, spread=True)
+    assert series.times.tolist() == [*range(920, 956), *range(960, 999), 999.5]
+    # Only the minute from 900 holds the answer of 3 s.
+    assert (series.mean[:, 0] > 0.1).tolist() == (series.times < 960).tolist()
+    assert series.spread_seconds == 55
+
+
 def test_a_wait_shows_only_for_the_moments_that_it_lasted(state_dir):
     for at, is_hung in (925, False), (945, True):
         service, (endpoint,) = shown(state_dir, at)

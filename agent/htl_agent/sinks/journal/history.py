@@ -205,6 +205,7 @@ class History:
         names: Collection[str] | Callable[[str], object] | None = None,
         points: int = 600,
         host: str | None = None,
+        spread: bool = False,
     ) -> Series:
         """The numbers of one kind of record as at most `points` points, and a row for each gap.
 
@@ -216,7 +217,8 @@ class History:
         samples = read_samples(self.database, KINDS[kind], wanted, level)
         is_wanted = names if callable(names) else bool if names is None else set(names).__contains__
         span = Span(since, max(until, since + 1))
-        return make_series(samples, is_wanted, span, min(max(points, 1), MAX_POINTS), MAX_SERIES)
+        points = min(max(points, 1), MAX_POINTS)
+        return make_series(samples, is_wanted, span, points, MAX_SERIES, spread)
 
     def records(
         self, kind: str, since: float, until: float, host: str | None = None, limit: int = MAX_ROWS

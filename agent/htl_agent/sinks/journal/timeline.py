@@ -2,7 +2,7 @@
 
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import count
 from typing import NamedTuple
 
@@ -24,6 +24,7 @@ from htl_agent.sinks.journal.summaries import (
 RECORDS, MINUTES, QUARTERS = range(3)
 _SECONDS = (0, STEPS["history"].seconds, STEPS["minutes"].seconds)
 _LONGEST_SPAN = (2.1 * 3600, 2.1 * 86_400)  # that is read from records, and from minutes
+_SPREAD_PARTS = 4  # a summary that covers more points than this is repeated at each
 MAX_ROWS = 10_000  # past this, records give way to minutes, or are sampled if there are none
 
 
@@ -44,6 +45,7 @@ class Series:
     mean: Floats
     low: Floats
     peak: Floats
+    spread_seconds: float = field(default=0, kw_only=True)  # of the longest summary that is spread
 
 
 def level_for(database: sqlite3.Connection, kind: Kind, wanted: Selection) -> int:
@@ -140,8 +142,13 @@ def make_series(
     span: Span,
     points: int,
     max_names: int,
+    spread: bool = False,
 ) -> Series:
-    """Samples that fall into the same of `points` equal parts of the span become one point."""
+    """Samples that fall into the same of `points` equal parts of the span become one point.
+
+    With `spread`, a long summary lies flat over all of its time, as a chart needs. One point in
+    its middle would pass for a measurement of that moment.
+    """
     columns: dict[str, int] = {}
     places: dict[Names, tuple[list[int], list[int]]] = {}
     kept: list[Sample] = []
@@ -168,26 +175,36 @@ def make_series(
     for row, (targets, numbers) in enumerate(parts):
         table[:, row, targets] = numbers
     order = np.argsort([it.row.time for it in kept], kind="stable")
-    return _downsampled(tuple(columns), [kept[at] for at in order], table[:, order], span, points)
+    ordered = [kept[at] for at in order]
+    return _downsampled(tuple(columns), ordered, table[:, order], span, points, spread)
 
 
 def _downsampled(
-    names: Names, samples: list[Sample], table: Floats, span: Span, points: int
+    names: Names, samples: list[Sample], table: Floats, span: Span, points: int, spread: bool
 ) -> Series:
-    times = np.array([(it.row.time + it.last) / 2 for it in samples]).clip(*span)
-    times = np.maximum.accumulate(times)
+    first, last, records = np.array([(it.row.time, it.last, it.records) for it in samples]).T
+    step = (span.end - span.start) / points
+    is_spread = spread & (last - first > _SPREAD_PARTS * step)
+    start = np.where(is_spread, first, (first + last) / 2).clip(*span)
+    repeats = 1 + np.where(is_spread, (last.clip(*span) - start) // step, 0).astype(int)
+    source = np.repeat(np.arange(len(samples)), repeats)
+    repeat = np.arange(len(source)) - np.searchsorted(source, source)
+    times, table = np.maximum.accumulate(start[source] + repeat * step), table[:, source]
     parts = np.minimum((times - span.start) / (span.end - span.start) * points // 1, points - 1)
     starts = np.flatnonzero(np.r_[True, np.diff(parts) > 0])
-    weights = np.isfinite(table[0]) * np.array([[it.records] for it in samples])
+    weights = np.isfinite(table[0]) * records[source, np.newaxis]
     total = np.add.reduceat(np.where(weights, table[0], 0) * weights, starts)
     weight = np.add.reduceat(weights, starts)
     mean = total / np.where(weight, weight, np.nan)
     low, peak = np.fmin.reduceat(table[1], starts), np.fmax.reduceat(table[2], starts)
     middles = np.add.reduceat(times, starts) / np.diff(np.r_[starts, len(times)])
-    gaps = np.flatnonzero(_gaps_between_moments(samples)[starts])
-    with_gaps = (np.insert(it, gaps, np.nan, axis=0) for it in (mean, low, peak))
+    gaps = np.flatnonzero((_gaps_between_moments(samples)[source] & (repeat == 0))[starts])
+    mean, low, peak = (np.insert(it, gaps, np.nan, axis=0) for it in (mean, low, peak))
     gap_times = (middles[gaps - 1] + middles[gaps]) / 2
-    return Series(names, np.insert(middles, gaps, gap_times), *with_gaps)
+    longest = float((last - first).max(where=is_spread, initial=0))
+    return Series(
+        names, np.insert(middles, gaps, gap_times), mean, low, peak, spread_seconds=longest
+    )
 
 
 def _gaps_between_moments(samples: list[Sample]) -> NDArray[np.bool_]:

@@ -187,8 +187,16 @@ function columnsOf(source, ...names) {
   return [times, ...names.map((name) => (source && Object.hasOwn(source.series, name) ? source.series[name] : times.map(() => null)))];
 }
 
+// A folded wait lies over all of its minutes, and only a finding tells when in them it was.
+function whileFound(waits, times, marks) {
+  const isFound = (time) => marks.some((it) => it.near && it.start <= time && time <= (it.end ?? Infinity));
+  const found = waits.map((it, index) => (isFound(times[index]) ? it : null));
+  return found.some((it) => it != null) ? found : waits;
+}
+
 // `lines` are pairs of a series and its values.
 function tileOf(key, unit, caption, times, lines, marks) {
+  lines = lines.map((it) => (it?.[0] === NO_ANSWER && past.folded_seconds ? [NO_ANSWER, whileFound(it[1], times, marks)] : it));
   lines = lines.filter((it) => it && (it[0] !== NO_ANSWER || it[1].some((value) => value != null)));
   return { key, unit, caption, marks, series: lines.map(([series]) => series), data: [times, ...lines.map(([, values]) => values)] };
 }

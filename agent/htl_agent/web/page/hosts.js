@@ -21,7 +21,10 @@ function hostTable(hosts, onMap) {
 }
 
 function showHosts({ is_fleet, map }) {
-  const hosts = (is_fleet && map?.hosts) || [];
+  // A root may have no finding of its own, as when its port has closed.
+  const roots = map?.nodes.filter((it) => it.role === "root").sort(harmOrder);
+  const asRoot = (host) => ({ ...host, severity: host.severity ?? roots.find((it) => it.hosts?.includes(host.host))?.severity });
+  const hosts = ((is_fleet && map?.hosts) || []).map((it) => (it.role === "root" ? asRoot(it) : it));
   byId("hosts").hidden = !hosts.length;
   byId("host-search").hidden = hosts.length <= HOSTS_UNFOLDED && !view.host;
   const terms = view.host.toLowerCase().split(" ");

@@ -83,6 +83,7 @@ function showCharts() {
   showProblems([...moment.problems, past.error]);
   showEnded(moment, past, range);
   byId("details").hidden = false;
+  fill("folded", past.folded_seconds && `The flat stretches in these charts are means over up to ${lasting(past.folded_seconds)}.`);
   byId("services").hidden = false; // a chart takes its width from its place
   showServices(moment, past, range);
   showEndpoints(moment, past, range);
