@@ -63,8 +63,15 @@ class Examined:
     observations: list[Observation] = field(default_factory=list)
     sockets: dict[tuple[str, str], Ends] = field(default_factory=dict)  # by cause and subject
     silences: dict[int, float] = field(default_factory=dict)  # seconds with next to no answer
-    callers: dict[str, set[int]] = field(default_factory=dict)  # the ports that wait for a peer
-    waits: list[tuple[Subject, Subject]] = field(default_factory=list)  # each such port and peer
+    waits: list[tuple[Subject, Subject]] = field(default_factory=list)  # a port, for a peer
+
+    @property
+    def callers(self) -> dict[str, set[int]]:
+        """The ports that wait for each peer."""
+        callers: dict[str, set[int]] = {}
+        for port, peer in self.waits:
+            callers.setdefault(peer.name, set()).add(port.port or 0)
+        return callers
 
 
 class Engine:
@@ -219,7 +226,6 @@ class Engine:
             for peer in tied.get(slot, ()) if work and slot is not None else ():
                 if work and keys[peer] in alarms:
                     name = self.subjects.of(keys[peer], work.meter.roster.ends[peer:]).name
-                    examined.callers.setdefault(name, set()).add(subject.port or 0)
                     behind.append(Dependency(name, work.of(peer), frozenset(alarms[keys[peer]])))
             if work and slot is not None and work.meter.roster.is_server[slot]:
                 resolvers = self._resolvers(alarms, work.meter.roster.ends[slot : slot + 1])

@@ -12,8 +12,10 @@ from htl_agent.core.tcp_stats import Stat
 from htl_agent.core.wording import duration, percent, plural
 from htl_agent.flows.detect import Evidence
 from htl_agent.flows.measure.context import Context, typical
+from htl_agent.flows.measure.counts import Count
 from htl_agent.flows.measure.link import Link
 from htl_agent.flows.measure.signs import Signal
+from htl_agent.flows.measure.subjects import is_local
 from htl_agent.flows.measure.window import RECENT_SECONDS, Tally
 from htl_agent.flows.measure.work.signs import Work
 from htl_agent.sources.tcp.sockets import Ends, endpoint
@@ -80,7 +82,13 @@ class Trouble:
     @property
     def peer(self) -> str:
         """An address to put in a command: the peer's, or that of one of the clients."""
-        return shlex.quote(self.poll.subjects.peer_of(self.ends))
+        ends = self.ends
+        if self.is_server and is_local(ends[:1])[0]:  # a probe has no path to look at
+            clients = self.recent()
+            rtts = clients[Count.rtt] / clients[Count.moving_seconds].clip(1e-9)
+            if (rtts := rtts * ~is_local(clients.ends)).any():
+                ends = clients.ends[rtts.argmax() :]
+        return shlex.quote(self.poll.subjects.peer_of(ends))
 
     def on_peer(self, step: str) -> str:
         """Nothing runs at a Service's address, and its pods may have another port."""

@@ -55,8 +55,6 @@ def diagnosed(poll: Context) -> Iterator[Sign]:
     for diagnosis, signal in _DIAGNOSED.items():
         # A busy CPU delays and reorders packets on loopback.
         faulty = (verdicts.diagnosis == diagnosis) & (is_remote | (diagnosis is Diagnosis.loss))
-        if diagnosis is Diagnosis.loss and signal in poll.suspects:
-            faulty |= _still_loses(poll)
         for key, rows, sockets in poll.each_sender(faulty):
             own, sums = poll.sender_keys == key, np.nansum(verdicts.measures[rows], axis=0)
             beside = shares_a_peer(chosen(senders, own & is_fine), sockets.ends).sum()
@@ -91,19 +89,6 @@ def _is_new_loss(poll: Context, key: int) -> bool:
     # A fault that came before its first finding is learned as usual. But no queue holds a packet.
     is_heavy = share > _NEVER_USUAL and poll.links.to(recent.ends).outbound.queued_segments < 1
     return is_heavy or share > _LOSS_RISE * usual.resent
-
-
-def _still_loses(poll: Context) -> Mask:
-    """The senders of suspected subjects that go on losing far more than usual, whatever the model
-    makes of each second."""
-    measures, least = poll.verdicts.measures, np.full(len(poll.sender_keys), np.inf)
-    for key in poll.suspects[Signal.lossy]:
-        if usual := poll.baselines.usual(key):
-            least[poll.sender_keys == key] = _LASTING_LOSS + 3 * usual.resent
-    loses: Mask = poll.verdicts.losses.sum(axis=1) > least * np.maximum(
-        measures[:, Measure.segments], 1
-    )
-    return loses
 
 
 def _is_shared_queue(poll: Context, ends: Ends, diagnosis: Diagnosis) -> bool:

@@ -14,7 +14,7 @@ from htl_agent.flows.measure.subjects import shares_a_peer
 
 _LEAST_SHARE = 0.02
 _SECONDS, _LEAST_POLLS = 5, 3
-_CUT, _AS_FAST = 0.7, 0.9  # of the earlier rate
+_CUT = 0.7  # of the earlier rate
 _MOST = 0.6
 _WAVERING, _FLAT = 0.07, 0.23  # the spread of the rate from second to second, over its mean
 _FEW_SEGMENTS, _MANY_SEGMENTS = 4, 20
@@ -42,10 +42,6 @@ def policers(poll: Context) -> Iterator[Sign]:
         # The sum of many flows is flatter, whatever they lose to, and so is a longer poll.
         flat = _FLAT * slack / np.sqrt(len(rows) * max(poll.seconds, 1)).clip(max=3)
         if len(rates) < min(polls, max(len(out.rates), _LEAST_POLLS)) or spread(rates) > flat:
-            continue
-        # Between its stalls, a flow under random loss still reaches the rate that it had.
-        before = out.rates[: -len(rates)].max(initial=0)
-        if not is_known and rates.mean() < before < rates.max() / _AS_FAST:
             continue
         stats = windows.stats[rows, -min(int(windows.snapshots[rows].min()), len(rates) + 1) :]
         if not _is_links_speed(out, windows.stats[alongside], polls) and _struggles(stats, slack):
