@@ -79,8 +79,6 @@ def _signs(activity: Activity, lost: Floats) -> NDArray[np.bool_]:
     streaming = np.where(older, total[Stat.unacked] > 4, 2 * full_segments > activity.segments)
     streaming &= activity.segments >= MIN_SEGMENTS
     varies = np.maximum(activity.queue, total[Stat.rttvar]) >= _MIN_JITTER_US
-    # A best round trip that the path no longer has looks like a queue, but one that stands still.
-    varies &= overtaken | (total[Stat.rttvar] >= _MIN_JITTER_US / 2)
     # Any long life collects a few retransmissions.
     stray = np.maximum(_STRAY_LOSS * activity.segments, _LIFETIME_PROOF_EVENTS)
     signs = {
