@@ -49,6 +49,7 @@ _GOODBYE_SECONDS = 2.0
 _KAFKA_GOODBYE_SECONDS = 1.3  # so that a stop ends within 2 s even while the brokers hang
 _LAST_WRITE_SECONDS = 0.2
 _STOPPED = "the agent stopped, and it may go on"
+_SWITCHED_OFF = "the agent stopped watching, and it may go on"
 _FAILED = "the search for its root failed, and it may go on"
 _FIXED_UNTIL_RESTART = ("state_dir", "hostname", "host.root", "kubernetes")
 
@@ -195,6 +196,7 @@ class Agent:
             self._move_web(old, self._gate)
             raise
         self._gate = gate
+        self._end_unwatched(config)
         self._replace_fleet(fleet, config)
         if config.kafka != old.kafka:
             self._replace_kafka(self._new_kafka(config))
@@ -219,6 +221,16 @@ class Agent:
         if records is None:  # an incident that is out of date must hold back no page
             records = [*self._incidents.last_records(wall, _FAILED)]
         return [calls, *records] if calls else [*records]
+
+    def _end_unwatched(self, config: Config) -> None:
+        """What is switched off has not recovered."""
+        is_watched = {"flows": config.tcp.enabled, "host": config.host.findings}
+        wall, before = time.time(), self._findings.open()
+        off = [name for name, is_on in is_watched.items() if not is_on]
+        records: list[Appendable] = [*self._findings.end_all(wall, _SWITCHED_OFF, off)]
+        if before and not self._findings.open() and not self._fleet:
+            records += self._incidents.last_records(wall, _SWITCHED_OFF)
+        self._journal.append(records)
 
     def _end_faults(self) -> None:
         wall = time.time()

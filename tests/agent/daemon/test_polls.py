@@ -12,11 +12,13 @@ import msgspec
 import pytest
 
 from htl_agent.core.budget import Budget
+from htl_agent.core.findings import Harm, Observation, Subject
 from htl_agent.core.records import PredictionRecord
 from htl_agent.daemon.agent import Agent
 from htl_agent.daemon.config import Config
 from htl_agent.daemon.loop import next_poll
 from htl_agent.flows import engine
+from htl_agent.flows.causes import unreachable
 from htl_agent.flows.diagnosis.verdicts import Diagnosis, Limit
 from htl_agent.flows.events.networks import NO_NETWORKS, NetworkFault, NetworkReview
 from htl_agent.flows.watch import FlowWatch
@@ -156,6 +158,29 @@ def test_open_faults_end_when_the_agent_stops_watching(agent, monkeypatch, is_sw
         start, end = (record for record in records if record["kind"] == kind)
         assert (start["event"], end["event"]) == ("start", "end")
         assert "the agent stopped watching" in end["evidence"]
+
+
+def test_a_finding_does_not_recover_by_being_switched_off(agent, monkeypatch):
+    seen = Observation(
+        replace(unreachable.CAUSE, opens_after=0),
+        Subject("db:5432"),
+        Harm.most_work,
+        "Gone",
+        "look",
+    )
+    monkeypatch.setattr(FlowWatch, "observations", lambda *_: [seen])
+    agent.poll()
+    assert len(agent.status.incidents.open) == 1
+    agent.reconfigure(msgspec.structs.replace(agent.config, tcp=TcpSettings(enabled=False)))
+    agent.poll()
+    assert not agent.status.findings
+    agent.close()
+    with opened(agent.config.state_dir) as journal:
+        records = [json.loads(value) for value in drain(Outbox(journal))]
+    ends = {it["kind"]: it["reason"] for it in records if it.get("event") == "end"}
+    assert ends == dict.fromkeys(
+        ("finding", "incident"), "the agent stopped watching, and it may go on"
+    )
 
 
 def test_a_step_of_the_wall_clock_changes_only_timestamps(agent, monkeypatch):

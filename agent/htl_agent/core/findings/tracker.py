@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import msgspec
@@ -110,9 +110,16 @@ class FindingTracker:
             records += self._refresh(key, finding, monotonic, wall)
         return records
 
-    def end_all(self, wall: float, reason: str) -> list[FindingRecord]:
-        self._held.clear()
-        return [self._end(key, wall, reason) for key in list(self._open)]
+    def end_all(
+        self, wall: float, reason: str, pipelines: Container[str] | None = None
+    ) -> list[FindingRecord]:
+        """Of these pipelines, or of all."""
+        self._held = {
+            key: it
+            for key, it in self._held.items()
+            if pipelines is not None and it.pipeline not in pipelines
+        }
+        return [self._end(key, wall, reason) for key in list(self._open) if key not in self._held]
 
     def _hold(
         self, pipeline: str, observed: Iterable[Observation], monotonic: float, wall: float
