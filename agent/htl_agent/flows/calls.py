@@ -201,16 +201,13 @@ class CallReports:
             if (ends["inode"][slot] or names[slot].workload) and not usual.is_checks[slot]:
                 by_owner.setdefault(owners[slot], []).append(place)
         callers, is_here = {}, is_local(ends)
+        ports, means = ends["local_port"][served].tolist(), usual.mean[served].tolist()
         for slot in called:
-            places = by_owner.get(owners[slot], [])
+            places: Iterable[int] = by_owner.get(owners[slot], [])
             if is_here[slot]:  # of two local ports of one user, only the slower can be the caller
-                places = [
-                    it
-                    for it in places
-                    if ends["local_port"][served[it]] != ends["peer_port"][slot]
-                    and usual.mean[served[it]] >= usual.mean[slot]
-                ]
-            callers[slot] = places[:_MAX_CALLERS]
+                port, mean = int(ends["peer_port"][slot]), float(usual.mean[slot])
+                places = [it for it in places if ports[it] != port and means[it] >= mean]
+            callers[slot] = [*islice(places, _MAX_CALLERS)]
         return callers
 
     def _port(self, slots: list[int], subject: Subject, figures: Mapping[str, Any]) -> ServedPort:

@@ -24,7 +24,7 @@ _STRUGGLING, _ALL_STALLED = 0.6, 0.25  # of the snapshots
 
 
 def policers(poll: Context) -> Iterator[Sign]:
-    if not poll.window.last().total(Count.lost) or poll.least_snapshots < _LEAST_POLLS:
+    if not poll.window.has_any(Count.lost) or poll.least_snapshots < _LEAST_POLLS:
         return
     resent, sent = poll.growth(Stat.retrans), poll.growth(Stat.data_segs_out)
     is_dropping = poll.mature & mostly(poll.snapshots(Stat.notsent) > poll.snapshots(Stat.mss))

@@ -18,6 +18,7 @@ _LEAST_POLLS = 3  # that are kept, however slow they are
 _BLOCKS = 7  # of RECENT_SECONDS each
 _CLIENTS = (np.uint64(1) << CLIENT_BITS) - np.uint64(1)
 _MAX_CLIENTS = 128  # of one port; more are folded into so many rows
+_ROWS_AT_ONCE = 16_000  # that are merged, which takes two copies of them
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,6 +97,10 @@ class Window:
             self._sums[polls] = _merged(self._latest(polls))
         return self._sums[polls]
 
+    def has_any(self, count: Count) -> bool:
+        """In what `last` would give, which costs far more."""
+        return any(it[count].any() for it in self._latest(self._polls_in(RECENT_SECONDS)))
+
     def _latest(self, polls: int) -> list[Tally]:
         return list(self.polls)[len(self.polls) - polls :]
 
@@ -115,6 +120,9 @@ def client_of(ends: Ends) -> Keys:
 def _merged(parts: Sequence[Tally]) -> Tally:
     if len(parts) == 1:
         return parts[0]
+    if len(parts) > 2 and sum(map(len, parts)) > _ROWS_AT_ONCE:
+        half = len(parts) // 2
+        parts = _merged(parts[:half]), _merged(parts[half:])
     seconds = sum(it.seconds for it in parts)
     parts = [it for it in parts if it] or [NO_TALLY]
     pairs = np.concatenate([it.pairs for it in parts])

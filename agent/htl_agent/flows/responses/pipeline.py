@@ -106,22 +106,20 @@ class ResponsePipeline:
 
     def _admit(self, activity: Floats, now: float) -> None:
         roster, full = self._meter.roster, set[Side]()
-        keys = {
-            it: self._replicas.key_of(self._meter, it) for it in np.flatnonzero(activity).tolist()
-        }
-        slots = [it for it, key in keys.items() if key not in self._endpoints]
+        busiest = np.argsort(-activity, kind="stable")[: np.count_nonzero(activity)]
         self._untracked = 0
-        for slot in sorted(slots, key=lambda it: -activity[it]):
-            side: Side = "server" if roster.is_server[slot] else "client"
-            if not self._is_wanted(slot):
+        for slot, is_server in zip(
+            busiest.tolist(), roster.is_server[busiest].tolist(), strict=True
+        ):
+            side: Side = "server" if is_server else "client"
+            key = self._replicas.key_of(self._meter, slot)
+            if key in self._endpoints or not self._is_wanted(slot):
                 continue
             if side in full or not self._has_room(side, now):
                 full.add(side)
                 self._untracked += 1
             elif (subject := self._subjects.of(roster.keys[slot], roster.ends[slot:])).port:
-                endpoint = self._endpoints[keys[slot]] = Endpoint(
-                    side, subject, _peer_of(subject), now
-                )
+                endpoint = self._endpoints[key] = Endpoint(side, subject, _peer_of(subject), now)
                 endpoint.is_on_trial = now - self._crowded_at < _IDLE_SECONDS
 
     def _is_wanted(self, slot: int) -> bool:
