@@ -17,6 +17,7 @@ STEADY_SECONDS = 4.0  # a lag that holds this long is treated as a clock offset
 _STEADY_TOLERANCE = 0.75
 # A longer or more lasting delay is likelier a clock that drifted or stood still, as in a paused VM.
 _MAX_DELAY_SECONDS, _DELAY_LASTS_SECONDS = 60.0, 600.0
+_SLEW_SECONDS = 2 * MAX_BEHIND_SECONDS  # a clock that is ahead and lags by less is being slewed
 _MEASURED_SECONDS = 60.0  # for which a measured offset is trusted
 _MAX_HELD, _HELD_SECONDS = 100, 2 * STEADY_SECONDS
 _MAX_STARTS = 200
@@ -56,7 +57,7 @@ class HostClock:
     def place(self, row: HostRow, now: float, *, caught_up: bool) -> list[HostRow]:
         """The rows whose time is now settled. `caught_up`: this one did not wait in the topic."""
         lag = now - row.time
-        self._note_step(row.time)
+        self._note_step(row.time, lag)
         if _is_timely(lag - self.offset) or 0 <= now - self._measured_at < _MEASURED_SECONDS:
             self._suspected, self.delay, self._timely_at = None, 0.0, now
             return [*self._release(), self._shifted(row)]
@@ -73,7 +74,8 @@ class HostClock:
         self._min_lag = min(self._min_lag, lag)
         self._is_gaining = is_gaining
         is_steady = caught_up and now - self._suspected[0] >= STEADY_SECONDS
-        if is_steady and is_even and 0 < self._min_lag - self.offset <= _MAX_DELAY_SECONDS:
+        least = _SLEW_SECONDS if self.offset < 0 else 0
+        if is_steady and is_even and least < self._min_lag - self.offset <= _MAX_DELAY_SECONDS:
             self.delay = self._min_lag - self.offset
             return self._release()
         if is_steady or (is_gaining and len(self._held) > _MAX_HELD):
@@ -86,9 +88,11 @@ class HostClock:
             return []
         return self._correct(self._min_lag, now) if self._is_gaining else self._release()
 
-    def _note_step(self, time: float) -> None:
+    def _note_step(self, time: float, lag: float) -> None:
         step, self._last_time = time - self._last_time, time
-        if not 0 < step < self._step + MAX_AHEAD_SECONDS:
+        # A missed poll leaves the lag as it was, and a jump of the clock does not.
+        is_as_late = self.delay and abs(lag - self.offset - self.delay) <= _STEADY_TOLERANCE
+        if not (is_as_late or 0 < step < self._step + MAX_AHEAD_SECONDS):
             self._timely_at = -inf
         self._step = step if step > 0 else inf
 

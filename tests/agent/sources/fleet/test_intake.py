@@ -113,6 +113,20 @@ def test_a_clock_that_stood_still_for_some_seconds_is_corrected_in_the_end():
     assert (len(receiver.rows), receiver.rows[-1]) == (692, (699, 699))
 
 
+def test_a_clock_that_is_slewed_back_is_followed():
+    receiver = Receiver()
+    for second in range(200):
+        receiver.send(second, second, 30 - second / 12)  # as fast as chrony slews
+    assert max(abs(time - second) for time, second in receiver.rows) <= 2
+
+
+def test_a_missed_poll_does_not_turn_a_delay_into_a_wrong_clock():
+    receiver, seconds = Receiver(), [*range(30), *range(33, 60)]
+    for second in seconds:
+        receiver.send(second, second + 8 * (second >= 10))
+    assert receiver.rows == in_place(seconds)
+
+
 def test_nor_is_this_agents_own_delay():
     receiver = Receiver()
     for second in range(30):
