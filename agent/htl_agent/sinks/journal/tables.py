@@ -66,13 +66,13 @@ def _has_right_pages(database: sqlite3.Connection) -> bool:
     return len(set(counts)) == 1 or _noted(database).items() <= _listed(database).items()
 
 
-def _columns(database: sqlite3.Connection) -> dict[str, list[tuple[bytes, int]]]:
-    """Of each table, their names and which is the key."""
-    query = "SELECT CAST(name AS BLOB), pk FROM pragma_table_info(?)"
+def _columns(database: sqlite3.Connection) -> dict[str, list[tuple[bytes, bytes, int]]]:
+    """Of each table, their names and types, and which is the key."""
+    query = "SELECT CAST(name AS BLOB), CAST(type AS BLOB), pk FROM pragma_table_info(?)"
     return {it: database.execute(query, (it,)).fetchall() for it in (*_LANES, *_TABLES)}
 
 
-def _right_columns() -> dict[str, list[tuple[bytes, int]]]:
+def _right_columns() -> dict[str, list[tuple[bytes, bytes, int]]]:
     with closing(sqlite3.connect(":memory:")) as database:
         database.executescript(SCHEMA)
         return _columns(database)
@@ -80,7 +80,8 @@ def _right_columns() -> dict[str, list[tuple[bytes, int]]]:
 
 def _is_list_whole(database: sqlite3.Connection) -> bool:
     try:
-        return _columns(database) == _right_columns() and _has_right_pages(database)
+        has_all = len(_listed(database)) == len(_TABLES)
+        return has_all and _columns(database) == _right_columns() and _has_right_pages(database)
     except (sqlite3.Error, UnicodeDecodeError) as error:
         if not is_damage(error):
             raise
@@ -110,7 +111,7 @@ def _write_list(path: Path, pages: Mapping[str, int], *, has_log: bool = False) 
     with closing(sqlite3.connect(":memory:", isolation_level=None)) as blank:
         blank.executescript(f"PRAGMA page_size = {PAGE_BYTES}; PRAGMA writable_schema = ON")
         for table, page in pages.items():
-            key, *others = (name.decode() for name, _ in columns[table])
+            key, *others = (name.decode() for name, *_ in columns[table])
             kind, end = ("TEXT", " WITHOUT ROWID") if table in _LANES else ("INTEGER", "")
             text = f"CREATE TABLE {table}({key} {kind} PRIMARY KEY,{','.join(others)}){end}"
             row = "table", table, table, page, text

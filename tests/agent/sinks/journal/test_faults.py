@@ -169,8 +169,10 @@ def test_a_truncated_file_keeps_its_beginning(path):
         (b"CREATE TABLE history", b"CREATE TABLE history (sex"),
         (b"CREATE TABLE lanes", b"\xff" * 100),
         (b"tablehistoryhistory", b"tablehistoryhistory\x0c"),
+        (b"CREATE TABLE history", b"CREATE TABLE history (seq INTEGEX"),
+        (b"tablehistoryhistory", b"tablehistorx"),
     ],
-    ids=["header", "first sector", "statement", "column", "lanes", "page number"],
+    ids=["header", "first sector", "statement", "column", "lanes", "page number", "type", "name"],
 )
 @pytest.mark.parametrize("is_killed", [False, True])
 def test_damage_to_the_list_of_tables_costs_no_record(path, sought, content, is_killed):
