@@ -28,12 +28,16 @@ class _Marks:
     def __init__(self, incidents: Sequence[Incident]) -> None:
         self.roots: dict[tuple[str, int | str | None], list[Incident]] = defaultdict(list)
         self.victims: dict[tuple[str, str, str], list[Incident]] = defaultdict(list)
+        self.paths: dict[tuple[str, str], list[Incident]] = defaultdict(list)  # by their findings
         for it in incidents:
             kind, host, subject = it.root
             is_whole = kind in ("link", "host", "caller")
             self.roots[host, None if is_whole else subject.partition(" from ")[0]].append(it)
-            for key in it.victims:
+            for key in it.victims | it.witnesses:
                 self.victims[key].append(it)
+            for member in it.members if kind == "path" else ():
+                if member.at_root:
+                    self.paths[member.host, member.subject].append(it)
 
     def of(self, place: Place) -> tuple[Role | None, list[Incident]]:
         own = self.roots.get((place.host, place.subject), [])
@@ -43,14 +47,15 @@ class _Marks:
         return "victim" if victim_of else None, victim_of
 
     def of_path(self, calls: Dependency) -> list[Incident]:
+        if calls.is_local:
+            return []
         callee = calls.callee
         ends = (calls.host, None), (callee.host, None), (callee.host, callee.subject)
-        return [
+        return self.paths.get((calls.host, calls.call.subject), []) + [
             it
             for end in ends
             for it in self.roots.get(end, ())
             if it.root[0] in ("link", "path")
-            and not calls.is_local
             and it.root[2].partition(" from ")[2] in ("", calls.host)
         ]
 
@@ -175,7 +180,12 @@ def _unknown(members: list[Place]) -> str | None:
 
 def _edge(caller: Node, callee: Node, calls: list[Dependency], marks: _Marks) -> Edge:
     faults = [it for each in calls for it in marks.of_path(each)] if marks.roots else []
-    shared = set(caller.incidents) & set(callee.incidents)
+    # The root of one incident may be a victim of another.
+    callers = (place for it in calls for place in it.callers) if caller.role == "root" else ()
+    others = (
+        it.record.incident for place in callers for it in marks.victims.get(key_of(place), ())
+    )
+    shared = {*caller.incidents, *others} & set(callee.incidents)
     role: Role | None = "root" if faults else "victim" if shared and caller.role else None
     return Edge(
         caller=caller.id,

@@ -3,10 +3,12 @@
 Each harmed pair of hosts votes for both of its ends. A host that many pairs share has a bad link.
 """
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from math import inf
 
-from htl_agent.incidents.graph import Dependency, Place, Seen, causes_of, rise
+from htl_agent.incidents.graph import Dependency, Place, PlaceKey, Seen, causes_of, rise
 from htl_agent.incidents.symptoms import Symptoms
 
 PATH_CAUSES = {"loss", "inbound_loss", "corrupt", "policed", "congested", "jitter", "reorder"}
@@ -17,6 +19,8 @@ _SERVER_DROPS = {"accept_queue_full"}  # which callers take for the path's
 _PROVE_THE_PATH = {"connect_refused", "answers_changed"}  # since something came back
 _BUSY_RATE = 1  # calls a second; fewer may just have been lucky
 _LEAST_DELAY = 0.002  # seconds that the network's part must have gained
+
+_Address = tuple[str, ...]
 
 
 @dataclass(eq=False)
@@ -50,13 +54,13 @@ def is_server_as_usual(calls: Dependency) -> bool:
     return is_quicker and share > 0.2 and 3 * theirs < ours * share
 
 
-def path_faults(symptoms: Symptoms) -> list[PathFault]:
+def path_faults(symptoms: Symptoms, known_roots: Iterable[PlaceKey]) -> list[PathFault]:
     """Their findings are taken out of `symptoms`."""
-    return _Votes(symptoms).count()
+    return _Votes(symptoms, known_roots).count()
 
 
 class _Votes:
-    def __init__(self, symptoms: Symptoms) -> None:
+    def __init__(self, symptoms: Symptoms, known_roots: Iterable[PlaceKey]) -> None:
         self._symptoms, self._graph = symptoms, symptoms.graph
         self._calls = {it: None for it in symptoms.of_calls if self._is_of_the_path(it)}
         self._ports = {
@@ -68,6 +72,15 @@ class _Votes:
             and not (place.callers and all(it.is_local for it in place.callers))
         }
         self._faults: list[PathFault] = []
+        self._named = {
+            (host, subject.partition(" from ")[0])
+            for kind, host, subject in known_roots
+            if kind == "path"
+        }
+        self._calls_at: dict[_Address, list[Dependency]] = defaultdict(list)
+        for it in self._graph.dependencies if self._calls or self._ports else ():
+            if not it.is_local:
+                self._calls_at[_address(it.callee)].append(it)
 
     def count(self) -> list[PathFault]:
         ballots = {host: self._ballot(host) for host in self._candidates()}
@@ -75,13 +88,21 @@ class _Votes:
             bad, sound = self._ballot(host)  # without the votes that an earlier link has taken
             if len(bad) >= 2 and 2 * len(bad) >= len(sound) and host in self._candidates():
                 self._add(self._link_or_port(host), len(bad), len(sound))
-        while self._calls:
-            self._add_pair(next(iter(self._calls)))
-        while self._ports:
-            self._add_lone_port(next(iter(self._ports)))
+        of_calls, of_places = self._symptoms.of_calls, self._symptoms.of_places
+        for calls in sorted(self._calls, key=lambda it: self._order(it.callee, of_calls[it])):
+            if calls in self._calls:
+                self._add_pair(calls)
+        for port in sorted(self._ports, key=lambda it: self._order(it, of_places[it])):
+            if port in self._ports:
+                self._add_lone_port(port)
         for sender, receiver, seen in self._symptoms.between:
             self._add_between(sender, receiver, seen)
         return self._faults
+
+    def _order(self, port: Place, findings: list[Seen]) -> tuple[int, bool, float]:
+        """A path to several ports is named after the first. A new name would page again."""
+        is_new = (port.host, port.subject) not in self._named
+        return min(it.finding.rank for it in findings), is_new, port.port or inf
 
     def _is_of_the_path(self, calls: Dependency) -> bool:
         causes = _shown(self._symptoms.of_calls[calls])
@@ -161,9 +182,9 @@ class _Votes:
             for it in self._graph.crossing(caller)
             if {it.host, it.callee.host} == {caller, callee.host}
         ]
-        same = [it for it in callee.callers if it in self._calls]
-        callers = {it.host for it in same}
-        callers = callers if len(callers) > 1 else {caller}
+        alike = self._calls_at[_address(callee)]
+        callers = {caller} | {it.host for it in alike if it in self._calls}
+        same = [it for it in alike if it.host in callers and self._shares_the_fault(it)]
         ends = callers | {callee.host}
         if len(callers) > 1 or callee.kind != "port":  # several, as with one bad leg of a bond
             fault = PathFault(self._path(callee, callee.subject), ends, same)
@@ -178,6 +199,9 @@ class _Votes:
                 fault.alternative = self._link(caller).place
         self._add(fault, len(callers), 0)
 
+    def _shares_the_fault(self, calls: Dependency) -> bool:
+        return calls in self._calls or (is_delayed(calls) and calls not in self._symptoms.of_calls)
+
     def _add_lone_port(self, port: Place) -> None:
         """Only the server sees it. Its callers' own round trips may tell whose way it is."""
         delayed = [it for it in port.callers if is_delayed(it) and not it.is_local]
@@ -185,9 +209,11 @@ class _Votes:
         if len({it.host for it in delayed}) == 1 and share > 0.2:
             self._add_pair(delayed[0])
         if port in self._ports:
-            fault = PathFault(self._path(port, port.subject), {port.host}, port.callers)
+            ports = [it for it in self._ports if _address(it) == _address(port)]
+            calls = [each for it in ports for each in it.callers]
+            fault = PathFault(self._path(port, port.subject), {port.host}, calls)
             fault.alternative = None if self._ballot(port.host)[1] else self._link(port.host).place
-            self._add(fault, len(delayed), 0, port)
+            self._add(fault, len(delayed), 0, *ports)
 
     def _add_between(self, sender: str, receiver: str, seen: Seen) -> None:
         for fault in self._faults:
@@ -235,6 +261,11 @@ class _Votes:
             proofs = {"connect_refused"} if it.callee in self._ports else _PROVE_THE_PATH
             if it in self._calls or (is_touched and not causes & proofs):
                 yield it
+
+
+def _address(place: Place) -> _Address:
+    """Equal for the ports that one path leads to. A pod has an address of its own."""
+    return place.host, *(place.served.addresses if place.served else ())
 
 
 def _shown(findings: Iterable[Seen]) -> set[str]:

@@ -86,7 +86,7 @@ class IncidentPipeline:
         graph, records = Graph(reports), list[IncidentRecord | MapRecord]()
         join_loose_ends(graph)
         if self._tracker.open or any(it.findings for it in reports):
-            roots = {it.root for it in self._tracker.open if it.stands_out}
+            roots = {it.root for it in self._tracker.open if it.stands_out or it.root[0] == "path"}
             records += self._tracker.update(*find_groups(graph, services, roots), wall)
         incidents = self._tracker.open
         if not (is_fleet or incidents):  # a lone host's map shows only with an incident

@@ -5,12 +5,13 @@ explain it, and its victims are the harmed places that wait for it, directly or 
 """
 
 from collections import defaultdict, deque
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from math import inf
 
 import numpy as np
 
+from htl_agent.core.findings import Finding
 from htl_agent.core.findings.precedence import EXPLAINS
 from htl_agent.core.severity import SEVERITIES
 from htl_agent.incidents.graph import (
@@ -41,6 +42,7 @@ class Group:
     root: Place
     at_root: list[Seen]  # the one that names the cause first
     victims: list[Place] = field(default_factory=list)  # the nearest to the root first
+    witnesses: list[Place] = field(default_factory=list)  # whose calls alone show the harm
     of_victims: list[Seen] = field(default_factory=list)
     of_host: list[Seen] = field(default_factory=list)
     older: set[tuple[str, str, str]] = field(default_factory=set)  # that earlier roots caused
@@ -60,17 +62,17 @@ class Group:
 
 
 def find_groups(
-    graph: Graph, services: Services, known_roots: Container[PlaceKey]
+    graph: Graph, services: Services, known_roots: Collection[PlaceKey]
 ) -> tuple[list[Group], Symptoms]:
     symptoms = Symptoms(graph, services)
     return _Search(symptoms, known_roots).groups(), symptoms
 
 
 class _Search:
-    def __init__(self, symptoms: Symptoms, known_roots: Container[PlaceKey]) -> None:
+    def __init__(self, symptoms: Symptoms, known_roots: Collection[PlaceKey]) -> None:
         self._known_roots = known_roots
         self._symptoms, self._graph = symptoms, symptoms.graph
-        self._faults = {it.place: it for it in path_faults(symptoms)}
+        self._faults = {it.place: it for it in path_faults(symptoms, known_roots)}
         self._crossed = {calls: it.place for it in self._faults.values() for calls in it.calls}
         harmed = [*symptoms.of_places, *(it.callee for it in symptoms.of_calls)]
         self._harm = {it: symptoms.at(it) for it in harmed}
@@ -164,10 +166,23 @@ class _Search:
         for fault in self._faults.values():
             near = {it.callee for it in fault.calls} | set(fault.ports)
             if fault.place.kind == "link":
-                near |= {it for it in self._harm if it.host in fault.ends and it.kind == "port"}
+                ports = (it for it in self._harm if it.host in fault.ends and it.kind == "port")
+                near |= {it for it in ports if self._uses_its_link(it)}
             for port in near:
                 if not any(it in of_calls and not it.is_local for it in port.callers):
                     self._needs[port][fault.place] = None
+
+    def _uses_its_link(self, port: Place) -> bool:
+        """Connections within one host cross no link."""
+        own = [it.finding for it in self._harm[port]]
+        is_stuck = {it.cause for it in own} <= _OF_STUCK_PROGRAMS | {"peer_not_reading"}
+        if not is_stuck and any(it in self._crossed for it in port.calls):
+            return True
+        if port.callers:
+            local = sum(it.call.rate or 0 for it in port.callers if it.host == port.host)
+            is_remote = any(it.host != port.host for it in port.callers)
+            return is_remote or 2 * local < (port.figures.rate or 0)
+        return not all(_shows_a_local_client(it, port) for it in own)
 
     def _tie_services(self) -> None:
         for service, ports in self._symptoms.services.items():
@@ -248,11 +263,25 @@ class _Search:
             if place in self._harm or place.kind == "client":
                 group.victims.append(place)
                 group.of_victims += self._harm.get(place, ())
+        group.witnesses = self._witnesses(group)
         if root.kind != "host":
             of_host = self._symptoms.of_hosts.get(root.host, [])
             group.of_host = [it for it in of_host if it.finding.rank]  # a critical one pages apart
         group.alternative = group.fault.alternative if group.fault else self._suspect(root)
         return group
+
+    def _witnesses(self, group: Group) -> list[Place]:
+        """The callers that have a finding on the root, where no victim makes those calls."""
+        seeing = {(it.host, it.finding.subject) for it in group.at_root}
+        known = {group.root, *group.victims}
+        found = (
+            caller
+            for it in (group.fault.calls if group.fault else group.root.callers)
+            if (it.host, it.call.subject) in seeing and known.isdisjoint(it.callers)
+            for caller in it.waiters or it.callers
+            if it.call.subject[:1] != ":" and caller not in known
+        )
+        return sorted(set(found), key=lambda it: it.name)
 
     def _suspect(self, root: Place) -> Place | None:
         """What the root waits for, though no agent has a finding on it, or waits for it in turn."""
@@ -272,6 +301,12 @@ def _share(calls: Dependency, caller: Place) -> float:
     # A caller that first met the callee in its trouble takes that for usual.
     added = max(rise(call) or 0, min(rise(calls.callee.figures) or 0, call.mean or 0))
     return added * (call.rate or 0) / own if own > 0 else 0
+
+
+def _shows_a_local_client(finding: Finding, port: Place) -> bool:
+    """Where a host calls its own port, the findings of both ends have the port's subject."""
+    has_both_ends = {"not_reading", "peer_not_reading"} <= {finding.cause, *finding.also_seen}
+    return finding.subject == port.subject and bool(finding.peer or has_both_ends)
 
 
 def _behind(

@@ -38,6 +38,7 @@ class Incident:
     settles_at: float
     members: list[Member] = field(default_factory=list)
     victims: set[_Key] = field(default_factory=set)
+    witnesses: set[_Key] = field(default_factory=set)  # shown as victims, but not held as such
     remnants: set[_Key] = field(default_factory=set)
     stands_out: bool = False
     recorded: IncidentRecord | None = None
@@ -102,6 +103,8 @@ class IncidentTracker:
         other, incident.stands_out = group.alternative, group.stands_out
         victims = words.nearest_to_users(group)
         incident.victims |= {key_of(it) for it in victims}
+        incident.witnesses = {key_of(it) for it in group.witnesses}
+        victims += group.witnesses
         private = [it for it in (group.root, other, *victims) if it and it.in_container]
         private += [it.callee for it in group.root.calls if it.callee.in_container]
         for calls in (*group.root.callers, *(group.fault.calls if group.fault else ())):

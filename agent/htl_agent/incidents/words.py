@@ -200,6 +200,11 @@ def _of_the_path(group: Group) -> Iterator[str]:
         yield "The other end reaches its other peers as usual."
     elif not fault.alternative and fault.calls:
         yield "Other traffic of these hosts gets through as usual."
+    ports = sorted(
+        {port for it in fault.calls if it.callee.host == host and (port := it.callee.port)}
+    )
+    if group.root.kind == "path" and len(ports) > 1:
+        yield f"It harms the calls to ports {listed([*map(str, ports)])}."
     for it in filter(is_server_as_usual, fault.calls):
         ours, theirs = duration(it.call.mean or 0), duration(it.callee.figures.mean or 0)
         yield f"Calls from {it.host} take {ours}, while {it.callee.name} answers in {theirs}."

@@ -7,7 +7,13 @@ from htl_agent.core.records import CallsRecord
 from htl_agent.daemon.agent import Agent
 from htl_agent.daemon.config import load_config
 from htl_agent.incidents.pipeline import IncidentPipeline
-from tests.support.simulated_fleet import SimulatedFleet, shop, slow_down_apps, stall_database
+from tests.support.simulated_fleet import (
+    SimulatedFleet,
+    apps_of,
+    shop,
+    slow_down_apps,
+    stall_database,
+)
 
 
 def named(fleet):
@@ -86,3 +92,22 @@ def test_a_lone_host_draws_its_map_only_while_it_has_an_incident():
     assert poll(20) == (["IncidentRecord", "MapRecord"], True)
     host.recover()
     assert poll(30) == (["IncidentRecord"], False)
+
+
+def test_each_caller_that_sees_the_fault_is_hurt_and_keeps_a_marked_arrow():
+    """The page leaves out an unmarked arrow that carries nothing."""
+    fleet = shop()
+    for app in apps_of(fleet):
+        refused = {"rate": 0.0, "mean": None, "usual": None, "waits": False}
+        app.harm_call(fleet["cache"], 6379, "connect_refused", "critical", **refused)
+    fleet["app1"].harm_port(8000, "answers_changed", "critical")
+    fleet["app1"].calls[fleet["cache"].address, 6379].waiters.append(0)
+    fleet.run(60)
+    (incident,) = fleet.incidents
+    assert incident.summary.startswith("app1:8000 is failing because Redis")
+    assert incident.victims == ["app1:8000", "app2:8000", "app3:8000"]
+    marked = {ends for ends, it in named(fleet)[1].items() if it.role}
+    assert marked == {(it, "cache:6379") for it in incident.victims}
+    fleet["app2"].harm_port(8000, "accept_queue_full", "critical")
+    assert len(fleet.run()) == 2  # a fault of its own is not taken for the trail of this one
+    assert named(fleet)[1]["app2:8000", "cache:6379"].role == "victim"

@@ -1,5 +1,6 @@
 """Which place is blamed, on small fleets whose findings are given."""
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -409,3 +410,72 @@ def test_a_stuck_port_is_no_victim_of_refusals_that_another_program_gets():
     host.calls[payments, 8443].waiters.append(1)
     host.harm_port(8081, "accept_queue_full", mean=90.0, unanswered=True)
     assert [it[:2] for it in fleet.run(2)] == [(payments, f"{payments}:8443"), ("web", ":8081")]
+
+
+QUEUED = {"cause": "congested", "severity": "critical", "mean": 0.3, "network": 0.3}
+
+
+@pytest.mark.parametrize("has_agent", [False, True])
+@pytest.mark.parametrize(("harmed", "well"), [(1, 0), (2, 8)])
+def test_the_paths_to_the_ports_of_one_address_are_one_incident(has_agent, harmed, well):
+    fleet = SimulatedFleet()
+    store = fleet["store"].serve(5432).serve(6379) if has_agent else "192.0.2.2"
+    webs = [fleet[f"web{it}"].serve(80).serve(81) for it in range(harmed + well)]
+    for web in webs:
+        web.call(store, 5432, 80).call(store, 6379, 81)
+    for port, served in (6379, 81), (5432, 80):
+        for web in webs[:harmed]:
+            web.harm_call(store, port, **QUEUED), web.harm_port(served, mean=0.3)
+        fleet.run(60)
+    (incident,) = fleet.incidents
+    assert len(incident.findings) == 4 * harmed
+    assert "It harms the calls to ports 5432 and 6379." in incident.evidence
+    assert len({(it.incident, it.root) for it in fleet.records if hasattr(it, "root")}) == 1
+    at_fault = {it.callee.rpartition(":")[2] for it in fleet.map.edges if it.role == "root"}
+    assert at_fault == {"5432", "6379"}
+
+
+def test_a_bad_path_to_an_address_hides_no_other_fault_there_or_elsewhere():
+    fleet, store, other = SimulatedFleet(), "192.0.2.2", "192.0.2.3"
+    web = fleet["web"].call(store, 5432).call(store, 6379).call(other, 5432)
+    for number in range(10, 16):
+        web.call(f"192.0.2.{number}", 443)
+    web.harm_call(store, 5432, **QUEUED), web.harm_call(other, 5432, **QUEUED)
+    web.harm_call(store, 6379, "not_answering", network=0.3)
+    assert [it[1] for it in fleet.run(2)] == [f"{store}:5432", f"{store}:6379", f"{other}:5432"]
+
+
+def test_loss_that_only_a_server_sees_on_two_of_its_ports_is_one_incident():
+    fleet = SimulatedFleet()
+    web = fleet["web"].serve(80).serve(443)
+    web.harm_port(80, "loss"), web.harm_port(443, "loss", "critical")
+    assert fleet.run(2) == [("web", ":443", "loss")]
+
+
+@pytest.mark.parametrize(
+    ("cause", "details", "local_rate", "is_victim"),
+    [
+        ("not_reading", {"also_seen": ["peer_not_reading"]}, None, False),
+        ("peer_not_reading", {"peer": "127.0.0.1"}, None, False),
+        ("slow_responses", {}, 10.0, False),
+        ("slow_responses", {}, 1.0, True),  # only a probe is local
+        ("peer_not_reading", {}, None, True),
+    ],
+)
+def test_a_link_harms_no_port_whose_clients_are_on_its_host(cause, details, local_rate, is_victim):
+    fleet = SimulatedFleet()
+    web = fleet["web"].serve(80).call("192.0.2.2", 5432, 80)
+    web.harm_call("192.0.2.2", 5432, **QUEUED), web.harm_port(80, "congested")
+    if local_rate:
+        web.serve(9900).call("127.0.0.1", 9900, subject=":9900", rate=local_rate)
+    web.find(cause, ":9900", port=9900, **details)
+    assert [it[1] for it in fleet.run(2)] == [":9900"] * (not is_victim) + ["link"]
+    assert ("web:9900" in fleet.incidents[0].victims) == is_victim
+
+
+def test_a_local_port_that_calls_over_a_bad_link_is_its_victim():
+    fleet = SimulatedFleet()
+    web = fleet["web"].serve(80).serve(8000).call("127.0.0.1", 8000, 80, subject=":8000")
+    web.call("192.0.2.2", 5432, 8000).harm_call("192.0.2.2", 5432, waits=False, **QUEUED)
+    web.harm_port(80, "congested"), web.harm_port(8000, "not_answering")
+    assert fleet.run(2) == [("web", "link", "congested")]
