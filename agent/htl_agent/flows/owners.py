@@ -12,7 +12,7 @@ from htl_agent.core.findings import Observation
 from htl_agent.core.tcp_stats import State
 from htl_agent.flows.engine import Examined
 from htl_agent.sources.tcp.kernel import Kernel
-from htl_agent.sources.tcp.sockets import Ends, unpack
+from htl_agent.sources.tcp.sockets import Ends, chosen, unpack
 
 log = logging.getLogger(__name__)
 
@@ -20,6 +20,7 @@ _FRESH_SECONDS, _HOLDERS_SECONDS = 20, 1.5
 _MAX_AT_ONCE = 20
 _MAX_SOCKETS = 256  # of one port, whose holders are looked up
 _POD, _PODS_NAMED = "pod ", 3
+_OF_THE_SERVER = ("not_answering", "slow_responses", "answers_changed", "connect_timeout")
 
 
 class _Found(NamedTuple):
@@ -42,14 +43,9 @@ class Whereabouts:
         """Those that have held the subject's sockets. None until they have been looked up."""
         at, holders = self._holders.get(key, (-np.inf, None))
         if self._now - at > _HOLDERS_SECONDS:
-            table = self._kernel.tracker.table
-            is_its = (table.states != State.closed) & (table.ends["inode"] > 0)
-            for field in "local_port", "namespace":
-                is_its &= table.ends[field] == ends[field][0]
             # A server's workers share its listener, which outlives any connection.
-            rows = np.flatnonzero(is_its)
-            rows = rows[np.argsort(table.states[rows] != State.listen, kind="stable")]
-            inodes = [int(ends["inode"][0]), *table.ends["inode"][rows[:_MAX_SOCKETS]].tolist()]
+            own = self._sockets_on(int(ends["local_port"][0]), int(ends["namespace"][0]))
+            inodes = [int(ends["inode"][0]), *own["inode"][:_MAX_SOCKETS].tolist()]
             self._wanted[key] = partial(self._find_holders, key, inodes)
         return holders
 
@@ -66,13 +62,31 @@ class Whereabouts:
             # A full link harms nobody by itself, but whoever looks will ask what fills it.
             is_wanted = it.severity != "info" or it.cause.name == "congested"
             if is_wanted and monotonic - found.time > _FRESH_SECONDS:
-                self._wanted[it.key] = partial(self._describe, it, socket.copy())
+                self._wanted[it.key] = partial(self._describe, it, self._at_fault(it, socket))
             it = replace(it, process=found.process, route=found.route)
             described.append(_with_pods(it, pods[it.key]) if it.key in pods else it)
         if self._wanted:
             self._kernel.in_background(partial(self._look_up, list(self._wanted.values())))
             self._wanted = {}
         return described
+
+    def _sockets_on(self, port: int, namespace: int) -> Ends:
+        """Those that a process holds, the listeners first."""
+        table = self._kernel.tracker.table
+        is_its = (table.states != State.closed) & (table.ends["inode"] > 0)
+        is_its &= (table.ends["local_port"] == port) & (table.ends["namespace"] == namespace)
+        rows = np.flatnonzero(is_its)
+        return chosen(
+            table.ends, rows[np.argsort(table.states[rows] != State.listen, kind="stable")]
+        )
+
+    def _at_fault(self, seen: Observation, socket: np.void) -> np.void:
+        """A local port's trouble may show first on the socket of a local client."""
+        port = seen.subject.port if seen.subject.kind == "port" else None
+        if port and port != socket["local_port"] and seen.cause.name in _OF_THE_SERVER:
+            servers = self._sockets_on(port, int(socket["namespace"]))
+            socket = servers[-1] if len(servers) else socket
+        return socket.copy()
 
     def _look_up(self, wanted: list[Callable[[], None]]) -> None:
         oldest = self._now - 3 * _FRESH_SECONDS

@@ -48,7 +48,6 @@ _MOST = 0.45  # a little under half, so that chance does not keep a true half fr
 _STILL_MOST = 0.3
 _HEAVY_LOSS = 0.3  # of a request's segments; few get their answer without a time-out
 _SECONDS = 5
-_OTHERS_RATE = 2  # answers a second; fewer may be health checks
 _PUBLIC_NETWORKS = 5  # so many of the internet's failing at once points at this end
 _MANY_CLIENTS = 5
 _SSH = 22
@@ -103,7 +102,7 @@ class Harms:
         ):
             late = waiting = 0
         # Nor can a server, while it goes on answering others and none of those gets stuck.
-        elif work.prompt[slot] > _OTHERS_RATE and not (own_ports_suffer or did):
+        elif work.answers_others(slot) and not (own_ports_suffer or did):
             waiting *= work.keeps_hanging(slot)
         is_displaced = work.displaced(stuck + waiting)[slot] > most
         return bool(is_displaced or failed + late > most * (failed + late + good))
