@@ -26,6 +26,23 @@ def test_a_busy_server_pages_as_soon_as_a_quiet_one(pause):
     assert world.severities() == {":80": "critical"}
 
 
+@pytest.mark.parametrize("pause", [0.5, 0.005])
+def test_so_does_one_whose_clients_give_up_at_once_and_back_off(pause):
+    def client():
+        while world.now < stops_at:
+            yield world.rng.expovariate(1 / pause), "ask"
+            yield 0.001, "answer"
+        while True:
+            yield 1, "ask"
+            yield 0.2, "close"
+
+    world = World()
+    stops_at = world.now + 30
+    world.start(client, count=6, sides=["client"])
+    world.run(30 + 18)
+    assert list(world.severities().values()) == ["critical"]
+
+
 @pytest.mark.parametrize(("cause", "is_servers"), [(not_answering, True), (close_wait_leak, False)])
 def test_a_local_clients_socket_leads_to_the_process_at_fault(cause, is_servers):
     with ExitStack() as stack:

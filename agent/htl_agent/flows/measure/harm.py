@@ -93,7 +93,8 @@ class Harms:
         if not work or (slot := work.meter.roster.slots.get(key)) is None:
             return failed > most * (failed + good)
         if Signal.silent not in signs:
-            good = max(work.prompt[slot], good * (work.meter.now[Sum.answered, slot] < 0.5))
+            prompt = work.prompt[slot] * (not work.has_fallen_silent(slot))
+            good = max(prompt, good * (work.meter.now[Sum.answered, slot] < 0.5))
         failed += max(work.rate(Sum.given_up)[slot] - recent.total(Count.reset) / seconds, 0)
         late, waiting = max(work.rate(Sum.late)[slot], work.newly_stuck(slot)), work.stuck[slot]
         # A caller cannot tell a long request from a hang.

@@ -21,6 +21,7 @@ _RECENT_SECONDS = 10
 _OVERLAP, _LEVEL, _STRAY = 2.5, 0.4, 10
 _SEVERAL, _MOSTLY = 3, 0.7
 _STAGGER_SECONDS = 2
+_SILENT_SECONDS, _MISSED_ANSWERS = 2.5, 5
 _OTHERS_RATE = 2  # answers a second; fewer may be health checks
 _REPEATS = 4  # seconds in which a socket asked again, with no answer
 
@@ -148,8 +149,13 @@ class WorkSigns:
         before = per(self.usual.lately, Sum.answered, Sum.seconds)[slot]
         return bool(4 * self.rate(Sum.answered)[slot] < before)
 
+    # The mean rate would not do for these two: the higher it was, the longer it outlasts a stop.
+
+    def has_fallen_silent(self, slot: int) -> bool:
+        quiet = self.poll.time - self.meter.answered_at[slot]
+        return bool(quiet > _SILENT_SECONDS and self.prompt[slot] * quiet > _MISSED_ANSWERS)
+
     def answers_others(self, slot: int) -> bool:
-        """The mean rate alone would not do: the higher it was, the longer it outlasts a stop."""
         now = self.poll.sums[Sum.answered, slot] / max(self.poll.seconds, 1e-9)
         mean = self.prompt[slot]
         return bool(mean > _OTHERS_RATE and now > min(_OTHERS_RATE, mean / 4))
