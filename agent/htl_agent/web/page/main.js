@@ -13,7 +13,11 @@ const urlAt = (path) => new URL(path, location.origin + location.pathname);
 function takeToken() {
   const [, token] = location.hash.match(/^#token=([\w-]+)$/) ?? [];
   if (!token) return;
-  localStorage.setItem("token", token);
+  try {
+    localStorage.setItem("token", token);
+  } catch {
+    // The browser blocks site data, so the page shows what it would without the link.
+  }
   history.replaceState(null, "", location.pathname + location.search);
   past.key = null;
 }
