@@ -20,7 +20,7 @@ _SOCKETS = re.compile(rb"^TCP: .* tw (\d+) alloc (\d+)", re.MULTILINE)
 # The rest are in `snmp`.
 _FILES = {"TcpExt": "netstat", "IpExt": "netstat", "Udp6": "snmp6", "Icmp6": "snmp6"}
 _GROUP = re.compile(r"TcpExt|IpExt|[A-Z][a-z]+6?")
-_PORT_SETTINGS = ("ip_local_port_range", "tcp_tw_reuse")
+_PORT_SETTINGS = [Path("/proc/sys/net/ipv4", it) for it in ("ip_local_port_range", "tcp_tw_reuse")]
 _FILE_BYTES = 16 << 10
 OWN_RESETS = ("TcpExtTCPAbortOnClose", "TcpExtTCPAbortOnTimeout")  # count in TcpEstabResets too
 
@@ -109,7 +109,7 @@ class StackCounters(Counters):
     """Of the network namespace of the thread that reads them."""
 
     def __init__(self) -> None:
-        self._proc = ProcFiles(Path("/proc"))
+        self._proc = ProcFiles(Path("/proc/thread-self"))
 
     def sockets(self) -> tuple[int, int]:
         """How many are in TIME-WAIT, and how many are open in all namespaces together."""
@@ -125,7 +125,7 @@ class StackCounters(Counters):
 
     def port_range(self) -> PortRange:
         try:
-            texts = [self._proc.read(f"sys/net/ipv4/{it}") for it in _PORT_SETTINGS]
+            texts = [it.read_bytes() for it in _PORT_SETTINGS]
             return PortRange(*map(int, b" ".join(texts).split()))
         except (OSError, TypeError, ValueError):
             return USUAL_PORTS
@@ -135,7 +135,9 @@ class StackCounters(Counters):
 
     def _text(self, file: str) -> bytes:
         try:
-            return self._proc.read(f"thread-self/net/{file}")
+            if file != "snmp":  # the others are read too seldom to be worth a descriptor
+                return Path("/proc/thread-self/net", file).read_bytes()
+            return self._proc.read(f"net/{file}")
         except OSError:
             return b""
 
