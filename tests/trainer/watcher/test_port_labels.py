@@ -37,9 +37,12 @@ settle_seconds = 2
 
 
 def vary(load, stopped):
-    """Redis serves one request at a time, so its clients queue when they pause less."""
+    """Redis serves one request at a time, so its clients queue when they pause less.
+
+    Twelve clients that take 10 ms each then wait for 120 ms less their pause.
+    """
     while not stopped.is_set():
-        for load.pause in 1.0, 0.06:
+        for load.pause in 1.0, 0.035:
             stopped.wait(5)
 
 
