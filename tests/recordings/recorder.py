@@ -15,7 +15,7 @@ import psutil
 
 from htl_agent.core.tcp_stats import State
 from htl_agent.sources.tcp.closed import ClosedSockets
-from htl_agent.sources.tcp.counters import StackCounters
+from htl_agent.sources.tcp.counters import port_range
 from htl_agent.sources.tcp.decode import decode
 from htl_agent.sources.tcp.netlink import EXTENSIONS, SocketDumper, open_sock_diag
 from htl_agent.sources.tcp.sockets import NO_SOCKETS, chosen, joined
@@ -100,14 +100,13 @@ class _Host:
             self.inode = Path("/proc/thread-self/ns/net").stat().st_ino
             self._closed = stack.enter_context(closing(ClosedSockets()))
             self._kernel = stack.enter_context(open_sock_diag())
-            self._stack_counters = stack.enter_context(closing(StackCounters()))
             self._udp_closed = stack.enter_context(open_sock_diag())
         self._udp_closed.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 640_000)
         self._udp_closed.bind((0, _UDP_DESTROY_GROUPS))
 
     def poll(self, now, pids):
         with self._namespace.entered():
-            ports, counters = self._stack_counters.port_range(), _counters()
+            ports, counters = port_range(), _counters()
             closed = self._closed.drain() or NO_SOCKETS
             moment, tcp = now(), self._dumper.dump()
         udp = joined([_udp_sockets(self._kernel, it) for it in (socket.AF_INET, socket.AF_INET6)])

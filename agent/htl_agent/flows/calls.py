@@ -17,7 +17,7 @@ from htl_agent.flows.measure.subjects import is_local
 from htl_agent.flows.measure.work.meter import Doubt, owner_keys
 from htl_agent.flows.measure.work.sums import Sum, mean_time, per
 from htl_agent.flows.watch import FlowWatch
-from htl_agent.sources.tcp.sockets import NO_SOCKETS, Ends, unpack
+from htl_agent.sources.tcp.sockets import Ends, unpack
 
 CALM_SECONDS, _TROUBLED_SECONDS = 10, 3  # between records
 MAX_PORTS, MAX_CALLS = 250, 1000  # the troubled and the busiest
@@ -40,12 +40,9 @@ class _Listeners:
         self.opened_at: dict[_Place, float] = {}
         self.closed_at: dict[_Place, float] = {}
         self._cookies: dict[_Place, set[int]] | None = None
-        self._all, self._last = b"", NO_SOCKETS.ends
+        self._all = b""
 
     def update(self, listeners: Ends, wall: float) -> None:
-        if listeners is self._last:
-            return
-        self._last = listeners
         if (cookies := listeners["cookie"].tobytes()) == self._all and self._cookies is not None:
             return
         now: dict[_Place, set[int]] = {}

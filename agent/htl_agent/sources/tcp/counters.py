@@ -123,13 +123,6 @@ class StackCounters(Counters):
         opens, segments = int(active) + int(passive), int(received) + int(sent)
         return Activity(opens, segments, (closes, errors, udp))
 
-    def port_range(self) -> PortRange:
-        try:
-            texts = [it.read_bytes() for it in _PORT_SETTINGS]
-            return PortRange(*map(int, b" ".join(texts).split()))
-        except (OSError, TypeError, ValueError):
-            return USUAL_PORTS
-
     def close(self) -> None:
         self._proc.close()
 
@@ -154,3 +147,10 @@ def _value(text: bytes, group: str, name: str) -> float:
         _, names, values = (b"\n" + text).split(f"\n{group}:".encode(), 2)
         return int(values.split()[names.split().index(name.removeprefix(group).encode())])
     return math.nan
+
+
+def port_range() -> PortRange | None:
+    try:
+        return PortRange(*map(int, b" ".join(it.read_bytes() for it in _PORT_SETTINGS).split()))
+    except (OSError, TypeError, ValueError):
+        return None

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from htl_agent.core.tcp_stats import State
 from htl_agent.sources.namespaces.client import OtherNamespaces
 from htl_agent.sources.tcp.closed import TCP_GROUPS, UDP_GROUPS, ClosedSockets, drain_all
-from htl_agent.sources.tcp.counters import PortRange, StackCounters
+from htl_agent.sources.tcp.counters import USUAL_PORTS, PortRange, StackCounters, port_range
 from htl_agent.sources.tcp.netlink import SocketDumper, UdpDumper
 from htl_agent.sources.tcp.owners import Owners, own_inodes
 from htl_agent.sources.tcp.reader import Snapshot, SocketReader
@@ -60,7 +60,7 @@ class Kernel:
 
     def ports(self) -> tuple[PortRange, Ends]:
         """With the sockets in TIME-WAIT, if there are enough to use up the range."""
-        ports = self._counters.port_range()
+        ports = port_range() or USUAL_PORTS
         waiting, others = self._counters.sockets()
         if waiting + others < _CROWDED * ports.size or waiting < _NEGLIGIBLE * ports.size:
             return ports, NO_SOCKETS.ends

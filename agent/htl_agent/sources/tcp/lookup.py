@@ -1,14 +1,13 @@
 """Reading known sockets by their id, which costs the same however many others the host has."""
 
-import errno
 import socket
 from collections.abc import Mapping
 from itertools import pairwise
 
 import numpy as np
 
-from htl_agent.sources.tcp.decode import Wanted, decode, salts
-from htl_agent.sources.tcp.netlink import EXTENSIONS, discard_replies
+from htl_agent.sources.tcp.decode import Wanted, salts
+from htl_agent.sources.tcp.netlink import EXTENSIONS, decoded, discard_replies
 from htl_agent.sources.tcp.sockets import MAPPED_PREFIX, Ends, Sockets
 
 _SOCK_DIAG_BY_FAMILY = 20
@@ -78,15 +77,6 @@ def replies_to(kernel: socket.socket, requests: bytes) -> bytes:
     room = len(requests) // _REQUEST.itemsize * _REPLY_BYTES + _SPARE_BYTES
     replies = memoryview(np.empty(room, np.uint8).data)
     return replies[: _ask(kernel, memoryview(requests), replies)].tobytes()
-
-
-def decoded(
-    replies: bytes | memoryview, wanted: Wanted | None, *, is_numbered: bool = False
-) -> Sockets:
-    try:
-        return decode(replies, wanted, is_numbered=is_numbered)
-    except ValueError as error:
-        raise OSError(errno.EBADMSG, str(error)) from error
 
 
 def _ask(kernel: socket.socket, requests: memoryview, replies: memoryview) -> int:

@@ -67,11 +67,8 @@ class SocketDumper:
 
     def dump_each(self, kernels: Mapping[int, socket.socket], wanted: Wanted | None) -> Sockets:
         """`kernels` has a sock_diag socket for each namespace, by its number."""
-        try:
-            batches = self._batches(kernels)
-            return joined([decode(it, wanted, is_numbered=any(kernels)) for it in batches])
-        except ValueError as error:
-            raise OSError(errno.EBADMSG, str(error)) from error
+        batches = self._batches(kernels)
+        return joined([decoded(it, wanted, is_numbered=any(kernels)) for it in batches])
 
     def _batches(self, kernels: Mapping[int, socket.socket]) -> Iterator[memoryview]:
         filled = 0
@@ -108,6 +105,15 @@ class UdpDumper(SocketDumper):
 def open_sock_diag() -> socket.socket:
     with _without_net_admin():
         return socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, _NETLINK_SOCK_DIAG)
+
+
+def decoded(
+    replies: bytes | memoryview, wanted: Wanted | None, *, is_numbered: bool = False
+) -> Sockets:
+    try:
+        return decode(replies, wanted, is_numbered=is_numbered)
+    except ValueError as error:
+        raise OSError(errno.EBADMSG, str(error)) from error
 
 
 def discard_replies(kernel: socket.socket) -> None:

@@ -15,8 +15,8 @@ from htl_agent.core.tcp_stats import Stat, State, Timer
 from htl_agent.sources.namespaces.client import Channel
 from htl_agent.sources.tcp.counters import Activity, StackCounters
 from htl_agent.sources.tcp.decode import Wanted
-from htl_agent.sources.tcp.lookup import decoded, look_up, replies_to, requests_for
-from htl_agent.sources.tcp.netlink import FOLLOWED_STATES, SocketDumper, open_sock_diag
+from htl_agent.sources.tcp.lookup import look_up, replies_to, requests_for
+from htl_agent.sources.tcp.netlink import FOLLOWED_STATES, SocketDumper, decoded, open_sock_diag
 from htl_agent.sources.tcp.sockets import NO_SOCKETS, Ends, Sockets, chosen, joined
 from htl_agent.sources.tcp.table import Note, Rows
 from htl_agent.sources.tcp.tracker import FlowTracker, has_peer
@@ -107,7 +107,7 @@ class SocketReader:
         if now.opens != before.opens or now.events != before.events or self._unseen != 0:
             return None
         if self._requests is None:
-            if len(table) > _FEW_SOCKETS or table.ends["namespace"].any():
+            if not self._is_small():
                 return None
             self._requests = requests_for(chosen(table.ends, table.states != State.closed.value))
             self._is_still = self._changes_only_by_segments()
@@ -139,11 +139,15 @@ class SocketReader:
 
         return wanted, seen
 
-    def _changes_only_by_segments(self) -> bool:
+    def _is_small(self) -> bool:
+        """Few sockets, and all in this namespace."""
         table = self._tracker.table
+        return len(table) <= _FEW_SOCKETS and not table.ends["namespace"].any()
+
+    def _changes_only_by_segments(self) -> bool:
         return (
-            len(table) <= _FEW_SOCKETS
-            and not (table.stats[Stat.recv_q].any() or table.ends["namespace"].any())
+            self._is_small()
+            and not self._tracker.table.stats[Stat.recv_q].any()
             and not self._followed().any()
         )
 
